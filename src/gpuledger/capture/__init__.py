@@ -1,0 +1,1 @@
+"""Running Nsight's tools, and recording where and how they ran."""

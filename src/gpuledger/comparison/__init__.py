@@ -1,0 +1,1 @@
+"""Before and after: exact changes in counts, a statistical verdict on time, and gates."""

@@ -1,0 +1,161 @@
+"""The settings that shape an analysis. Changing one never captures again."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, WithJsonSchema, model_validator
+
+from gpuledger.config.base import OneOrMore, Pattern, Patterns, ScopeName, Section
+
+Share = Annotated[float, Field(ge=0, le=1)]
+_UNITS = {"": 1, "ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9}
+
+
+def _nanoseconds(value: Any) -> Any:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(ns|us|µs|ms|s)", value) if isinstance(value, str) else None
+    return round(float(match[1]) * _UNITS[match[2]]) if match else value
+
+
+Amount = Annotated[NonNegativeInt, BeforeValidator(_nanoseconds), WithJsonSchema({"type": ["integer", "string"]})]
+
+
+class Scopes(Section):
+    iteration: Pattern | None = None
+    """Matches the whole name of the range that is one iteration."""
+    warmup: NonNegativeInt = 0
+    """How many of each process's first iterations to set apart."""
+    threads: Literal["follow", "strict"] = "follow"
+    """`follow` books a helper thread's launches under the thread that is in an iteration."""
+    raw_names: bool = False
+    """Keep every range name as it was recorded."""
+    rename: dict[Pattern, str] = {}
+    """Pattern to new name; the first that matches a whole name wins."""
+    hide: Patterns = []
+    """Ranges to leave out of paths. Their work goes to the range around them."""
+    select: Patterns = []
+    """If given, the only ranges kept in paths, beside iterations."""
+    expect: OneOrMore[ScopeName] = []
+    """Scopes that the trace should have; each missing one gets a warning."""
+
+    @model_validator(mode="after")
+    def _check_replacements(self) -> Self:
+        for pattern, replacement in self.rename.items():
+            try:
+                re.sub(pattern, replacement, "")
+            except (re.error, IndexError) as error:
+                raise ValueError(f"rename: '{replacement}' is no valid replacement for '{pattern}' ({error})") from None
+        return self
+
+
+class Thresholds(Section):
+    min_share: Share = 0.1
+    """The share of the GPU window that a finding must be able to save."""
+    min_gain_ns: Amount = 100_000
+    """No finding is made for less."""
+    short_kernel_ns: Amount = 20_000
+    """A kernel up to this long is short."""
+    dispatch_gap_ns: Amount = 100_000
+    """A gap up to this long before a short kernel or a small transfer is the cost of dispatch."""
+    min_short_kernels: PositiveInt = 50
+    """How many short kernels make a scope dispatch bound."""
+    small_transfer_bytes: NonNegativeInt = 65_536
+    """A transfer up to this size is small."""
+    min_small_transfers: PositiveInt = 50
+    """How many small transfers in a scope make a finding."""
+    min_pageable_bytes: NonNegativeInt = 1_000_000
+    """How many bytes must pass through pageable memory in transfers that are not small."""
+    min_transfer_share: Share = 0.02
+    """The share of GPU busy time that pageable transfers or migrations must take."""
+    min_syncs: PositiveInt = 3
+    """How often a wait must drain the queue. One at the end of a program is not a stall."""
+    unstable_ratio: Annotated[float, Field(gt=1)] = 1.5
+    """Iterations are unstable when p95 is this many times the median."""
+    min_iterations: PositiveInt = 5
+    """How many measured iterations it takes to judge their spread."""
+    unexplained_wait_ns: Amount = 500_000
+    """How long a sync may outlast the last recorded operation before the report points it out."""
+
+
+class Bounds(Section):
+    min: Amount | None = None
+    max: Amount | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _exact_value(cls, value: Any) -> Any:
+        return value if isinstance(value, dict) else {"min": value, "max": value}
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("give a number, or `min`, `max` or both")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("`min` is above `max`, so nothing could pass")
+        return self
+
+
+_AMOUNT_SCHEMA = {"type": ["integer", "string"]}
+Bounded = Annotated[
+    Bounds | None,
+    WithJsonSchema({"anyOf": [_AMOUNT_SCHEMA, {"type": "object", "propertyNames": {"enum": ["min", "max"]}}]}),
+]
+
+
+class ExpectedTransfers(Section):
+    direction: str
+    src_memory: str | None = None
+    dst_memory: str | None = None
+    count: Bounded = None
+    bytes: Bounded = None
+
+    @model_validator(mode="after")
+    def _check_not_empty(self) -> Self:
+        if self.count is None and self.bytes is None:
+            raise ValueError("give `count`, `bytes` or both")
+        return self
+
+
+class Expectation(Section):
+    """What one scope, with its descendants, must hold over the whole capture."""
+
+    scope: ScopeName | None = None
+    """Leave out for the capture's totals."""
+    status: Literal["gpu", "cpu_only", "gpu_activity_missing"] | None = None
+    iterations: Bounded = None
+    instances: Bounded = None
+    host_ns: Bounded = None
+    projected_ns: Bounded = None
+    kernel_count: Bounded = None
+    cumulative_kernel_ns: Bounded = None
+    transfer_count: Bounded = None
+    transfer_bytes: Bounded = None
+    cumulative_transfer_ns: Bounded = None
+    memset_count: Bounded = None
+    graph_count: Bounded = None
+    gpu_busy_ns: Bounded = None
+    stream_count: Bounded = None
+    device_launched_count: Bounded = None
+    kernels: dict[str, Annotated[Bounds, WithJsonSchema({"type": ["integer", "object"]})]] = {}
+    """Short kernel name to count."""
+    transfers: list[ExpectedTransfers] = []
+    stack_frames: dict[str, str] = {}
+    """Short kernel name to text that a frame of one of its call stacks must contain."""
+
+    @model_validator(mode="after")
+    def _check_subject(self) -> Self:
+        given = self.model_dump(exclude_defaults=True).keys() - {"scope"}
+        if not given and not self.scope:
+            raise ValueError("expects nothing: name a `scope`, a figure or both")
+        misplaced = given & ({"status", "iterations"} if self.scope else {"instances", "host_ns", "projected_ns"})
+        if misplaced:
+            raise ValueError(f"`{min(misplaced)}` {'cannot go with' if self.scope else 'needs'} a `scope`")
+        return self
+
+
+class Settings(Section):
+    """Everything that the attribute stage is told."""
+
+    scopes: Scopes = Field(default_factory=Scopes)
+    thresholds: Thresholds = Field(default_factory=Thresholds)
+    expect: list[Expectation] = []
+    perfetto: bool = False

@@ -1,0 +1,227 @@
+"""config/config.yaml: workloads, devices and comparisons."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
+
+from gpuledger.comparison.gates import parse_gate
+from gpuledger.config.analysis import Expectation, Scopes, Thresholds
+from gpuledger.config.base import Arguments, Name, OneOrMore, Scalar, ScopeName, Section, Texts
+from gpuledger.errors import InputError, did_you_mean
+
+CONFIG_VERSION = 1
+IMPORTED, SYNTHETIC = "imported", "synthetic"
+DEFAULT_MARGIN = 0.02
+
+
+def _minutes(value: Any) -> Any:
+    """Minutes from `90`, `90m`, `2h`, `1d`, or SLURM's `[days-]hours:minutes:seconds`."""
+    if not isinstance(value, str) or value.isdigit():
+        return value
+    if match := re.fullmatch(r"(\d+) ?(m|min|h|d)", value):
+        return int(match[1]) * {"h": 60, "d": 1440}.get(match[2], 1)
+    if match := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", value):
+        days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+        return days * 1440 + hours * 60 + minutes + (seconds > 0)
+    raise ValueError(f"'{value}' is not a time limit. Write minutes (90), a unit (2h), or 01:30:00.")
+
+
+def _check_gate(rule: str) -> str:
+    try:
+        parse_gate(rule)
+    except InputError as error:
+        raise ValueError(str(error)) from None
+    return rule
+
+
+Minutes = Annotated[PositiveInt, BeforeValidator(_minutes), WithJsonSchema({"type": ["integer", "string"]})]
+
+
+class Slurm(Section):
+    partition: str | None = None
+    gpu_model: str | None = None
+    """The GPU type in `--gpus=TYPE:N`."""
+    constraint: str | None = None
+    account: str | None = None
+    time_limit: Minutes | None = None
+    """Minutes, `2h` or `01:30:00`. The default follows from the workload's timeout."""
+    exclusive: bool = False
+    """Ask for a whole node for each capture."""
+    export_partition: str | None = None
+    """Where exports run, if `partition` refuses jobs without a GPU."""
+
+    @field_validator("gpu_model")
+    @classmethod
+    def _check_gpu_model(cls, model: str | None) -> str | None:
+        if model and not re.fullmatch(r"[A-Za-z0-9_.]+", model):
+            raise ValueError(
+                f"Snakemake's SLURM plugin rejects '{model}': it allows letters, digits, '_' and '.'. "
+                "Select this GPU by `partition` or `constraint`, and name it in `expect_gpu`."
+            )
+        return model
+
+
+class Device(Section):
+    name: Name
+    gpu: Annotated[OneOrMore[str], WithJsonSchema({"type": ["integer", "string", "array"]})] = []
+    """Index or UUID, or several. Ignored under a scheduler, which chooses."""
+    expect_gpu: str | None = None
+    """Part of the GPU's name. A capture on any other GPU fails."""
+    setup: Texts = []
+    """Shell lines run before nsys, such as `module load cuda`."""
+    slurm: Slurm | None = None
+    resources: dict[str, Scalar] = {}
+    """Further Snakemake resources for this device's jobs, such as `mem_mb` or a queue name."""
+
+    @field_validator("gpu")
+    @classmethod
+    def _check_gpus(cls, gpus: list[str]) -> list[str]:
+        gpus = [part.strip() for gpu in gpus for part in gpu.split(",")]
+        for gpu in gpus:
+            if not re.fullmatch(r"\d+|(GPU|MIG)-[\w/-]+", gpu):
+                raise ValueError(f"'{gpu}' is no GPU index or UUID; see `nvidia-smi -L`. A model goes in `expect_gpu`.")
+        return gpus
+
+
+class Metrics(Section):
+    scope: ScopeName
+    """Push/pop ranges of the default domain, by their recorded names."""
+    replay: Literal["range", "app-range", "kernel"] = "range"
+    names: Texts = [
+        "gpu__time_duration.sum",
+        "sm__throughput.avg.pct_of_peak_sustained_elapsed",
+        "gpu__dram_throughput.avg.pct_of_peak_sustained_elapsed",
+        "dram__bytes_read.sum",
+        "dram__bytes_write.sum",
+    ]
+    launch_count: PositiveInt = 10
+    """The most ranges or kernels to measure."""
+    timeout: PositiveFloat = 600
+    """Seconds."""
+
+
+class Workload(Section):
+    name: Name
+    command: Arguments = []
+    """The program and its arguments. No shell reads them."""
+    trace: Texts = []
+    """An existing capture instead of a command: a report, a SQLite export, or CSV files."""
+    builtin: str | None = None
+    """One of gpuledger's own targets instead of a command."""
+    sources: Texts = []
+    """Files, folders or globs whose content decides when to capture again."""
+    env: dict[str, Scalar] = {}
+    workdir: str = "."
+    timeout: PositiveFloat = 600
+    """Seconds for one run."""
+    repeats: Annotated[int, Field(ge=1, le=100)] = 1
+    capture_range: str | None = None
+    """`cudaProfilerApi`, or the NVTX range (`name` or `name@domain`) whose first instance is captured."""
+    graphs: Literal["graph", "node"] | None = None
+    """Trace CUDA graphs as a whole (nsys's default), or by node."""
+    nsys_flags: Arguments = []
+    gpus: PositiveInt = 1
+    """How many GPUs to ask a scheduler for."""
+    devices: Texts = []
+    """The devices to run on; all of them by default."""
+    requires: Annotated[OneOrMore[Literal["gpu", "pycuda", "nvcc"]], WithJsonSchema({"type": ["string", "array"]})] = []
+    """Where one of these is absent, the workload is listed as not run instead of failing."""
+    unprofiled: bool = False
+    """Also time each run without the profiler."""
+    backtraces: bool = False
+    """Capture each kernel's call stacks, in a run of their own."""
+    metrics: list[Metrics] = []
+    """Scopes to measure with Nsight Compute."""
+    scopes: Scopes = Field(default_factory=Scopes)
+    thresholds: Thresholds = Field(default_factory=Thresholds)
+    expect: list[Expectation] = []
+    perfetto: bool | None = None
+    template: str | None = None
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if sum(map(bool, (self.command, self.trace, self.builtin))) != 1:
+            raise ValueError(f"workload '{self.name}' needs exactly one of `command`, `trace` and `builtin`")
+        analysis_keys = {"name", "trace", "scopes", "thresholds", "expect", "perfetto", "template"}
+        if self.trace and (useless := self.model_dump(exclude_defaults=True).keys() - analysis_keys):
+            raise ValueError(f"`{min(useless)}` has no effect on an existing `trace`. Remove it.")
+        for flag in self.nsys_flags:
+            if re.match(r"-o|--output(=|$)", flag):
+                raise ValueError("`nsys_flags` cannot set the output: gpuledger puts the report under results/.")
+        return self
+
+
+class Comparison(Section):
+    name: Name
+    before: Name
+    after: Name
+    margin: Annotated[float, Field(ge=0, lt=1)] = DEFAULT_MARGIN
+    """The smallest change in time that matters, as a fraction."""
+    fail_on: Annotated[
+        OneOrMore[Annotated[str, AfterValidator(_check_gate)]], WithJsonSchema({"type": ["string", "array"]})
+    ] = []
+    """Gates, as for `gpuledger compare --fail-on`."""
+
+
+class Config(Section):
+    version: Annotated[int, Field(ge=1)] = CONFIG_VERSION
+    """The version of this file's format."""
+    nsys: str | None = None
+    ncu: str | None = None
+    devices: list[Device] = Field(default_factory=lambda: [Device(name="local")], min_length=1)
+    scopes: Scopes = Field(default_factory=Scopes)
+    thresholds: Thresholds = Field(default_factory=Thresholds)
+    perfetto: bool = False
+    """Also write a timeline for ui.perfetto.dev."""
+    template: str | None = None
+    """A Jinja template for report.md."""
+    workloads: list[Workload] = []
+    comparisons: list[Comparison] = []
+
+    @field_validator("version")
+    @classmethod
+    def _check_version(cls, version: int) -> int:
+        if version > CONFIG_VERSION:
+            raise ValueError(f"this gpuledger reads config versions up to {CONFIG_VERSION}. Upgrade gpuledger.")
+        return version
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        workloads, devices = [w.name for w in self.workloads], [d.name for d in self.devices]
+        _check_unique("workload", workloads, reserved=("comparisons", "raw", "readme.md", "validation.md"))
+        _check_unique("device", devices, reserved=(IMPORTED, SYNTHETIC, "raw"))
+        _check_unique("comparison", [comparison.name for comparison in self.comparisons], reserved=("raw",))
+        for workload in self.workloads:
+            _check_known(f"workload '{workload.name}'", "device", workload.devices, devices)
+        for comparison in self.comparisons:
+            _check_known(f"comparison '{comparison.name}'", "workload", (comparison.before, comparison.after), workloads)
+            if comparison.before == comparison.after:
+                raise ValueError(f"comparison '{comparison.name}' has the same workload on both sides")
+        return self
+
+
+def _check_unique(kind: str, names: list[str], reserved: tuple[str, ...]) -> None:
+    # Results are committed, and may be checked out where file names ignore case.
+    for name, count in Counter(name.lower() for name in names).items():
+        if count > 1:
+            raise ValueError(f"{count} {kind}s are named '{name}'. Give each its own name.")
+        if name in reserved:
+            raise ValueError(f"the {kind} name '{name}' is taken by gpuledger's own results. Choose another.")
+
+
+def _check_known(owner: str, kind: str, names: Iterable[str], known: list[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise ValueError(f"{owner} names the unknown {kind} '{name}'.{did_you_mean(name, known)}")

@@ -1,0 +1,1 @@
+"""Attribution and the figures built on it: pure functions on columns."""

@@ -1,0 +1,117 @@
+"""The tree of scopes: visits with the same names on their path, taken together."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuledger.ledger.intervals import (
+    Intervals,
+    group_codes,
+    merge_groups,
+    min_by,
+    overlapping,
+    run_starts,
+    sum_by,
+)
+from gpuledger.ledger.nesting import ROOT, levels
+from gpuledger.trace.model import Column
+
+
+@dataclass
+class ScopeTree:
+    """In depth-first order, siblings by first appearance. Scope 0 is the root, with the empty path."""
+
+    parent: Column
+    depth: Column
+    size: Column  # a scope's descendants are the `size - 1` scopes after it
+    paths: list[list[str]]
+
+    def __len__(self) -> int:
+        return len(self.parent)
+
+    def with_descendants(self, own: Column) -> Column:
+        running = np.concatenate([[0], np.cumsum(own)])
+        totals: Column = running[np.arange(len(self)) + self.size] - running[:-1]
+        return totals
+
+    def total(self, scope: Column, values: Column | int) -> Column:
+        return self.with_descendants(sum_by(scope, values, len(self)))
+
+    def children(self, scope: int) -> list[int]:
+        found, child = [], scope + 1
+        while child < scope + self.size[scope]:
+            found.append(child)
+            child += int(self.size[child])
+        return found
+
+    def median(self, scope: Column, values: Column) -> list[int | None]:
+        """The median over each scope and its descendants, whose values lie side by side once sorted by scope."""
+        ordered = values[np.argsort(scope.astype(np.uint16) if len(self) < 1 << 16 else scope, kind="stable")]
+        running = np.concatenate([[0], np.cumsum(np.bincount(scope, minlength=len(self)))])
+        slices = list(zip(running[:-1].tolist(), running[np.arange(len(self)) + self.size].tolist(), strict=True))
+        medians = {(first, stop): _median(ordered[first:stop]) for first, stop in set(slices) if stop > first}
+        return [medians.get(bounds) for bounds in slices]
+
+    def overlap(self, scope: Column, intervals: Intervals) -> Column:
+        """For each scope with its descendants, by how much the sum of their intervals exceeds the union."""
+        merged_away = np.zeros(len(self), np.int64)
+        while len(scope):
+            # The deepest scopes merge their intervals and hand the pieces to their parents.
+            is_deepest = self.depth[scope] == self.depth[scope].max()
+            deepest, rest = intervals.take(is_deepest), intervals.take(~is_deepest)
+            piece_scope, pieces = merge_groups(scope[is_deepest], deepest)
+            np.add.at(merged_away, scope[is_deepest], deepest.end - deepest.start)
+            np.subtract.at(merged_away, piece_scope, pieces.end - pieces.start)
+            if piece_scope[0] == ROOT:
+                break
+            scope = np.concatenate([scope[~is_deepest], self.parent[piece_scope]])
+            intervals = Intervals(*map(np.concatenate, zip(rest, pieces, strict=True)))
+            if len(pieces.start) < len(deepest.start):
+                still = overlapping(intervals)
+                scope, intervals = scope[still], intervals.take(still)
+        return self.with_descendants(merged_away)
+
+
+def _median(values: Column) -> int:
+    if len(values) <= 2:
+        return int(values[0] + values[-1]) // 2
+    low, high = (len(values) - 1) // 2, len(values) // 2
+    middle = np.partition(values, high)
+    return int(middle[: low + 1].max() + middle[high]) // 2
+
+
+def build_scopes(
+    visit_parent: Column, visit_levels: list[Column], visit_name: Column, visit_start: Column, names: list[str]
+) -> tuple[ScopeTree, Column]:
+    """The tree, and each visit's scope."""
+    visit_scope = np.zeros(len(visit_parent), np.int32)
+    parents, scope_names, count = [np.zeros(1, np.int32)], [np.zeros(1, np.int32)], 1
+    for level in visit_levels[1:]:
+        parent, name = visit_scope[visit_parent[level]], visit_name[level]
+        codes, example = group_codes(parent.astype(np.int64) * len(names) + name)
+        visit_scope[level] = count + codes
+        count += len(example)
+        parents.append(parent[example])
+        scope_names.append(name[example])
+    parent, name = np.concatenate(parents), np.concatenate(scope_names)
+    depth = np.repeat(np.arange(len(parents)), [len(part) for part in parents])
+    position, size = _depth_first(parent, levels(depth), min_by(visit_scope, visit_start, count), name)
+
+    order = np.argsort(position)
+    tree = ScopeTree(position[parent][order], depth[order], size[order], [[]])
+    for its_parent, its_name in zip(tree.parent[1:].tolist(), name[order][1:].tolist(), strict=True):
+        tree.paths.append([*tree.paths[its_parent], names[its_name]])
+    return tree, position[visit_scope]
+
+
+def _depth_first(parent: Column, by_level: list[Column], first_seen: Column, name: Column) -> tuple[Column, Column]:
+    size, position = np.ones(len(parent), np.int64), np.zeros(len(parent), np.int32)
+    for level in reversed(by_level[1:]):
+        np.add.at(size, parent[level], size[level])
+    for level in by_level[1:]:
+        level = level[np.lexsort((name[level], first_seen[level], parent[level]))]
+        before = np.cumsum(size[level]) - size[level]
+        families = run_starts(parent[level])
+        before_family = np.repeat(before[families], np.diff(families, append=len(level)))
+        position[level] = position[parent[level]] + 1 + before - before_family
+    return position, size

@@ -1,0 +1,64 @@
+"""Tells what kind of file a trace is, by its content."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from gpuledger.errors import InputError
+
+TraceKind = Literal["report", "sqlite", "csv"]
+REPORT_SUFFIXES = (".nsys-rep", ".qdrep")
+_SQLITE_MAGIC, _REPORT_MAGIC = b"SQLite format 3\0", b"NVIDIA Tegra Profiler Report"
+_UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+
+
+def identify(paths: Sequence[Path]) -> tuple[TraceKind, list[Path]]:
+    """One report, one SQLite export, or any number of CSV files. A folder stands for the CSV files in it."""
+    files = list(dict.fromkeys(file for path in paths for file in _files_of(path)))
+    if not files:
+        raise InputError("No trace was given. Name a .nsys-rep, a .qdrep, a .sqlite, or CSV reports.")
+    kinds = [_kind_of(file) for file in files]
+    if len(files) > 1 and set(kinds) != {"csv"}:
+        raise InputError(
+            f"{files[0]} and {files[1]}: only CSV reports can be combined. "
+            "Analyse each capture by itself, then use `gpuledger compare`."
+        )
+    return kinds[0], files
+
+
+def _files_of(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    # Names that start with a dot include the `._` twins that macOS leaves in archives.
+    files = sorted(f for f in path.glob("[!.]*") if f.suffix.lower() in (".csv", ".tsv") and f.is_file())
+    if not files:
+        raise InputError(f"{path}: is a folder with no CSV files. Name the .nsys-rep or .sqlite file itself.")
+    return files
+
+
+def _kind_of(path: Path) -> TraceKind:
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path}: is not a regular file. Save the trace to a file first.")
+    try:
+        with path.open("rb") as file:
+            head = file.read(4096)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path and its permissions.") from None
+    suffix = path.suffix.lower()
+    if suffix == ".qdstrm":
+        raise InputError(
+            f"{path}: is a raw stream that nsys did not finish. Convert it with `QdstrmImporter -i FILE` from the "
+            "Nsight Systems version that captured it, then pass the .nsys-rep."
+        )
+    if head.startswith(_SQLITE_MAGIC):
+        return "sqlite"
+    if head.startswith(_REPORT_MAGIC):
+        return "report"
+    if head.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path}: is a Git LFS pointer, not the trace. Run `git lfs pull`.")
+    if suffix in (*REPORT_SUFFIXES, ".sqlite", ".sqlite3", ".db"):
+        cause = "is empty" if not head else f"does not start as a {suffix} file does"
+        raise InputError(f"{path}: {cause}. Copy it again, or capture or export it again with nsys.")
+    if b"\0" in head and not head.startswith(_UTF16_MARKS):
+        raise InputError(f"{path}: is not an nsys report, a SQLite export or a CSV report. Unpack it if it is an archive.")
+    return "csv"

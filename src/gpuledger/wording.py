@@ -1,0 +1,73 @@
+"""Figures and names as people read them. Nothing else in gpuledger rounds."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+UNKNOWN = "–"
+OUTSIDE = "(outside every range)"
+# Control characters, line separators and the overrides that reorder text.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]")
+
+
+def _scaled(value: float, units: Sequence[str]) -> str:
+    step = 0
+    while abs(value) >= 999.5 and step < len(units) - 1:
+        value, step = value / 1000, step + 1
+    decimals = 0 if step == 0 or abs(value) >= 99.95 else 1 if abs(value) >= 9.995 else 2
+    return f"{value:,.{decimals}f} {units[step]}"
+
+
+def duration(nanoseconds: float | None) -> str:
+    if nanoseconds is None:
+        return UNKNOWN
+    return _scaled(nanoseconds, ("ns", "µs", "ms", "s")) if nanoseconds else "0"
+
+
+def size(byte_count: float | None) -> str:
+    return UNKNOWN if byte_count is None else _scaled(byte_count, ("B", "kB", "MB", "GB", "TB"))
+
+
+def bandwidth(bytes_per_second: float | None) -> str:
+    return UNKNOWN if bytes_per_second is None else f"{size(bytes_per_second)}/s"
+
+
+def number(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:,.3f}".rstrip("0").removesuffix(".")
+
+
+def percent(part: float | None, whole: float | None = 1) -> str:
+    if part is None or not whole:
+        return UNKNOWN
+    return "<0.1%" if 0 < part / whole < 0.0005 else f"{part / whole:.1%}"
+
+
+def counted(count: float, noun: str, plural: str = "") -> str:
+    return f"{number(count)} {noun if count == 1 else plural or noun + 's'}"
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def shortened(text: str, limit: int) -> str:
+    """Cuts the middle, since names that differ tend to do so at one end."""
+    if len(text) <= limit:
+        return text
+    tail = limit // 3
+    return f"{text[: limit - tail - 1]}…{text[-tail:]}"
+
+
+def dotted(path: Sequence[str]) -> str:
+    return ".".join(path) if path else OUTSIDE
+
+
+def code(text: object, limit: int = 100) -> str:
+    """A Markdown code span, in which GitHub expands no mention, link, emoji or tag."""
+    shown = printable(shortened(str(text), limit))
+    fence = "`" * (1 + max(map(len, re.findall("`+", shown)), default=0))
+    padding = " " if "`" in shown or shown != shown.strip() or not shown else ""
+    return f"{fence}{padding}{shown}{padding}{fence}"
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(map(code, names))
