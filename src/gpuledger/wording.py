@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 UNKNOWN = "–"
 OUTSIDE = "(outside every range)"
-# Control characters, line separators and the overrides that reorder text.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]")
+# Control characters, line separators, the overrides that reorder text, and the undecodable bytes of file names.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def _scaled(value: float, units: Sequence[str]) -> str:
@@ -59,6 +59,14 @@ def shortened(text: str, limit: int) -> str:
 
 def dotted(path: Sequence[str]) -> str:
     return ".".join(path) if path else OUTSIDE
+
+
+def scope_label(path: Sequence[str], limit: int = 64) -> str:
+    """The dotted path, from which outer names are dropped until it fits."""
+    kept = list(path[-limit:])
+    while len(kept) > 1 and len(".".join(kept)) > limit:
+        del kept[0]
+    return ("…" if len(kept) < len(path) else "") + shortened(dotted(kept), limit)
 
 
 def code(text: object, limit: int = 100) -> str:

@@ -49,7 +49,7 @@ class Scopes(Section):
 
 class Thresholds(Section):
     min_share: Share = 0.1
-    """The share of the GPU window that a finding must be able to save."""
+    """The share of the GPU window that idle time must reach to make a finding."""
     min_gain_ns: Amount = 100_000
     """No finding is made for less."""
     short_kernel_ns: Amount = 20_000
@@ -65,7 +65,7 @@ class Thresholds(Section):
     min_pageable_bytes: NonNegativeInt = 1_000_000
     """How many bytes must pass through pageable memory in transfers that are not small."""
     min_transfer_share: Share = 0.02
-    """The share of GPU busy time that pageable transfers or migrations must take."""
+    """The share of GPU busy time that transfers must take to make a finding."""
     min_syncs: PositiveInt = 3
     """How often a wait must drain the queue. One at the end of a program is not a stall."""
     unstable_ratio: Annotated[float, Field(gt=1)] = 1.5
@@ -101,10 +101,16 @@ Bounded = Annotated[
 ]
 
 
+Memory = Literal["pageable", "pinned", "device", "array", "managed", "device_static", "managed_static", "unknown"]
+
+
 class ExpectedTransfers(Section):
-    direction: str
-    src_memory: str | None = None
-    dst_memory: str | None = None
+    direction: Literal[
+        "HtoD", "DtoH", "DtoD", "PtoP", "HtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA",
+        "UnifiedHtoD", "UnifiedDtoH", "UnifiedDtoD", "unknown",
+    ]  # fmt: skip
+    src_memory: Memory | None = None
+    dst_memory: Memory | None = None
     count: Bounded = None
     bytes: Bounded = None
 
@@ -113,6 +119,9 @@ class ExpectedTransfers(Section):
         if self.count is None and self.bytes is None:
             raise ValueError("give `count`, `bytes` or both")
         return self
+
+
+_ONLY_IN_SCOPES = {"instances", "host_ns", "projected_ns", "stream_count"}
 
 
 class Expectation(Section):
@@ -146,7 +155,7 @@ class Expectation(Section):
         given = self.model_dump(exclude_defaults=True).keys() - {"scope"}
         if not given and not self.scope:
             raise ValueError("expects nothing: name a `scope`, a figure or both")
-        misplaced = given & ({"status", "iterations"} if self.scope else {"instances", "host_ns", "projected_ns"})
+        misplaced = given & ({"status", "iterations"} if self.scope else _ONLY_IN_SCOPES)
         if misplaced:
             raise ValueError(f"`{min(misplaced)}` {'cannot go with' if self.scope else 'needs'} a `scope`")
         return self

@@ -9,11 +9,11 @@ from gpuledger.ledger.intervals import (
     group_codes,
     merge_groups,
     min_by,
-    overlapping,
+    merge,
     run_starts,
     sum_by,
 )
-from gpuledger.ledger.nesting import ROOT, levels
+from gpuledger.ledger.nesting import levels
 from gpuledger.trace.model import Column
 
 
@@ -52,23 +52,36 @@ class ScopeTree:
         medians = {(first, stop): _median(ordered[first:stop]) for first, stop in set(slices) if stop > first}
         return [medians.get(bounds) for bounds in slices]
 
+    def distinct(self, scope: Column, values: Column) -> Column:
+        """How many different values each scope and its descendants have."""
+        counts, example = np.zeros(len(self), np.int64), group_codes(scope, values)[1]
+        scope, values = scope[example], values[example]
+        here = seen = np.zeros(0, np.int64)
+        for rows in reversed(levels(self.depth[scope])):
+            here, seen = np.concatenate([here, scope[rows]]), np.concatenate([seen, values[rows]])
+            example = group_codes(here, seen)[1]
+            np.add.at(counts, here[example], 1)
+            here, seen = self.parent[here[example]], seen[example]
+        return counts
+
     def overlap(self, scope: Column, intervals: Intervals) -> Column:
         """For each scope with its descendants, by how much the sum of their intervals exceeds the union."""
         merged_away = np.zeros(len(self), np.int64)
-        while len(scope):
-            # The deepest scopes merge their intervals and hand the pieces to their parents.
-            is_deepest = self.depth[scope] == self.depth[scope].max()
-            deepest, rest = intervals.take(is_deepest), intervals.take(~is_deepest)
-            piece_scope, pieces = merge_groups(scope[is_deepest], deepest)
-            np.add.at(merged_away, scope[is_deepest], deepest.end - deepest.start)
+        # With each run of overlapping intervals as its own lane, it is easy to see when a run is used up.
+        intervals = intervals._replace(lane=merge(intervals)[1])
+        left_in_lane = np.bincount(intervals.lane)
+        here, carried = scope[:0], intervals.take(np.zeros(0, np.intp))
+        # From the deepest level up, scopes merge what they hold and hand the pieces to their parents.
+        for rows in reversed(levels(self.depth[scope])):
+            here = np.concatenate([here, scope[rows]])
+            held = Intervals(*map(np.concatenate, zip(carried, intervals.take(rows), strict=True)))
+            piece_scope, pieces = merge_groups(here, held)
+            np.add.at(merged_away, here, held.end - held.start)
             np.subtract.at(merged_away, piece_scope, pieces.end - pieces.start)
-            if piece_scope[0] == ROOT:
-                break
-            scope = np.concatenate([scope[~is_deepest], self.parent[piece_scope]])
-            intervals = Intervals(*map(np.concatenate, zip(rest, pieces, strict=True)))
-            if len(pieces.start) < len(deepest.start):
-                still = overlapping(intervals)
-                scope, intervals = scope[still], intervals.take(still)
+            np.subtract.at(left_in_lane, held.lane, 1)
+            np.add.at(left_in_lane, pieces.lane, 1)
+            can_overlap = left_in_lane[pieces.lane] > 1
+            here, carried = self.parent[piece_scope[can_overlap]], pieces.take(can_overlap)
         return self.with_descendants(merged_away)
 
 

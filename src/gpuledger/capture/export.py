@@ -1,0 +1,61 @@
+"""Runs `nsys export` and `nsys stats`, always in a folder of our own: nsys writes beside its input."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from gpuledger.capture.tools import tool_version
+from gpuledger.errors import InputError
+from gpuledger.wording import printable
+
+SQLITE = "trace.sqlite"
+REPORTS = ("cuda_gpu_kern_sum", "cuda_gpu_trace", "cuda_api_trace", "nvtx_pushpop_trace", "nvtx_gpu_proj_trace")
+# Before 2023 the reports had other names.
+OLD_REPORTS = dict(zip(REPORTS, ("gpukernsum", "gputrace", "cudaapitrace", "nvtxpptrace", "nvtxgpuproj"), strict=True))
+
+
+def _nsys(nsys: str, arguments: list[str], folder: Path, environment: Mapping[str, str]) -> tuple[bool, str]:
+    # Fixed relative names, because nsys expands `%` in paths.
+    try:
+        done = subprocess.run([nsys, *arguments], cwd=folder, env=environment, capture_output=True, stdin=subprocess.DEVNULL)
+    except OSError as error:
+        raise InputError(f"{nsys}: cannot be run ({error.strerror}). Set GPULEDGER_NSYS to a working nsys.") from None
+    lines = re.split(r"[\r\n]+", (done.stdout + b"\n" + done.stderr).decode(errors="replace"))
+    said = [line.strip() for line in lines if line.strip() and not re.match(r"\s*(\[|Processing|Generating)", line)]
+    return done.returncode == 0, printable(" ".join(said[-3:]))[:500]
+
+
+def export_sqlite(nsys: str, report: Path, folder: Path, environment: Mapping[str, str] = os.environ) -> Path:
+    link = folder / ("input.qdrep" if report.suffix == ".qdrep" else "input.nsys-rep")
+    shutil.copyfile(report, link)
+    succeeded, said = _nsys(nsys, ["export", "--type", "sqlite", "--output", SQLITE, link.name], folder, environment)
+    for leftover in folder.glob("input.*"):
+        leftover.unlink()
+    if succeeded and (folder / SQLITE).is_file():
+        return folder / SQLITE
+    if re.search(r"newer|later version|not supported|incompatible|unsupported|upgrade|update", said, re.IGNORECASE):
+        remedy = "The report is from a newer nsys. Upgrade nsys, or export it where it was captured and pass the .sqlite."
+    elif re.search(r"disk.* full|no space|I/O error", said, re.IGNORECASE) or shutil.disk_usage(folder).free < 1 << 20:
+        remedy = "The disk is full. Free some space and try again."
+    else:
+        remedy = "It is damaged, cut short, or from a newer nsys. Copy it again, or pass its .sqlite export."
+    version = tool_version(nsys, environment) or "(unknown version)"
+    raise InputError(f"{report}: nsys {version} cannot export it. {remedy} nsys said: {said or 'nothing'}")
+
+
+def export_csv(nsys: str, folder: Path, reports: Sequence[str], environment: Mapping[str, str] = os.environ) -> list[Path]:
+    """CSV reports of the SQLite file in `folder`. One that nsys has no data for, or cannot run, is left empty."""
+    is_old = int((tool_version(nsys, environment) or "9999").partition(".")[0]) < 2023
+    names = {report: OLD_REPORTS[report] if is_old else report for report in reports}
+    arguments = ["stats", "--force-overwrite=true", "--format", "csv:mem=B", "--output", "stats"]
+    succeeded, _ = _nsys(nsys, [*arguments, "--report", ",".join(names.values()), SQLITE], folder, environment)
+    files = []
+    for report, name in names.items():
+        written, file = folder / f"stats_{name}.csv", folder / f"{report}.csv"
+        if not succeeded or not written.is_file():
+            written.write_bytes(b"")  # half a report would be taken for a mismatch
+        files.append(written.replace(file))
+    return files

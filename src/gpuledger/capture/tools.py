@@ -1,0 +1,69 @@
+"""Finds nsys and ncu."""
+
+import glob
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from gpuledger.errors import InputError
+
+HOW_TO_GET = {
+    "nsys": "Install Nsight Systems (developer.nvidia.com/nsight-systems) or the CUDA toolkit",
+    "ncu": "Install Nsight Compute (developer.nvidia.com/nsight-compute) or the CUDA toolkit",
+}
+_CONDA_HINT = "or `conda install -c conda-forge nsight-compute`, which holds both nsys and ncu"
+
+
+def find_tool(name: str, configured: str | None = None, environment: Mapping[str, str] = os.environ) -> str | None:
+    """From GPULEDGER_NSYS (or _NCU), else the config, else PATH, else the usual install places."""
+    variable = f"GPULEDGER_{name.upper()}"
+    for origin, chosen in ((variable, environment.get(variable)), (f"`{name}` in the config", configured)):
+        if chosen:
+            # A choice that does not work is an error: falling back would capture with another version unnoticed.
+            found = shutil.which(Path(chosen).expanduser(), path=environment.get("PATH"))
+            if not found:
+                raise InputError(f"{origin} names {chosen}, which is not an executable file. Correct it or remove it.")
+            return str(Path(found).absolute())
+    on_path = shutil.which(name, path=environment.get("PATH"))
+    return str(Path(on_path).absolute()) if on_path else next(_installed(name, environment), None)
+
+
+def require_tool(name: str, configured: str | None = None, environment: Mapping[str, str] = os.environ) -> str:
+    found = find_tool(name, configured, environment)
+    if found is None:
+        raise InputError(f"{name} was not found. {remedy(name)}")
+    return found
+
+
+def remedy(name: str) -> str:
+    return f"{HOW_TO_GET[name]}, {_CONDA_HINT}. If it is installed, set GPULEDGER_{name.upper()} to its path."
+
+
+def _installed(name: str, environment: Mapping[str, str]) -> Iterator[str]:
+    homes = [glob.escape(environment[key]) for key in ("CUDA_HOME", "CUDA_PATH") if environment.get(key)]
+    patterns = [f"{home}/bin/{name}" for home in (*homes, "/usr/local/cuda", "/usr/local/cuda-*")]
+    patterns += [f"/opt/nvidia/nsight-systems*/*/bin/{name}", f"/opt/nvidia/nsight-compute/*/{name}"]
+    # conda-forge keeps nsys inside Nsight Compute, and tools/setup.sh puts that inside the virtual environment.
+    for prefix in map(glob.escape, filter(None, (environment.get("CONDA_PREFIX"), sys.prefix, f"{sys.prefix}/nsight"))):
+        patterns += [f"{prefix}/bin/{name}", f"{prefix}/nsight-compute*/host/target-linux-*/{name}"]
+    for pattern in patterns:
+        found = [path for path in glob.glob(pattern) if os.access(path, os.X_OK)]  # noqa: PTH207
+        yield from sorted(found, key=lambda path: [int(part) for part in re.findall(r"\d+", path)], reverse=True)
+
+
+def ask(tool: str, *arguments: str, environment: Mapping[str, str] = os.environ) -> str:
+    """What a quick query prints; nothing if it cannot run."""
+    try:
+        done = subprocess.run([tool, *arguments], capture_output=True, env=environment, timeout=60, stdin=subprocess.DEVNULL)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return (done.stdout + done.stderr).decode(errors="replace")
+
+
+def tool_version(tool: str, environment: Mapping[str, str] = os.environ) -> str | None:
+    match = re.search(r"(?:[Vv]ersion|release) (\d+(?:\.\d+)+)", ask(tool, "--version", environment=environment))
+    return match[1] if match else None

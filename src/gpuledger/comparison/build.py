@@ -1,0 +1,160 @@
+"""Compares two sets of runs, and writes comparison.json and comparison.md."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import orjson
+
+from gpuledger.comparison import changes
+from gpuledger.comparison.gates import parse_gate
+from gpuledger.comparison.judge import decide
+from gpuledger.comparison.loads import EXACT, Run, pairs
+from gpuledger.comparison.model import Comparison, Side, Timing
+from gpuledger.comparison.timing import compare_times
+from gpuledger.errors import InputError
+from gpuledger.files import staged, write_json
+from gpuledger.model import FIGURES, Analysis, Notice, Provenance
+from gpuledger.report.markdown import render, title
+from gpuledger.stored import load_runs
+from gpuledger.wording import code, counted, listed
+
+COMPARISON, COMPARISON_REPORT = "comparison.json", "comparison.md"
+_CONDITIONS: dict[str, tuple[str, Callable[[Provenance], Any]]] = {
+    "different_gpu": ("GPU", lambda provenance: ", ".join(gpu["name"] for gpu in provenance["gpus"])),
+    "different_driver": ("driver", lambda provenance: provenance["driver"]),
+    "different_nsys": ("nsys version", lambda provenance: provenance["nsys_version"] or provenance["exported_by"]),
+    "different_flags": ("nsys flags", lambda provenance: " ".join(provenance["nsys_flags"] or ())),
+}
+# What makes one run's figures unsafe makes the comparison unsafe.
+_PASSED_ON = {
+    *("unbalanced", "nsys_mismatch", "gpu_activity_missing", "events_lost", "launches_without_operations"),
+    *("approximate_bytes", "approximate_times", "csv_incomplete", "opaque_graphs", "gpu_shared", "all_warmup"),
+}
+
+
+def compare_paths(before: Sequence[Path], after: Sequence[Path], out: Path, fail_on: Sequence[str], margin: float) -> Comparison:
+    if not before or not after:
+        raise InputError("A comparison needs at least one analysis before and one after.")
+    for rule in fail_on:
+        parse_gate(rule)
+    sides = [[analysis for path in paths for _, analysis in load_runs(path)] for paths in (before, after)]
+    comparison = compare_runs(sides[0], sides[1], fail_on, margin)
+    with staged(out) as scratch:
+        write_json(scratch / COMPARISON, comparison)
+        text = render("comparison.md.j2", c=comparison, by_time_change=changes.by_time_change)
+        (scratch / COMPARISON_REPORT).write_text(text, encoding="utf-8")
+    return comparison
+
+
+def compare_runs(old: Sequence[Analysis], new: Sequence[Analysis], fail_on: Sequence[str], margin: float) -> Comparison:
+    before, after = _distinct(old), _distinct(new)
+    timing = _timings(before, after, margin)
+    measure: Literal["iteration", "span"] = "iteration" if "iteration" in timing else "span"
+    overall, *scopes = everything = changes.scope_changes(before, after)
+    lacks_gpu_data = any(run.analysis["status"] == "gpu_activity_missing" for run in (*before, *after))
+    if lacks_gpu_data:
+        for measured in timing.values():
+            measured["verdict"] = "inconclusive"
+    comparison = Comparison(
+        schema_version=1,
+        verdict=timing[measure]["verdict"],
+        measure=measure,
+        margin=margin,
+        synthetic=any(run.analysis["provenance"]["synthetic"] for run in (*before, *after)),
+        warnings=[*_about_conditions(before, after), *_about_runs(before, after, len(old) + len(new), timing)],
+        gates=[],
+        before=_describe(before),
+        after=_describe(after),
+        timing=timing,
+        overall=overall,
+        totals=pairs([run.analysis["totals"] for run in before], [run.analysis["totals"] for run in after], FIGURES),
+        transfers=changes.route_changes(before, after),
+        scopes=scopes,
+        iterations=changes.iteration_changes(before, after),
+        moved_waits=changes.moved_waits(everything),
+        new_kernels=changes.kernels_only_in(after, before),
+        vanished_kernels=changes.kernels_only_in(before, after),
+    )
+    comparison["gates"] = [decide(parse_gate(rule), comparison, before, after) for rule in fail_on]
+    return comparison
+
+
+def _digest(analysis: Analysis) -> str:
+    return ",".join(trace["sha256"] for trace in analysis["provenance"]["traces"])
+
+
+def _distinct(analyses: Sequence[Analysis]) -> list[Run]:
+    """One capture given three times is still one sample, and would otherwise look free of noise."""
+    runs: dict[object, Analysis] = {}
+    for position, analysis in enumerate(analyses):
+        runs.setdefault((_digest(analysis) or position, analysis["provenance"]["profiled_wall_ns"]), analysis)
+    return [Run(analysis) for analysis in runs.values()]
+
+
+def _timings(before: list[Run], after: list[Run], margin: float) -> dict[str, Timing]:
+    def median(name: str) -> Callable[[Any], int | None]:
+        return lambda analysis: ((analysis["iteration_summary"] or {}).get(name) or {}).get("median")
+
+    samplers: dict[str, Callable[[Any], int | None]] = {
+        "iteration": median("elapsed_ns"),
+        "between": median("between_ns"),
+        "period": median("period_ns"),
+        "span": lambda analysis: analysis["span_ns"],
+        "unprofiled": lambda analysis: analysis["provenance"]["unprofiled_wall_ns"],
+    }
+    timings = {}
+    for name, sample in samplers.items():
+        old, new = ([time for run in side if (time := sample(run.analysis)) is not None] for side in (before, after))
+        is_complete = len(old) + len(new) == len(before) + len(after)
+        # With iterations, the whole run's length mostly tells how many there were.
+        if (name == "span" and "iteration" not in timings) or (name != "span" and is_complete):
+            timings[name] = compare_times(old, new, margin)
+    return timings
+
+
+def _describe(side: list[Run]) -> Side:
+    provenances = [run.analysis["provenance"] for run in side]
+    return Side(
+        name=title(side[0].analysis),
+        runs=len(side),
+        iterations=[len(run.analysis["iterations"]) for run in side],
+        gpus=sorted({gpu["name"] for provenance in provenances for gpu in provenance["gpus"]}),
+        git_commits=sorted({p["git_commit"] + "+dirty" * bool(p["git_dirty"]) for p in provenances if p["git_commit"]}),
+        trace_digests=[_digest(run.analysis) for run in side],
+    )
+
+
+def _about_conditions(before: list[Run], after: list[Run]) -> Iterator[Notice]:
+    for warning, (subject, read) in _CONDITIONS.items():
+        old, new = (sorted({read(run.analysis["provenance"]) or "unknown" for run in side}) for side in (before, after))
+        if len({*old, *new}) > 1:
+            message = f"The runs differ in {subject}: {listed(old)} before, {listed(new)} after. That alone can change times."
+            yield Notice(code=warning, message=message)
+    settings = {orjson.dumps(run.analysis["settings"]["scopes"] | {"expect": []}) for run in (*before, *after)}
+    if len(settings) > 1:
+        yield Notice(code="different_settings", message="The runs were analysed with different `scopes` settings.")
+    for name, side in (("Before", before), ("After", after)):
+        passed_on = {w["code"]: w["message"] for run in side for w in run.analysis["warnings"] if w["code"] in _PASSED_ON}
+        yield from (Notice(code=warning, message=f"{name}: {message}") for warning, message in passed_on.items())
+
+
+def _about_runs(before: list[Run], after: list[Run], given: int, timing: dict[str, Timing]) -> Iterator[Notice]:
+    runs = [*before, *after]
+    if repeated := given - len(runs):
+        yield Notice(code="duplicate_runs", message=f"Left out {counted(repeated, 'repeat')} of a capture already given.")
+    if min(len(before), len(after)) < 2:
+        message = "A side has one run, which says nothing about noise. Capture at least 3 runs a side for a verdict."
+        yield Notice(code="single_run", message=message)
+    for name, side in (("before", before), ("after", after)):
+        if len({tuple(run.load((), "total")[figure] for figure in EXACT) for run in side}) > 1:
+            message = f"Counts or bytes vary among the runs {name}; their medians are compared."
+            yield Notice(code="counts_vary", message=message)
+    if "iteration" not in timing and any(run.analysis["iterations"] for run in runs):
+        message = "Only some runs have measured iterations, so whole runs are compared."
+        yield Notice(code="iterations_missing", message=message)
+    headline = timing.get("iteration") or timing["span"]
+    for name, subject in (("period", "With the time between iterations"), ("unprofiled", "Without the profiler")):
+        if name in timing and timing[name]["verdict"] not in ("inconclusive", headline["verdict"]):
+            message = f"{subject}, the verdict is {code(timing[name]['verdict'])}, not {code(headline['verdict'])}."
+            yield Notice(code=f"{name}_disagrees", message=message)

@@ -1,0 +1,130 @@
+"""What changed between two sides, exactly: counts, bytes, memory kinds, scopes and waits."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from gpuledger.comparison.loads import EXACT, Run, ScopePath, basis_for, differs, pairs
+from gpuledger.comparison.model import IterationChange, MovedWait, Pair, RouteChange, ScopeChange
+from gpuledger.model import Iteration, Transfer
+from gpuledger.wording import counted, number, size
+
+# A wait has moved when what one scope lost and another gained are within this factor, and both matter.
+SIMILAR, NOTICEABLE_SHARE, NOTICEABLE_NS = 2, 0.1, 20_000
+Side = Sequence[Run]
+
+
+def scope_changes(before: Side, after: Side) -> list[ScopeChange]:
+    """The whole capture first, then every scope of either side."""
+    known = [dict.fromkeys(path for run in side for path in run.scopes) for side in (before, after)]
+    memory = [_host_memory(side[0]) for side in (before, after)]
+    changes = []
+    for path in known[0] | known[1]:
+        basis = basis_for(path, [*before, *after])
+        loads = [[run.load(path, basis) for run in side] for side in (before, after)]
+        figures = pairs(loads[0], loads[1], list(loads[0][0]))
+        presence: Literal["both", "new", "vanished"] = "new" if path not in known[0] else "both" if path in known[1] else "vanished"
+        statements = [*_count_statements(figures), *_memory_statements(*(side.get(path, {}) for side in memory))]
+        changes.append(ScopeChange(path=list(path), presence=presence, basis=basis, figures=figures, statements=statements))
+    return changes
+
+
+def _count_statements(figures: dict[str, Pair]) -> Iterator[str]:
+    def became(name: str, noun: str, plural: str = "") -> str:
+        return f"{counted(figures[name]['before'] or 0, noun, plural)} became {number(figures[name]['after'])}"
+
+    byte_count = figures["transfer_bytes"]
+    old, new = size(byte_count["before"]), size(byte_count["after"])
+    if old == new:
+        old, new = f"{number(byte_count['before'])} B", f"{number(byte_count['after'])} B"
+    if differs(figures["transfer_count"]):
+        outcome = f", {old} became {new}" if differs(byte_count) else "" if None in byte_count.values() else ", same bytes"
+        yield became("transfer_count", "copy", "copies") + outcome
+    elif differs(byte_count):
+        yield f"{old} became {new}, in as many copies"
+    for name, noun in (("kernel_count", "kernel"), ("memset_count", "memset"), ("graph_count", "whole graph")):
+        if differs(figures[name]):
+            yield became(name, noun)
+
+
+def _host_memory(run: Run) -> dict[ScopePath, dict[str, set[str]]]:
+    """For each scope's own transfers, the kinds of host memory used in each direction."""
+    rows: dict[ScopePath, list[Transfer]] = {path: scope.get("transfers", []) for path, scope in run.scopes.items()}
+    rows[()] = run.analysis["transfers"]
+    kinds: dict[ScopePath, dict[str, set[str]]] = {}
+    for path, transfers in rows.items():
+        for transfer in transfers:
+            for kind in {transfer["src_memory"], transfer["dst_memory"]} & {"pageable", "pinned", "managed"}:
+                kinds.setdefault(path, {}).setdefault(transfer["direction"], set()).add(kind)
+    return kinds
+
+
+def _memory_statements(before: dict[str, set[str]], after: dict[str, set[str]]) -> Iterator[str]:
+    for direction in sorted(before.keys() & after.keys()):
+        if before[direction] != after[direction]:
+            yield f"{direction}: {' and '.join(sorted(before[direction]))} became {' and '.join(sorted(after[direction]))}"
+
+
+def route_changes(before: Side, after: Side) -> list[RouteChange]:
+    sides = [
+        [{(t["direction"], t["src_memory"], t["dst_memory"]): t for t in run.analysis["transfers"]} for run in side]
+        for side in (before, after)
+    ]
+    changes = []
+    for route in sorted({route for side in sides for run in side for route in run}):
+        old, new = ([run.get(route, {"count": 0, "bytes": 0}) for run in side] for side in sides)
+        figures = pairs(old, new, ("count", "bytes"))
+        changes.append(
+            RouteChange(direction=route[0], src_memory=route[1], dst_memory=route[2], count=figures["count"], bytes=figures["bytes"])
+        )
+    return changes
+
+
+def iteration_changes(before: Side, after: Side) -> list[IterationChange]:
+    """The iterations, of those that every run has, whose counts or bytes differ."""
+
+    def by_position(run: Run) -> dict[tuple[int, int], Iteration]:
+        order = {pid: place for place, pid in enumerate(dict.fromkeys(it["pid"] for it in run.analysis["iterations"]))}
+        return {(order[it["pid"]], it["index"]): it for it in run.analysis["iterations"]}
+
+    old, new = [by_position(run) for run in before], [by_position(run) for run in after]
+    changes = []
+    for key in sorted(set(old[0]).intersection(*old, *new)):
+        figures = pairs([run[key]["total"] for run in old], [run[key]["total"] for run in new], EXACT)
+        if changed := {name: values for name, values in figures.items() if differs(values)}:
+            changes.append(IterationChange(process=key[0], index=key[1], figures=changed))
+    return changes
+
+
+def moved_waits(changes: list[ScopeChange]) -> list[MovedWait]:
+    """Pairs the scopes whose own blocked time fell with those where it rose by about as much."""
+    own = [change for change in changes if change["basis"] == changes[0]["basis"]]
+
+    def growth(change: ScopeChange) -> float:
+        return (change["figures"]["self_blocked_ns"]["after"] or 0) - (change["figures"]["self_blocked_ns"]["before"] or 0)
+
+    floor = max(NOTICEABLE_SHARE * (changes[0]["figures"]["blocked_ns"]["before"] or 0), NOTICEABLE_NS)
+    fell = sorted((change for change in own if growth(change) <= -floor), key=growth)
+    rose = sorted((change for change in own if growth(change) >= floor), key=growth, reverse=True)
+    moves = []
+    for source in fell:
+        target = next((change for change in rose if 1 / SIMILAR <= -growth(change) / growth(source) <= SIMILAR), None)
+        if target:
+            rose.remove(target)
+            moved = int(min(-growth(source), growth(target)))
+            moves.append(MovedWait(from_path=source["path"], to_path=target["path"], moved_ns=moved, basis=source["basis"]))
+    return moves
+
+
+def kernels_only_in(side: Side, other: Side) -> list[str]:
+    theirs = {kernel["name"] for run in other for kernel in run.analysis["kernels"]}
+    return list(dict.fromkeys(k["name"] for run in side for k in run.analysis["kernels"] if k["name"] not in theirs))
+
+
+def by_time_change(scopes: list[ScopeChange]) -> list[ScopeChange]:
+    """Scopes in the loop come first: their change is paid on every iteration."""
+
+    def rank(scope: ScopeChange) -> tuple[bool, float]:
+        times = (scope["figures"][name] for name in ("host_ns", "projected_ns", "self_blocked_ns"))
+        return scope["basis"] == "total", -max(abs((time["after"] or 0) - (time["before"] or 0)) for time in times)
+
+    return sorted(scopes, key=rank)

@@ -1,0 +1,155 @@
+"""Three small SVG pictures, drawn from analysis.json alone.
+
+They are rectangles and text, so a template draws them: importing matplotlib takes longer than a small analysis.
+"""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+
+from gpuledger.locations import TEMPLATES
+from gpuledger.model import Analysis, figure
+from gpuledger.report.selection import heaviest_scopes
+from gpuledger.wording import duration, printable, scope_label, shortened
+
+CHARTS = ("timeline.svg", "scopes.svg", "iterations.svg")
+WIDTH, TOP, CHARACTER_WIDTH = 860, 44, 6.6
+MOST_SCOPES, MOST_COLUMNS = 10, 200
+TEXT, GRID = "#777e87", "#777e8740"
+BLUE, ORANGE, GREEN, PURPLE, GREY = "#2f81d6", "#cf6a10", "#1f9460", "#9566d8", "#6e7781"
+KIND_COLOURS = {"kernel": BLUE, "transfer": ORANGE, "memset": PURPLE, "graph": GREEN}
+
+
+class Box(NamedTuple):
+    x: float
+    y: float
+    width: float
+    height: float
+    colour: str
+
+
+class Label(NamedTuple):
+    x: float
+    y: float
+    text: str
+    anchor: str = "start"
+    colour: str = TEXT
+
+
+@dataclass
+class Chart:
+    title: str
+    height: int
+    width: int = WIDTH
+    boxes: list[Box] = field(default_factory=list)
+    labels: list[Label] = field(default_factory=list)
+
+
+def write_charts(analysis: Analysis, folder: Path) -> list[str]:
+    """Writes the charts that this analysis has data for, and returns their names."""
+    loader = jinja2.FileSystemLoader(TEMPLATES)
+    template = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template("chart.svg.j2")
+    written = []
+    for name, chart in zip(CHARTS, (_timeline(analysis), _scopes(analysis), _iterations(analysis)), strict=True):
+        if chart:
+            chart.title += " (synthetic)" if analysis["provenance"]["synthetic"] else ""
+            (folder / name).write_text(template.render(chart=chart) + "\n", encoding="utf-8")
+            written.append(name)
+    return written
+
+
+def _ticks(limit: int) -> range:
+    power = 10 ** math.floor(math.log10(max(limit / 7, 1)))
+    step = next(power * factor for factor in (1, 2, 5, 10) if limit / (power * factor) <= 7)
+    return range(0, limit + 1, step)
+
+
+def _legend(chart: Chart, left: float, entries: dict[str, str]) -> None:
+    for text, colour in entries.items():
+        chart.boxes.append(Box(left, 24, 10, 10, colour))
+        chart.labels.append(Label(left + 14, 33, text))
+        left += 30 + CHARACTER_WIDTH * len(text)
+
+
+def _time_axis(chart: Chart, left: float, scale: float, limit: int) -> None:
+    for tick in _ticks(limit):
+        chart.boxes.append(Box(left + tick * scale, TOP - 2, 1, chart.height - TOP - 16, GRID))
+        chart.labels.append(Label(left + tick * scale, chart.height - 5, duration(tick), "middle"))
+
+
+def _timeline(analysis: Analysis) -> Chart | None:
+    timeline = analysis["timeline"]
+    if not timeline or not timeline["length_ns"]:
+        return None
+    lanes, left, row = timeline["lanes"], 124, 20
+    chart, scale = Chart(timeline["title"], TOP + row * len(lanes) + 20), (WIDTH - left - 26) / timeline["length_ns"]
+    kinds = {bar["label"] for lane in lanes if lane["on_gpu"] for bar in lane["bars"]}
+    host = {"host scope": GREY} if not lanes[0]["on_gpu"] else {}
+    _legend(chart, left, host | {kind: colour for kind, colour in KIND_COLOURS.items() if kind in kinds})
+    _time_axis(chart, left, scale, timeline["length_ns"])
+    for index, lane in enumerate(lanes):
+        top = TOP + row * index
+        if not index or lane["name"] != lanes[index - 1]["name"]:
+            chart.labels.append(Label(left - 6, top + 12, lane["name"], "end"))
+        for bar in lane["bars"]:
+            x, width = left + bar["start_ns"] * scale, (bar["end_ns"] - bar["start_ns"]) * scale
+            colour = KIND_COLOURS[bar["label"]] if lane["on_gpu"] else GREY
+            chart.boxes.append(Box(x, top, max(width - (not lane["on_gpu"]), 0.8), row - 3, colour))
+            if not lane["on_gpu"] and (room := int((width - 6) / CHARACTER_WIDTH)) >= 4:
+                chart.labels.append(Label(x + 3, top + 12, shortened(printable(bar["label"]), room), colour="#fff"))
+    return chart
+
+
+def _scopes(analysis: Analysis) -> Chart | None:
+    scopes = heaviest_scopes(analysis, MOST_SCOPES)
+    series = {"host time": (GREY, [scope["host_ns"] for scope in scopes])}
+    if any(scope["gpu_projection"] for scope in scopes):
+        series["projected time"] = ORANGE, [figure(scope["gpu_projection"], "projected_ns") for scope in scopes]
+        series["GPU busy time"] = BLUE, [figure(scope["total"], "gpu_busy_ns") for scope in scopes]
+    longest = max((time for _, times in series.values() for time in times), default=0)
+    if not longest:
+        return None
+    names = [shortened(printable(scope_label(scope["path"], 46)), 48) for scope in scopes]
+    left, row = 12 + CHARACTER_WIDTH * max(map(len, names)), 28
+    chart, scale = Chart("Time by scope", TOP + row * len(scopes) + 20), (WIDTH - left - 26) / longest
+    _legend(chart, left, {name: colour for name, (colour, _) in series.items()})
+    _time_axis(chart, left, scale, longest)
+    thickness = 21 / len(series)
+    for index, name in enumerate(names):
+        chart.labels.append(Label(left - 6, TOP + row * index + 14, name, "end"))
+        for place, (colour, times) in enumerate(series.values()):
+            if times[index]:
+                top = TOP + row * index + place * thickness
+                chart.boxes.append(Box(left, top, max(times[index] * scale, 0.8), thickness - 1, colour))
+    return chart
+
+
+def _iterations(analysis: Analysis) -> Chart | None:
+    measured = [iteration for iteration in analysis["iterations"] if not iteration["warmup"]]
+    if len(measured) < 2:
+        return None
+    # With more iterations than columns, each column shows its slowest, so that no spike is lost.
+    group = math.ceil(len(measured) / MOST_COLUMNS)
+    shown = [max(measured[at : at + group], key=lambda it: it["elapsed_ns"]) for at in range(0, len(measured), group)]
+    gaps = [max((iteration["period_ns"] or 0) - iteration["elapsed_ns"], 0) for iteration in shown]
+    totals = sorted(iteration["elapsed_ns"] + gap for iteration, gap in zip(shown, gaps, strict=True))
+    limit = max(min(totals[-1], 3 * totals[len(totals) * 9 // 10 - 1]), 1)
+    title = "Iteration times" + (f", the slowest of every {group}" if group > 1 else "")
+    title += ", one process after another" if len({iteration["pid"] for iteration in shown}) > 1 else ""
+    title += f" (cut at {duration(limit)}; the longest is {duration(totals[-1])})" if limit < totals[-1] else ""
+    chart, left, bottom = Chart(title, 200), 64, 180
+    scale, pitch = (bottom - TOP) / limit, min((WIDTH - left - 26) / len(shown), 60)
+    _legend(chart, left, {"elapsed": BLUE} | ({"before it, since the last": GREY} if any(gaps) else {}))
+    for tick in _ticks(limit):
+        chart.boxes.append(Box(left, bottom - tick * scale, pitch * len(shown), 1, GRID))
+        chart.labels.append(Label(left - 6, bottom - tick * scale + 4, duration(tick), "end"))
+    for index, (iteration, gap) in enumerate(zip(shown, gaps, strict=True)):
+        x = left + index * pitch
+        for time, colour in ((iteration["elapsed_ns"] + gap, GREY), (iteration["elapsed_ns"], BLUE))[not gap :]:
+            chart.boxes.append(Box(x, bottom - min(time, limit) * scale, pitch * 0.8, min(time, limit) * scale, colour))
+        if index % math.ceil(len(shown) / 15) == 0:
+            chart.labels.append(Label(x + pitch * 0.4, bottom + 14, str(iteration["index"]), "middle"))
+    return chart

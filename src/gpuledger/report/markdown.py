@@ -1,0 +1,116 @@
+"""Renders Jinja templates to Markdown that fits in a GitHub comment."""
+
+import re
+import shlex
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import jinja2.sandbox
+
+from gpuledger import wording
+from gpuledger.errors import InputError
+from gpuledger.files import read_text
+from gpuledger.locations import TEMPLATES
+from gpuledger.model import Analysis, operation_count
+from gpuledger.report import selection
+
+MOST_CHARACTERS = 60_000
+# Rows shown of each table, and rows more inside its <details>. Tried in order until the text fits.
+ROW_BUDGETS = ((12, 60), (12, 30), (12, 12), (8, 4), (4, 0), (1, 0))
+
+
+def cell(text: str) -> str:
+    """In a table a pipe ends the cell, even inside a code span."""
+    return text.replace("|", "\\|")
+
+
+def _block(text: str) -> str:
+    shown = wording.printable(text)
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", shown)), default=0))
+    return f"{fence}sh\n{shown}\n{fence}"
+
+
+FILTERS: dict[str, Any] = {
+    name: getattr(wording, name)
+    for name in ("bandwidth", "counted", "dotted", "duration", "listed", "number", "percent", "size")
+} | {
+    "code": lambda text, limit=100: cell(wording.code(text, limit)),
+    "span": wording.code,  # outside tables, where an escaped pipe would show its backslash
+    "scope": lambda path: cell(wording.code(wording.scope_label(path))) if path else wording.OUTSIDE,
+    "unscoped_place": selection.unscoped_place,
+    "cell": cell,
+    "block": _block,
+    "quoted": shlex.quote,
+    "command": shlex.join,
+    "operation_count": operation_count,
+}
+
+
+def _environment(*loaders: jinja2.BaseLoader) -> jinja2.Environment:
+    environment = jinja2.sandbox.SandboxedEnvironment(
+        loader=jinja2.ChoiceLoader([*loaders, jinja2.FileSystemLoader(TEMPLATES)]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= FILTERS
+    return environment
+
+
+def render(name: str, **context: Any) -> str:
+    return _fit(_environment().get_template(name), context)
+
+
+def render_whole(name: str, **context: Any) -> str:
+    """For pages that are read in the repository and not pasted, and so need not fit a comment."""
+    return _tidy(_environment().get_template(name).render(context, shown=10**9, folded=0))
+
+
+def _tidy(text: str) -> str:
+    return re.sub(r"\n{3,}", "\n\n", text).strip() + "\n"
+
+
+def _fit(template: jinja2.Template, context: dict[str, Any]) -> str:
+    for shown, folded in ROW_BUDGETS:
+        text = _tidy(template.render(context, shown=shown, folded=folded))
+        if len(text) < MOST_CHARACTERS:
+            return text
+    notice = "\n\n*The rest is left out to fit a GitHub comment. The JSON file beside this one is complete.*\n"
+    # Whole lines only: half a code span would turn a name into markup.
+    return text[: MOST_CHARACTERS - len(notice) - 1].rpartition("\n")[0] + notice
+
+
+def load_template(path: Path) -> jinja2.Template:
+    try:
+        return _environment().from_string(read_text(path))
+    except jinja2.TemplateSyntaxError as error:
+        raise InputError(f"{path}, line {error.lineno}: {error.message} Correct the template.") from None
+
+
+def render_report(analysis: Analysis, charts: Collection[str], template: Path | None = None) -> str:
+    context = {
+        "analysis": analysis,
+        "charts": charts,
+        "title": title(analysis),
+        "kernel_labels": selection.kernel_labels(analysis["kernels"]),
+        "heaviest_scopes": lambda count: selection.heaviest_scopes(analysis, count),
+        "scope_kernels": selection.rows_by_scope(analysis, "kernels"),
+        "scope_transfers": selection.rows_by_scope(analysis, "transfers"),
+        "idle_scopes": selection.idle_by_scope(analysis),
+    }
+    if template is None:
+        return render("report.md.j2", **context)
+    compiled = load_template(template)
+    try:
+        return _fit(compiled, context)
+    except (jinja2.TemplateError, ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"{template}: cannot be rendered ({error}). `gpuledger schema analysis` lists the keys.") from None
+
+
+def title(analysis: Analysis) -> str:
+    provenance = analysis["provenance"]
+    if provenance["workload"]:
+        return f"{provenance['workload']}/{provenance['device']}"
+    return provenance["traces"][0]["name"] if provenance["traces"] else "trace"

@@ -1,0 +1,62 @@
+"""Chooses and labels the few rows, out of possibly a million, that a person should see."""
+
+import heapq
+import re
+from collections import Counter
+from typing import Any
+
+from gpuledger.model import Analysis, Finding, Kernel, Scope, figure
+from gpuledger.wording import shortened
+
+LONGEST_KERNEL_LABEL = 64
+
+
+def heaviest_scopes(analysis: Analysis, count: int) -> list[Scope]:
+    """In tree order, those with the largest share of either the GPU's or the host's time."""
+    busy, span = figure(analysis["totals"], "gpu_busy_ns") or 1, analysis["span_ns"] or 1
+    scopes = analysis["scopes"]
+
+    def weight(index: int) -> float:
+        return max(figure(scopes[index]["total"], "gpu_busy_ns") / busy, scopes[index]["host_ns"] / span)
+
+    return [scopes[index] for index in sorted(heapq.nlargest(count, range(len(scopes)), key=weight))]
+
+
+def rows_by_scope(analysis: Analysis, key: str) -> list[tuple[list[str], Any]]:
+    """Every scope's own `kernels` or `transfers`, the most time first."""
+    scopes: list[Any] = analysis["scopes"]
+    return sorted(((s["path"], row) for s in scopes for row in s[key]), key=lambda pair: -pair[1]["cumulative_ns"])
+
+
+def idle_by_scope(analysis: Analysis) -> list[Scope]:
+    """Scopes that hold at least 1% of the idle time, in tree order."""
+    floor = max(figure(analysis["window"], "idle_ns") / 100, 1)
+    return [scope for scope in analysis["scopes"] if idle_total(scope) >= floor]
+
+
+def idle_total(scope: Scope) -> int:
+    return sum(figure(scope["idle"], cause) for cause in scope["idle"])
+
+
+def unscoped_place(finding: Finding) -> str:
+    """Where a finding with an empty path lies."""
+    is_outside = finding["evidence"].get("outside_ranges_ns", 0) * 2 > finding["gain_ns"]
+    return "outside every range" if is_outside else "across many scopes"
+
+
+def kernel_labels(kernels: list[Kernel]) -> dict[str, str]:
+    """A short label for each full name. Instances of one template also get the words that set them apart."""
+    families: dict[str, list[str]] = {}
+    for kernel in kernels:
+        families.setdefault(shortened(kernel["short_name"], LONGEST_KERNEL_LABEL), []).append(kernel["name"])
+    labels = {}
+    for short, names in families.items():
+        words = {name: list(dict.fromkeys(re.findall(r"\w+", name))) for name in names}
+        frequency = Counter(word for own in words.values() for word in own)
+        taken: Counter[str] = Counter()
+        for name in names:
+            telling = sorted((w for w in words[name] if frequency[w] < len(names)), key=lambda w: (frequency[w], -len(w)))
+            label = f"{shortened(short, 40)}<{shortened(', '.join(telling[:2]), 36)}>" if telling else short
+            taken[label] += 1
+            labels[name] = label if taken[label] == 1 else f"{label} #{taken[label]}"
+    return labels

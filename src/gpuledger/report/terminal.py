@@ -1,0 +1,87 @@
+"""What the commands print."""
+
+import re
+from collections.abc import Iterator
+
+from gpuledger.comparison.model import Comparison
+from gpuledger.errors import InputError, nearest
+from gpuledger.model import Analysis, Kernel
+from gpuledger.report.markdown import title
+from gpuledger.report.selection import unscoped_place
+from gpuledger.wording import OUTSIDE, counted, dotted, duration, listed, percent, scope_label, size
+
+MOST_FINDINGS = 3
+
+
+def summary_lines(analysis: Analysis) -> Iterator[str]:
+    totals, window, iterations = analysis["totals"], analysis["window"], analysis["iteration_summary"]
+    yield f"{title(analysis)}: {analysis['status']}{' (synthetic)' * analysis['provenance']['synthetic']}"
+    if totals["kernel_count"]:
+        yield f"  {counted(totals['kernel_count'], 'kernel')}, {duration(totals['cumulative_kernel_ns'])} cumulative"
+    if totals["transfer_count"]:
+        yield f"  {counted(totals['transfer_count'], 'transfer')}, {size(totals['transfer_bytes'])}"
+    yield f"  {counted(len(analysis['scopes']), 'scope')}"
+    if window:
+        busy, length = window["busy_ns"], window["window_ns"]
+        devices = f", summed over {len(analysis['devices'])} devices" if len(analysis["devices"]) > 1 else ""
+        yield f"  GPU busy for {duration(busy)} of a {duration(length)} window ({percent(busy, length)}){devices}"
+    if iterations and (elapsed := iterations["elapsed_ns"]):
+        yield f"  {counted(iterations['measured'], 'iteration')}: median {duration(elapsed['median'])}, p95 {duration(elapsed['p95'])}"
+    for finding in analysis["findings"][:MOST_FINDINGS]:
+        place = f"in {scope_label(finding['path'])}" if finding["path"] else unscoped_place(finding)
+        yield f"  {finding['code']} {place}: up to {duration(finding['gain_ns'])}. {finding['next_step']}"
+    if analysis["suggested_iteration"]:
+        yield f"  No iterations are defined. The likeliest pattern is: {analysis['suggested_iteration']}"
+
+
+def comparison_lines(comparison: Comparison) -> Iterator[str]:
+    yield comparison["verdict"] + " (synthetic)" * comparison["synthetic"]
+    for name, timing in comparison["timing"].items():
+        change = "" if timing["change"] is None else f" ({timing['change']:+.1%})"
+        yield f"  {name}: {duration(timing['before_ns'])} became {duration(timing['after_ns'])}{change}, {timing['verdict']}"
+    basis = comparison["overall"]["basis"].replace("_", " ")
+    yield from (f"  {basis}: {statement}" for statement in comparison["overall"]["statements"])
+    yield from (f"  gate {gate['rule']} {'passed' if gate['passed'] else 'FAILED'}: {gate['reason']}" for gate in comparison["gates"])
+
+
+def kernel_lines(analysis: Analysis, pattern: str) -> Iterator[str]:
+    """Who launched the kernels whose full name contains `pattern`, as text or as a regular expression."""
+    kernels = [kernel for kernel in analysis["kernels"] if pattern in kernel["name"]]
+    try:
+        kernels = kernels or [kernel for kernel in analysis["kernels"] if re.search(pattern, kernel["name"], re.IGNORECASE)]
+    except re.error as error:
+        raise InputError(f"No kernel's name contains '{pattern}', and it is no regular expression ({error}).") from None
+    if not kernels:
+        names = nearest(pattern, (kernel["short_name"] for kernel in analysis["kernels"]))
+        raise InputError(f"No kernel matches '{pattern}'. " + (f"The nearest are {listed(names)}." if names else "There are none."))
+    if analysis["provenance"]["synthetic"]:
+        yield "This trace is synthetic: no figure here was measured on a GPU."
+    for kernel in kernels:
+        yield from _one_kernel(analysis, kernel)
+    yield "nsys does not record kernel arguments."
+
+
+def _one_kernel(analysis: Analysis, kernel: Kernel) -> Iterator[str]:
+    def line(count: int, time: int, text: str) -> str:
+        return f"    {count:>8,} {duration(time):>10}  {text}"
+
+    yield kernel["name"]
+    yield f"  {counted(kernel['count'], 'launch', 'launches')}, {duration(kernel['cumulative_ns'])} cumulative"
+    yield "  Scopes:"
+    rows = [(own, scope["path"]) for scope in analysis["scopes"] for own in scope["kernels"] if own["name"] == kernel["name"]]
+    for own, path in sorted(rows, key=lambda row: -row[0]["cumulative_ns"]):
+        yield line(own["count"], own["cumulative_ns"], dotted(path))
+    if rest := kernel["count"] - sum(own["count"] for own, _ in rows):
+        time = kernel["cumulative_ns"] - sum(own["cumulative_ns"] for own, _ in rows)
+        yield line(rest, time, f"{OUTSIDE[:-1]}, or launch not recorded)")
+    yield "  Call stacks:" if kernel.get("stacks") else "  Call stacks: none. Capture with `backtraces: true` (nsys's --cudabacktrace)."
+    for stack in kernel.get("stacks", []):
+        frames = stack["frames"] or ["(only profiler and driver frames)"]
+        yield line(stack["count"], stack["cumulative_ns"], frames[0])
+        yield from (f"{'':25}{frame}" for frame in frames[1:])
+    yield "  Shapes:" if kernel.get("shapes") else "  Shapes: not in this input."
+    for shape in kernel.get("shapes", []):
+        grid, block = ("×".join(map(str, sides)) for sides in (shape["grid"], shape["block"]))
+        shared = f"{size(shape['static_shared_bytes'])} static and {size(shape['dynamic_shared_bytes'])} dynamic shared memory"
+        yield line(shape["count"], shape["cumulative_ns"], f"grid {grid}, block {block}, {shape['registers']} registers, {shared}")
+    yield ""
