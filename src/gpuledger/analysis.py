@@ -52,7 +52,11 @@ def analyze_files(
     """Export, attribute and render, with no pipeline. `options` are the flags to repeat when reproducing it."""
     kind, files = identify(paths)
     # Not /tmp, which is often too small for an export.
-    with staged(out, OUTPUTS) as scratch, tempfile.TemporaryDirectory(dir=scratch) as exports, ThreadPoolExecutor(1) as pool:
+    with (
+        staged(out, OUTPUTS) as scratch,
+        tempfile.TemporaryDirectory(dir=scratch) as exports,
+        ThreadPoolExecutor(1) as pool,
+    ):
         digests = pool.submit(trace_files, files)
         readable, references = files, []
         if kind == "report":
@@ -86,7 +90,12 @@ def read_trace(files: Sequence[Path]) -> Trace:
 
 
 def measure(
-    files: Sequence[Path], references: Sequence[Path], settings: Settings, folder: Path, origin: Path, announce: Announce = silent
+    files: Sequence[Path],
+    references: Sequence[Path],
+    settings: Settings,
+    folder: Path,
+    origin: Path,
+    announce: Announce = silent,
 ) -> Analysis:
     """Attributes a SQLite export or CSV reports, and saves the ledger in `folder`. `references` are nsys's CSVs."""
     announce("Reading the trace")

@@ -43,7 +43,9 @@ def analyze(
     """Does what `gpuledger analyze` does, and returns the content of analysis.json."""
     loaded = load_config(Path(config)) if config else Config()
     traces = {path.resolve() for path in _paths(trace)}
-    named = (w for w in loaded.workloads if w.trace and {Path(file).expanduser().resolve() for file in w.trace} == traces)
+    named = (
+        w for w in loaded.workloads if w.trace and {Path(file).expanduser().resolve() for file in w.trace} == traces
+    )
     workload = next(named, None)
     settings = settings_for(loaded, workload)
     chosen = {"iteration": iteration, "warmup": warmup, "threads": threads, "raw_names": raw_names or None}
@@ -80,7 +82,9 @@ def compare(
 
     if not 0 <= margin < 1:
         raise InputError(f"The margin is a fraction from 0 up to 1, such as 0.02 for 2%, not {margin}.")
-    return compare_paths(_paths(before), _paths(after), Path(out), [fail_on] if isinstance(fail_on, str) else fail_on, margin)
+    return compare_paths(
+        _paths(before), _paths(after), Path(out), [fail_on] if isinstance(fail_on, str) else fail_on, margin
+    )
 
 
 def read_analysis(path: PathLike) -> Analysis:
@@ -95,10 +99,14 @@ def read_ledger(path: PathLike) -> pd.DataFrame:
         with file.open("rb") as opened:
             table = pq.read_table(opened)
     except (OSError, pa.ArrowInvalid) as error:
-        raise InputError(f"{file}: cannot be read as a ledger ({error}). Ledgers are not committed: analyse the trace.") from None
+        raise InputError(
+            f"{file}: cannot be read as a ledger ({error}). Ledgers are not committed: analyse the trace."
+        ) from None
     version = (table.schema.metadata or {}).get(VERSION_KEY, b"")
     if not version.isdigit() or int(version) > LEDGER_VERSION:
-        raise InputError(f"{file}: is not a ledger of version {LEDGER_VERSION} or older. Upgrade gpuledger, or analyse again.")
+        raise InputError(
+            f"{file}: is not a ledger of version {LEDGER_VERSION} or older. Upgrade gpuledger, or analyse again."
+        )
     # Nullable integers: floats would round nanoseconds.
     ledger: pd.DataFrame = table.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype(), pa.int32(): pd.Int32Dtype()}.get)
     paths = pd.Series([tuple(orjson.loads(text)) for text in ledger["scope_path"].cat.categories], dtype=object)
@@ -108,7 +116,15 @@ def read_ledger(path: PathLike) -> pd.DataFrame:
 
 def read_scopes(path: PathLike) -> pd.DataFrame:
     """One row a scope, given an analysis.json or its folder. The index is the ledger's `scope_index`."""
-    columns = ["scope", "scope_path", "instances", "host_ns", "projected_ns", *FIGURES, *(f"self_{name}" for name in FIGURES)]
+    columns = [
+        "scope",
+        "scope_path",
+        "instances",
+        "host_ns",
+        "projected_ns",
+        *FIGURES,
+        *(f"self_{name}" for name in FIGURES),
+    ]
     rows = [
         (
             *(".".join(scope["path"]), tuple(scope["path"]), scope["instances"], scope["host_ns"]),

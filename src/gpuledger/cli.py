@@ -78,7 +78,9 @@ class _ManyValues(click.Command):
 
 
 @main.command(cls=_ManyValues)
-@click.option("--before", required=True, multiple=True, type=PATH, metavar="PATH...", help="analysis.json files or their folders.")
+@click.option(
+    "--before", required=True, multiple=True, type=PATH, metavar="PATH...", help="analysis.json files or their folders."
+)
 @click.option("--after", required=True, multiple=True, type=PATH, metavar="PATH...", help="The same, after the change.")
 @click.option("--out", required=True, type=PATH, metavar="DIR", help="Where comparison.json and comparison.md go.")
 @click.option(
@@ -88,13 +90,19 @@ class _ManyValues(click.Command):
     help="Exit with 1 if this grows: METRIC[+ALLOWANCE][@SCOPE], as in time+5% or transfer_count@decode. "
     "The metrics are time, kernel_count, transfer_count and transfer_bytes.",
 )
-@click.option("--margin", type=float, metavar="FRACTION", help="The smallest change in time that matters; 0.02 by default.")
-def compare(before: tuple[Path, ...], after: tuple[Path, ...], out: Path, fail_on: tuple[str, ...], margin: float | None) -> None:
+@click.option(
+    "--margin", type=float, metavar="FRACTION", help="The smallest change in time that matters; 0.02 by default."
+)
+def compare(
+    before: tuple[Path, ...], after: tuple[Path, ...], out: Path, fail_on: tuple[str, ...], margin: float | None
+) -> None:
     """Compare the runs before a change with the runs after it."""
     from gpuledger.config.model import DEFAULT_MARGIN
     from gpuledger.report.terminal import comparison_lines
 
-    comparison = gpuledger.compare(before, after, out, fail_on=fail_on, margin=DEFAULT_MARGIN if margin is None else margin)
+    comparison = gpuledger.compare(
+        before, after, out, fail_on=fail_on, margin=DEFAULT_MARGIN if margin is None else margin
+    )
     _show([*comparison_lines(comparison), f"Report: {out / 'comparison.md'}"])
     _show((f"warning: {warning['message']}" for warning in comparison["warnings"]), err=True)
     if not all(gate["passed"] for gate in comparison["gates"]):

@@ -18,11 +18,15 @@ def load_analysis(path: Path) -> Analysis:
 
     file = analysis_path(path)
     if file.suffix in (".sqlite", ".nsys-rep", ".qdrep", ".csv"):
-        raise InputError(f"{file}: is a trace. Run `gpuledger analyze` on it first, and pass the folder that it writes.")
+        raise InputError(
+            f"{file}: is a trace. Run `gpuledger analyze` on it first, and pass the folder that it writes."
+        )
     data = read_json(file)
     version = data.get("schema_version") if isinstance(data, dict) else None
     if isinstance(version, int) and version > SCHEMA_VERSION:
-        raise InputError(f"{file}: has schema version {version}, but this gpuledger reads up to {SCHEMA_VERSION}. Upgrade it.")
+        raise InputError(
+            f"{file}: has schema version {version}, but this gpuledger reads up to {SCHEMA_VERSION}. Upgrade it."
+        )
     try:
         TypeAdapter(Analysis).validate_python(data, strict=True)
     except ValidationError as error:

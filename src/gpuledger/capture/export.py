@@ -20,7 +20,9 @@ OLD_REPORTS = dict(zip(REPORTS, ("gpukernsum", "gputrace", "cudaapitrace", "nvtx
 def _nsys(nsys: str, arguments: list[str], folder: Path, environment: Mapping[str, str]) -> tuple[bool, str]:
     # Fixed relative names, because nsys expands `%` in paths.
     try:
-        done = subprocess.run([nsys, *arguments], cwd=folder, env=environment, capture_output=True, stdin=subprocess.DEVNULL)
+        done = subprocess.run(
+            [nsys, *arguments], cwd=folder, env=environment, capture_output=True, stdin=subprocess.DEVNULL
+        )
     except OSError as error:
         raise InputError(f"{nsys}: cannot be run ({error.strerror}). Set GPULEDGER_NSYS to a working nsys.") from None
     lines = re.split(r"[\r\n]+", (done.stdout + b"\n" + done.stderr).decode(errors="replace"))
@@ -37,7 +39,9 @@ def export_sqlite(nsys: str, report: Path, folder: Path, environment: Mapping[st
     if succeeded and (folder / SQLITE).is_file():
         return folder / SQLITE
     if re.search(r"newer|later version|not supported|incompatible|unsupported|upgrade|update", said, re.IGNORECASE):
-        remedy = "The report is from a newer nsys. Upgrade nsys, or export it where it was captured and pass the .sqlite."
+        remedy = (
+            "The report is from a newer nsys. Upgrade nsys, or export it where it was captured and pass the .sqlite."
+        )
     elif re.search(r"disk.* full|no space|I/O error", said, re.IGNORECASE) or shutil.disk_usage(folder).free < 1 << 20:
         remedy = "The disk is full. Free some space and try again."
     else:
@@ -46,7 +50,9 @@ def export_sqlite(nsys: str, report: Path, folder: Path, environment: Mapping[st
     raise InputError(f"{report}: nsys {version} cannot export it. {remedy} nsys said: {said or 'nothing'}")
 
 
-def export_csv(nsys: str, folder: Path, reports: Sequence[str], environment: Mapping[str, str] = os.environ) -> list[Path]:
+def export_csv(
+    nsys: str, folder: Path, reports: Sequence[str], environment: Mapping[str, str] = os.environ
+) -> list[Path]:
     """CSV reports of the SQLite file in `folder`. One that nsys has no data for, or cannot run, is left empty."""
     is_old = int((tool_version(nsys, environment) or "9999").partition(".")[0]) < 2023
     names = {report: OLD_REPORTS[report] if is_old else report for report in reports}

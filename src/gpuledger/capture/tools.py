@@ -58,7 +58,9 @@ def _installed(name: str, environment: Mapping[str, str]) -> Iterator[str]:
 def ask(tool: str, *arguments: str, environment: Mapping[str, str] = os.environ) -> str:
     """What a quick query prints; nothing if it cannot run."""
     try:
-        done = subprocess.run([tool, *arguments], capture_output=True, env=environment, timeout=60, stdin=subprocess.DEVNULL)
+        done = subprocess.run(
+            [tool, *arguments], capture_output=True, env=environment, timeout=60, stdin=subprocess.DEVNULL
+        )
     except (OSError, subprocess.TimeoutExpired):
         return ""
     return (done.stdout + done.stderr).decode(errors="replace")

@@ -33,7 +33,9 @@ _PASSED_ON = {
 }
 
 
-def compare_paths(before: Sequence[Path], after: Sequence[Path], out: Path, fail_on: Sequence[str], margin: float) -> Comparison:
+def compare_paths(
+    before: Sequence[Path], after: Sequence[Path], out: Path, fail_on: Sequence[str], margin: float
+) -> Comparison:
     if not before or not after:
         raise InputError("A comparison needs at least one analysis before and one after.")
     for rule in fail_on:
@@ -129,20 +131,26 @@ def _about_conditions(before: list[Run], after: list[Run]) -> Iterator[Notice]:
     for warning, (subject, read) in _CONDITIONS.items():
         old, new = (sorted({read(run.analysis["provenance"]) or "unknown" for run in side}) for side in (before, after))
         if len({*old, *new}) > 1:
-            message = f"The runs differ in {subject}: {listed(old)} before, {listed(new)} after. That alone can change times."
+            message = (
+                f"The runs differ in {subject}: {listed(old)} before, {listed(new)} after. That alone can change times."
+            )
             yield Notice(code=warning, message=message)
     settings = {orjson.dumps(run.analysis["settings"]["scopes"] | {"expect": []}) for run in (*before, *after)}
     if len(settings) > 1:
         yield Notice(code="different_settings", message="The runs were analysed with different `scopes` settings.")
     for name, side in (("Before", before), ("After", after)):
-        passed_on = {w["code"]: w["message"] for run in side for w in run.analysis["warnings"] if w["code"] in _PASSED_ON}
+        passed_on = {
+            w["code"]: w["message"] for run in side for w in run.analysis["warnings"] if w["code"] in _PASSED_ON
+        }
         yield from (Notice(code=warning, message=f"{name}: {message}") for warning, message in passed_on.items())
 
 
 def _about_runs(before: list[Run], after: list[Run], given: int, timing: dict[str, Timing]) -> Iterator[Notice]:
     runs = [*before, *after]
     if repeated := given - len(runs):
-        yield Notice(code="duplicate_runs", message=f"Left out {counted(repeated, 'repeat')} of a capture already given.")
+        yield Notice(
+            code="duplicate_runs", message=f"Left out {counted(repeated, 'repeat')} of a capture already given."
+        )
     if min(len(before), len(after)) < 2:
         message = "A side has one run, which says nothing about noise. Capture at least 3 runs a side for a verdict."
         yield Notice(code="single_run", message=message)

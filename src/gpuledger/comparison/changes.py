@@ -22,9 +22,13 @@ def scope_changes(before: Side, after: Side) -> list[ScopeChange]:
         basis = basis_for(path, [*before, *after])
         loads = [[run.load(path, basis) for run in side] for side in (before, after)]
         figures = pairs(loads[0], loads[1], list(loads[0][0]))
-        presence: Literal["both", "new", "vanished"] = "new" if path not in known[0] else "both" if path in known[1] else "vanished"
+        presence: Literal["both", "new", "vanished"] = (
+            "new" if path not in known[0] else "both" if path in known[1] else "vanished"
+        )
         statements = [*_count_statements(figures), *_memory_statements(*(side.get(path, {}) for side in memory))]
-        changes.append(ScopeChange(path=list(path), presence=presence, basis=basis, figures=figures, statements=statements))
+        changes.append(
+            ScopeChange(path=list(path), presence=presence, basis=basis, figures=figures, statements=statements)
+        )
     return changes
 
 
@@ -37,7 +41,9 @@ def _count_statements(figures: dict[str, Pair]) -> Iterator[str]:
     if old == new:
         old, new = f"{number(byte_count['before'])} B", f"{number(byte_count['after'])} B"
     if differs(figures["transfer_count"]):
-        outcome = f", {old} became {new}" if differs(byte_count) else "" if None in byte_count.values() else ", same bytes"
+        outcome = (
+            f", {old} became {new}" if differs(byte_count) else "" if None in byte_count.values() else ", same bytes"
+        )
         yield became("transfer_count", "copy", "copies") + outcome
     elif differs(byte_count):
         yield f"{old} became {new}, in as many copies"
@@ -74,7 +80,13 @@ def route_changes(before: Side, after: Side) -> list[RouteChange]:
         old, new = ([run.get(route, {"count": 0, "bytes": 0}) for run in side] for side in sides)
         figures = pairs(old, new, ("count", "bytes"))
         changes.append(
-            RouteChange(direction=route[0], src_memory=route[1], dst_memory=route[2], count=figures["count"], bytes=figures["bytes"])
+            RouteChange(
+                direction=route[0],
+                src_memory=route[1],
+                dst_memory=route[2],
+                count=figures["count"],
+                bytes=figures["bytes"],
+            )
         )
     return changes
 
@@ -100,7 +112,9 @@ def moved_waits(changes: list[ScopeChange]) -> list[MovedWait]:
     own = [change for change in changes if change["basis"] == changes[0]["basis"]]
 
     def growth(change: ScopeChange) -> float:
-        return (change["figures"]["self_blocked_ns"]["after"] or 0) - (change["figures"]["self_blocked_ns"]["before"] or 0)
+        return (change["figures"]["self_blocked_ns"]["after"] or 0) - (
+            change["figures"]["self_blocked_ns"]["before"] or 0
+        )
 
     floor = max(NOTICEABLE_SHARE * (changes[0]["figures"]["blocked_ns"]["before"] or 0), NOTICEABLE_NS)
     fell = sorted((change for change in own if growth(change) <= -floor), key=growth)
@@ -111,7 +125,9 @@ def moved_waits(changes: list[ScopeChange]) -> list[MovedWait]:
         if target:
             rose.remove(target)
             moved = int(min(-growth(source), growth(target)))
-            moves.append(MovedWait(from_path=source["path"], to_path=target["path"], moved_ns=moved, basis=source["basis"]))
+            moves.append(
+                MovedWait(from_path=source["path"], to_path=target["path"], moved_ns=moved, basis=source["basis"])
+            )
     return moves
 
 

@@ -19,7 +19,9 @@ class Gate(NamedTuple):
 def parse_gate(rule: str) -> Gate:
     match = re.fullmatch(r"\s*([\w-]+)\s*(?:\+\s*(\d+(?:\.\d+)?)\s*(%)?)?\s*(?:@(.+))?", rule, re.DOTALL)
     if not match:
-        raise InputError(f"'{rule}' is not a gate. Write METRIC[+ALLOWANCE][@SCOPE], as in time+5% or kernel_count@decode.")
+        raise InputError(
+            f"'{rule}' is not a gate. Write METRIC[+ALLOWANCE][@SCOPE], as in time+5% or kernel_count@decode."
+        )
     metric, amount, percent_sign, scope = match.groups()
     if metric not in METRICS:
         raise InputError(f"'{rule}': the metrics are {', '.join(METRICS)}.{did_you_mean(metric, METRICS)}")

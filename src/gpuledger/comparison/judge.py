@@ -40,7 +40,11 @@ def _resolve(gate: Gate, runs: Side) -> ScopePath:
 
 
 def _time(gate: Gate, path: ScopePath, comparison: Comparison, before: Side, after: Side) -> tuple[bool, str]:
-    timings = {TIMING_NAMES[name]: comparison["timing"][name] for name in (comparison["measure"], "period") if name in comparison["timing"]}
+    timings = {
+        TIMING_NAMES[name]: comparison["timing"][name]
+        for name in (comparison["measure"], "period")
+        if name in comparison["timing"]
+    }
     if path:
         basis = basis_for(path, [*before, *after])
         old, new = ([run.scope_time(path, basis) for run in side] for side in (before, after))
@@ -67,5 +71,7 @@ def _count(gate: Gate, path: ScopePath, before: Side, after: Side) -> tuple[bool
         if old is None or new is None:
             return False, "Cannot be decided: the CSV reports do not hold this figure."
         passed &= round(new - old, 9) <= round(gate.allowance * (old if gate.is_relative else 1), 9)
-        reasons.append(f"{number(old)} became {number(new)} {'per iteration' if basis == 'per_iteration' else 'in total'}")
+        reasons.append(
+            f"{number(old)} became {number(new)} {'per iteration' if basis == 'per_iteration' else 'in total'}"
+        )
     return passed, "; ".join(reasons) + "."

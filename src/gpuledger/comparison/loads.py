@@ -19,7 +19,9 @@ class Run:
     def __init__(self, analysis: Analysis) -> None:
         self.analysis = analysis
         whole = {"total": analysis["totals"], "host_ns": 0, "gpu_projection": None, "path": []}
-        self.scopes: dict[ScopePath, Any] = {(): whole | {"host": analysis["host"], "per_iteration": analysis["per_iteration"]}}
+        self.scopes: dict[ScopePath, Any] = {
+            (): whole | {"host": analysis["host"], "per_iteration": analysis["per_iteration"]}
+        }
         self.scopes |= {tuple(scope["path"]): scope for scope in analysis["scopes"]}
         self.children: dict[ScopePath, list[ScopePath]] = {}
         for path in list(self.scopes)[1:]:

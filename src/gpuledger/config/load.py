@@ -98,7 +98,8 @@ def _with_declaration(workload: Workload, origin: str) -> Workload:
     declaration = CUDA_TARGETS / f"{workload.builtin}.yaml"
     declared, given = read_yaml(declaration), workload.model_dump(exclude_unset=True)
     scopes = declared.get("scopes", {}) | given.get("scopes", {})
-    return validated(Workload, declared | given | {"scopes": scopes}, str(declaration))
+    expect = declared.get("expect", []) + given.get("expect", [])
+    return validated(Workload, declared | given | {"scopes": scopes, "expect": expect}, str(declaration))
 
 
 def settings_for(config: Config, workload: Workload | None = None) -> Settings:

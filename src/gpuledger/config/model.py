@@ -206,7 +206,9 @@ class Config(Section):
         for workload in self.workloads:
             _check_known(f"workload '{workload.name}'", "device", workload.devices, devices)
         for comparison in self.comparisons:
-            _check_known(f"comparison '{comparison.name}'", "workload", (comparison.before, comparison.after), workloads)
+            _check_known(
+                f"comparison '{comparison.name}'", "workload", (comparison.before, comparison.after), workloads
+            )
             if comparison.before == comparison.after:
                 raise ValueError(f"comparison '{comparison.name}' has the same workload on both sides")
         return self

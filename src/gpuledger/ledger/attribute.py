@@ -81,7 +81,11 @@ def attribute(trace: Trace, settings: Scopes) -> Ledger:
 
     call_visit, call_leader = np.zeros(len(calls), np.int32), np.full(len(calls), NO_LEADER)
     call_visit[placed], call_leader[placed] = event_visit[: len(placed)], leader[: len(placed)]
-    calls["scope"], calls["iteration"], calls["leader"] = visit_scope[call_visit], visit_iteration[call_visit], call_leader
+    calls["scope"], calls["iteration"], calls["leader"] = (
+        visit_scope[call_visit],
+        visit_iteration[call_visit],
+        call_leader,
+    )
     launch = column(operations, "launch")
     operation_visit = of_launch(call_visit, launch, ROOT)
     operations["scope"], operations["iteration"] = visit_scope[operation_visit], visit_iteration[operation_visit]
@@ -89,7 +93,11 @@ def attribute(trace: Trace, settings: Scopes) -> Ledger:
     ranges["scope"] = visit_scope[range_visit]
 
     first, last = _project(visits, visit_levels, operation_visit, operations)
-    visit_columns = {"scope": visit_scope, "iteration": visit_iteration, "thread": column(ranges, "thread")[visits.range]}
+    visit_columns = {
+        "scope": visit_scope,
+        "iteration": visit_iteration,
+        "thread": column(ranges, "thread")[visits.range],
+    }
     visit_frame = pd.DataFrame(visit_columns | {"start": start, "end": end, "first": first, "last": last}, copy=False)
     mark_scopes = visit_scope[event_visit[len(placed) :]]
     return Ledger(
@@ -104,7 +112,9 @@ def _join_launches(trace: Trace) -> tuple[pd.DataFrame, pd.DataFrame]:
     columns = {name: column(trace.operations, name) for name in trace.operations.columns}
     timed = launches.has_timestamps(trace.operations, calls, launch)
     columns |= {"launch": launch, "timed": timed, "duration": np.where(timed, columns["end"] - columns["start"], 0)}
-    order = sort_order(columns["start"], columns["end"], (columns["correlation"] << 12) + columns["stream"] + columns["process"])
+    order = sort_order(
+        columns["start"], columns["end"], (columns["correlation"] << 12) + columns["stream"] + columns["process"]
+    )
     return pd.DataFrame({name: values[order] for name, values in columns.items()}, copy=False), calls
 
 
@@ -160,9 +170,13 @@ def _place(
     if len(iterations):
         leader = find_leaders(iterations, axis, events["thread"], events["start"], events["end"])
         # A followed thread's ranges move with its launches, so that they are not listed a second time, empty.
-        helper_ranges = np.flatnonzero(np.isin(column(ranges, "thread"), pd.unique(events["thread"][leader != NO_LEADER])))
+        helper_ranges = np.flatnonzero(
+            np.isin(column(ranges, "thread"), pd.unique(events["thread"][leader != NO_LEADER]))
+        )
         helper_ranges = helper_ranges[helper_ranges != ROOT]
-        range_leader = find_leaders(iterations, axis, *(column(ranges, n)[helper_ranges] for n in ("thread", "start", "end")))
+        range_leader = find_leaders(
+            iterations, axis, *(column(ranges, n)[helper_ranges] for n in ("thread", "start", "end"))
+        )
     followed, moved = np.flatnonzero(leader != NO_LEADER), helper_ranges[range_leader != NO_LEADER]
 
     # Every event on its own thread, then what is followed on its leader's.

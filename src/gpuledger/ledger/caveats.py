@@ -21,7 +21,12 @@ def capture_status(ledger: Ledger) -> Status:
 
 
 def caveats(ledger: Ledger, settings: Scopes) -> list[Note]:
-    notes = [*ledger.trace.notes, *_about_operations(ledger), *_about_ranges(ledger), *_about_iterations(ledger, settings)]
+    notes = [
+        *ledger.trace.notes,
+        *_about_operations(ledger),
+        *_about_ranges(ledger),
+        *_about_iterations(ledger, settings),
+    ]
     # nsys often grumbles about the driver and records everything all the same. It matters only if work is missing.
     lacks_work = any(note.code in ("gpu_activity_missing", "launches_without_operations") for note in notes)
     return [note for note in notes if note.code != "nsys_diagnostic" or lacks_work or not len(ledger.operations)]
@@ -98,5 +103,7 @@ def _about_iterations(ledger: Ledger, settings: Scopes) -> Iterator[Note]:
         message = f"With `warmup` at {settings.warmup}, no iteration is left to measure. Lower it, or run for longer."
         yield Note("all_warmup", message)
     if nested := int(column(ledger.ranges, "is_iteration").sum()) - len(warmup):
-        message = f"{counted(nested, 'range')} matched the iteration pattern inside an iteration; only outer ones count."
+        message = (
+            f"{counted(nested, 'range')} matched the iteration pattern inside an iteration; only outer ones count."
+        )
         yield Note("nested_iterations", message)

@@ -22,8 +22,12 @@ def balance_checks(analysis: Analysis) -> list[Check]:
         for name in FIGURES
         if name != "gpu_busy_ns"  # a union, which does not add up
     ]
-    sides.append(("kernel rows", figure(totals, "cumulative_kernel_ns"), sum(k["cumulative_ns"] for k in analysis["kernels"])))
-    sides.append(("transfer rows", figure(totals, "transfer_bytes"), sum(t["bytes"] or 0 for t in analysis["transfers"])))
+    sides.append(
+        ("kernel rows", figure(totals, "cumulative_kernel_ns"), sum(k["cumulative_ns"] for k in analysis["kernels"]))
+    )
+    sides.append(
+        ("transfer rows", figure(totals, "transfer_bytes"), sum(t["bytes"] or 0 for t in analysis["transfers"]))
+    )
     if window := analysis["window"]:
         sides.append(("busy + idle", window["window_ns"], window["busy_ns"] + window["idle_ns"]))
         idle = analysis["unattributed_idle_ns"] + sum(scope["self_idle_ns"] for scope in scopes)
@@ -40,7 +44,13 @@ def nsys_checks(trace: Trace, reference: Trace) -> list[Check]:
     skipped = {unit for unit, code in (("ns", "approximate_times"), ("bytes", "approximate_bytes")) if code in rounded}
     ours = _operation_sums(trace)
     return [
-        Check(kind="nsys", subject=f"{report}: {kind} {unit}", expected=str(value), actual=str(ours[kind, unit]), passed=value == ours[kind, unit])
+        Check(
+            kind="nsys",
+            subject=f"{report}: {kind} {unit}",
+            expected=str(value),
+            actual=str(ours[kind, unit]),
+            passed=value == ours[kind, unit],
+        )
         for report, sums in _reference_sums(reference, with_operations=reference is not trace)
         for (kind, unit), value in sums.items()
         if unit not in skipped

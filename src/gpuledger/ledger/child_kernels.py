@@ -44,7 +44,12 @@ def describe_children(ledger: Ledger, children: pd.DataFrame) -> list[DeviceLaun
         times[scope, name, parent].append(time)
     return [
         DeviceLaunched(
-            path=ledger.scopes.paths[scope], name=name, parent=parent, count=len(own), approximate=True, approximate_ns=sum(own)
+            path=ledger.scopes.paths[scope],
+            name=name,
+            parent=parent,
+            count=len(own),
+            approximate=True,
+            approximate_ns=sum(own),
         )
         for (scope, name, parent), own in sorted(times.items())
     ]

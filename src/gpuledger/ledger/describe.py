@@ -122,7 +122,10 @@ def _kernels(ledger: Ledger) -> tuple[list[Kernel], list[Note]]:
     shapes, (stacks, notes) = figures.shapes_by_kernel(operations), stacks_by_kernel(ledger)
     index = {name: position for position, name in enumerate(trace.kernel_names)}
     for kernel in kernels:
-        kernel["shapes"], kernel["stacks"] = shapes.get(index[kernel["name"]], []), stacks.get(index[kernel["name"]], [])
+        kernel["shapes"], kernel["stacks"] = (
+            shapes.get(index[kernel["name"]], []),
+            stacks.get(index[kernel["name"]], []),
+        )
     return kernels, notes
 
 
@@ -140,7 +143,9 @@ def _processes(ledger: Ledger, tally: Tally, iterations: list[Iteration]) -> lis
     processes = sorted({*pd.unique(own).tolist(), *iterations_of})
     totals = records(tally.by(np.searchsorted(processes, own), len(processes)))
     return [
-        Process(pid=process & ID_MASK, total=total, iteration_summary=summarize_iterations(iterations_of.get(process, [])))
+        Process(
+            pid=process & ID_MASK, total=total, iteration_summary=summarize_iterations(iterations_of.get(process, []))
+        )
         for process, total in zip(processes, totals, strict=True)
     ]
 
@@ -157,7 +162,8 @@ def _span(ledger: Ledger) -> tuple[int, int]:
     """From the first range or operation to the end of the last."""
     timed = column(ledger.operations, "timed")
     starts, ends = (
-        np.concatenate([column(ledger.ranges, name)[1:], column(ledger.operations, name)[timed]]) for name in ("start", "end")
+        np.concatenate([column(ledger.ranges, name)[1:], column(ledger.operations, name)[timed]])
+        for name in ("start", "end")
     )
     return (int(starts.min()), int(ends.max())) if starts.size else (0, 0)
 
@@ -167,6 +173,11 @@ def _provenance(ledger: Ledger) -> Provenance:
     facts, names = ledger.trace.facts, ledger.trace.gpu_names
     used = sorted(pd.unique(column(ledger.operations, "device")).tolist())
     provenance: Any = {key: facts.get(key) for key in Provenance.__annotations__}
-    provenance |= {"gpuledger_version": __version__, "synthetic": bool(facts.get("synthetic")), "reproduce": "", "traces": []}
+    provenance |= {
+        "gpuledger_version": __version__,
+        "synthetic": bool(facts.get("synthetic")),
+        "reproduce": "",
+        "traces": [],
+    }
     provenance["gpus"] = [Gpu(name=names[device]) for device in used if device in names]
     return cast(Provenance, provenance)

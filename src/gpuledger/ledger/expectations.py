@@ -33,7 +33,10 @@ def nearest_scopes(analysis: Analysis, name: ScopeName) -> str:
 def missing_scopes(analysis: Analysis, settings: Settings) -> list[Notice]:
     names = [*settings.scopes.expect, *(expectation.scope for expectation in settings.expect if expectation.scope)]
     return [
-        Notice(code="scope_not_found", message=f"The trace has no scope {code(scope_text(name))}.{nearest_scopes(analysis, name)}")
+        Notice(
+            code="scope_not_found",
+            message=f"The trace has no scope {code(scope_text(name))}.{nearest_scopes(analysis, name)}",
+        )
         for name in names
         if not scopes_named(analysis, name)
     ]
@@ -49,7 +52,11 @@ def _check(subject: str, expected: str, actual: str, passed: bool) -> Check:
 
 def _within(subject: str, bounds: Bounds, actual: int | None) -> Check:
     show = duration if subject.endswith("_ns") else number
-    limits = [f"{word} {show(limit)}" for word, limit in (("at least", bounds.min), ("at most", bounds.max)) if limit is not None]
+    limits = [
+        f"{word} {show(limit)}"
+        for word, limit in (("at least", bounds.min), ("at most", bounds.max))
+        if limit is not None
+    ]
     passed = actual is not None and (bounds.min or 0) <= actual <= (actual if bounds.max is None else bounds.max)
     return _check(subject, show(bounds.min) if bounds.min == bounds.max else ", ".join(limits), show(actual), passed)
 
@@ -68,10 +75,14 @@ def _checks(analysis: Analysis, expectation: Expectation) -> Iterator[Check]:
         subtree = [scope for scope in analysis["scopes"] if scope["path"][: len(path)] == path]
         kernels = [kernel for scope in subtree for kernel in scope["kernels"]]
         transfers = [transfer for scope in subtree for transfer in scope["transfers"]]
-    actual["device_launched_count"] = sum(c["count"] for c in analysis["device_launched"] if c["path"][: len(path)] == path)
+    actual["device_launched_count"] = sum(
+        c["count"] for c in analysis["device_launched"] if c["path"][: len(path)] == path
+    )
 
     if expectation.status:
-        yield _check(f"{label}: status", expectation.status, analysis["status"], expectation.status == analysis["status"])
+        yield _check(
+            f"{label}: status", expectation.status, analysis["status"], expectation.status == analysis["status"]
+        )
     for name, bounds in expectation:
         if isinstance(bounds, Bounds):
             yield _within(f"{label}: {name}", bounds, actual[name])
@@ -83,9 +94,16 @@ def _checks(analysis: Analysis, expectation: Expectation) -> Iterator[Check]:
         rows = [transfer for transfer in transfers if route.items() <= transfer.items()]
         for name, bounds in (("count", wanted.count), ("bytes", wanted.bytes)):
             if bounds:
-                yield _within(f"{label}: {' '.join(route.values())} {name}", bounds, sum(figure(row, name) for row in rows))
+                yield _within(
+                    f"{label}: {' '.join(route.values())} {name}", bounds, sum(figure(row, name) for row in rows)
+                )
     for name, text in expectation.stack_frames.items():
-        stacks = [stack for kernel in analysis["kernels"] if kernel["short_name"] == name for stack in kernel.get("stacks", [])]
+        stacks = [
+            stack
+            for kernel in analysis["kernels"]
+            if kernel["short_name"] == name
+            for stack in kernel.get("stacks", [])
+        ]
         has_frame = any(text in frame for stack in stacks for frame in stack["frames"])
         outcome = "found" if has_frame else "not found" if stacks else "no call stacks"
         yield _check(f"{label}: call stack of {name}", f"a frame with {text}", outcome, has_frame)

@@ -122,7 +122,8 @@ def transfers_by(operations: pd.DataFrame, group: Column) -> dict[int, list[Tran
     """For each group, one row a direction and pair of memory kinds, the most time first."""
     rows = np.flatnonzero(column(operations, "kind") == TRANSFER)
     direction, source, target, count, byte_count, duration = (
-        column(operations, name)[rows] for name in ("direction", "src_memory", "dst_memory", "count", "bytes", "duration")
+        column(operations, name)[rows]
+        for name in ("direction", "src_memory", "dst_memory", "count", "bytes", "duration")
     )
     codes, example = group_codes(group[rows], direction, source, target)
     sizes, time = spread_by(codes, np.maximum(byte_count, 0) // count), sum_by(codes, duration, len(example))

@@ -80,7 +80,9 @@ class _Evidence:
                 yield scope, rest | ({"outside_ranges_ns": int(own["gain_ns"][ROOT])} if scope == ROOT else {})
 
     def finding(self, code: str, scope: int, amounts: Amounts, message: str, *limits: str) -> Finding:
-        return _finding(self.ledger, self.limits, code, scope, amounts | {"window_ns": self.window["window_ns"]}, message, limits)
+        return _finding(
+            self.ledger, self.limits, code, scope, amounts | {"window_ns": self.window["window_ns"]}, message, limits
+        )
 
     def share(self, amounts: Amounts) -> str:
         return f"{duration(amounts['gain_ns'])} ({percent(amounts['gain_ns'], self.window['window_ns'])} of the window)"
@@ -108,7 +110,9 @@ def find_bottlenecks(
         gap = column(idle.gaps, "end") - column(idle.gaps, "start")
         dispatch_gap = np.zeros(len(ledger.operations), np.int64)
         dispatch_gap[column(idle.gaps, "operation")] = np.where(gap <= limits.dispatch_gap_ns, gap, 0)
-        evidence = _Evidence(ledger, idle, window, limits, column(ledger.operations, "start") >= idle.since, dispatch_gap)
+        evidence = _Evidence(
+            ledger, idle, window, limits, column(ledger.operations, "start") >= idle.since, dispatch_gap
+        )
         for rule in (_host_bound, _dispatch_bound, _small_transfers, _pageable_transfers, _sync_stall, _migrations):
             findings += rule(evidence)
     return sorted(findings, key=lambda finding: (-finding["gain_ns"], finding["code"], finding["path"]))
@@ -121,7 +125,9 @@ def _is_short_kernel(evidence: _Evidence) -> Column:
 
 def _is_transfer(evidence: _Evidence, small: bool) -> Column:
     is_small = evidence.operations("bytes") <= evidence.limits.small_transfer_bytes
-    is_copy: Column = (evidence.operations("kind") == TRANSFER) & (evidence.operations("direction") < FIRST_UNIFIED_DIRECTION)
+    is_copy: Column = (evidence.operations("kind") == TRANSFER) & (
+        evidence.operations("direction") < FIRST_UNIFIED_DIRECTION
+    )
     return is_copy & (is_small == small)
 
 
@@ -175,13 +181,19 @@ def _pageable_transfers(evidence: _Evidence) -> Iterator[Finding]:
     gaps, staging = evidence.idle.gaps, np.zeros(len(is_pageable), np.int64)
     called = column(evidence.ledger.calls, "start")[evidence.operations("launch")[column(gaps, "operation")]]
     staging[column(gaps, "operation")] = np.maximum(column(gaps, "end") - np.maximum(called, column(gaps, "start")), 0)
-    own = evidence.of_operations(_is_transfer(evidence, small=False) & is_pageable, evidence.operations("duration") + staging)
-    for scope, amounts in evidence.places(own, gain_ns=evidence.transfer_floor(), bytes=evidence.limits.min_pageable_bytes):
+    own = evidence.of_operations(
+        _is_transfer(evidence, small=False) & is_pageable, evidence.operations("duration") + staging
+    )
+    for scope, amounts in evidence.places(
+        own, gain_ns=evidence.transfer_floor(), bytes=evidence.limits.min_pageable_bytes
+    ):
         message = (
             f"{counted(amounts['count'], 'transfer')} moved {size(amounts['bytes'])} through pageable host memory in "
             f"{evidence.share(amounts)}. Such copies are slower and block the host."
         )
-        yield evidence.finding("pageable_transfers", scope, amounts, message, "min_transfer_share", "min_pageable_bytes")
+        yield evidence.finding(
+            "pageable_transfers", scope, amounts, message, "min_transfer_share", "min_pageable_bytes"
+        )
 
 
 def _sync_stall(evidence: _Evidence) -> Iterator[Finding]:
@@ -189,7 +201,9 @@ def _sync_stall(evidence: _Evidence) -> Iterator[Finding]:
     stalled = sum_by(column(gaps, "wait"), column(gaps, "sync_end") - column(gaps, "start"), len(calls))
     waits = np.flatnonzero(stalled)
     blocked = column(calls, "end")[waits] - column(calls, "start")[waits]
-    own = evidence.by_scope(column(calls, "scope")[waits], gain_ns=stalled[waits], count=np.ones_like(waits), blocked_ns=blocked)
+    own = evidence.by_scope(
+        column(calls, "scope")[waits], gain_ns=stalled[waits], count=np.ones_like(waits), blocked_ns=blocked
+    )
     for scope, amounts in evidence.places(own, gain_ns=evidence.idle_floor(), count=evidence.limits.min_syncs):
         message = (
             f"The host waited for the GPU {counted(amounts['count'], 'time')}, in a sync or a blocking copy. "
@@ -240,4 +254,6 @@ def _unstable_iterations(ledger: Ledger, iterations: list[Iteration], limits: Th
                 f"The slowest is number {slowest['index']} of process {slowest['pid']}."
             )
             used = "unstable_ratio", "min_iterations"
-            yield _finding(ledger, limits, "unstable_iterations", iteration_scope(ledger, process), amounts, message, used)
+            yield _finding(
+                ledger, limits, "unstable_iterations", iteration_scope(ledger, process), amounts, message, used
+            )

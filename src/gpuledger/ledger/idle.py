@@ -67,7 +67,9 @@ def split_idle_time(ledger: Ledger) -> IdleTime:
     operations, since = ledger.operations, _end_of_warmup(ledger)
     rows = np.flatnonzero((column(operations, "duration") > 0) & (column(operations, "end") > since))
     lane, devices = pd.factorize(column(operations, "device")[rows], sort=True)
-    busy, piece = merge(Intervals(lane, np.maximum(column(operations, "start")[rows], since), column(operations, "end")[rows]))
+    busy, piece = merge(
+        Intervals(lane, np.maximum(column(operations, "start")[rows], since), column(operations, "end")[rows])
+    )
     opener = min_by(piece, rows, len(busy.start))
     after = np.flatnonzero((busy.lane[1:] == busy.lane[:-1]) & (busy.start[1:] > busy.end[:-1])) + 1
     is_known = column(operations, "launch")[opener[after]] != NO_CALL

@@ -25,7 +25,9 @@ def describe_iterations(ledger: Ledger, tally: Tally) -> list[Iteration]:
     timed = column(operations, "timed")
     first = min_by(group[timed], column(operations, "start")[timed], count + 1)[1:]
     last = max_by(group[timed], column(operations, "end")[timed], count + 1)[1:]
-    projections = records({"projected_ns": np.where(last >= first, last - first, 0), "op_count": operation_counts(figures)})
+    projections = records(
+        {"projected_ns": np.where(last >= first, last - first, 0), "op_count": operation_counts(figures)}
+    )
 
     start, end, thread = (column(ledger.iterations, name) for name in ("start", "end", "thread"))
     finish = pd.Series(np.maximum(end, last)).groupby(thread).cummax()
@@ -54,7 +56,9 @@ def summarize(values: Sequence[int | None]) -> Summary | None:
     if not known.size:
         return None
     spread = spread_by(np.zeros(len(known), np.intp), known)
-    return Summary(min=int(spread.least[0]), median=int(spread.median[0]), p95=int(spread.p95[0]), max=int(spread.most[0]))
+    return Summary(
+        min=int(spread.least[0]), median=int(spread.median[0]), p95=int(spread.p95[0]), max=int(spread.most[0])
+    )
 
 
 def summarize_iterations(iterations: list[Iteration]) -> IterationSummary | None:

@@ -75,7 +75,8 @@ def _renamed(texts: list[str], is_iteration: Column, settings: Scopes) -> list[s
     rows = np.flatnonzero(is_iteration)
     # A lone `Batch 0` is folded too, so that its scopes match those of a longer run.
     folded = {
-        re.sub(r"\d+", "N", shown[row]) if shown[row] == texts[row] != settings.iteration else shown[row] for row in rows
+        re.sub(r"\d+", "N", shown[row]) if shown[row] == texts[row] != settings.iteration else shown[row]
+        for row in rows
     }
     shared = folded.pop() if len(folded) == 1 else "iteration"
     for row in rows:

@@ -35,7 +35,9 @@ class _Loop:
         key = time[rows] + self.axis.offset(process[rows])
         before = np.searchsorted(self.start, key, "right") - 1
         in_loop = (before >= 0) & (self.process[before] == process[rows])
-        phase[rows] = np.select([in_loop & (key < self.end[before]), in_loop & ~self.is_last[before]], [DURING, BETWEEN])
+        phase[rows] = np.select(
+            [in_loop & (key < self.end[before]), in_loop & ~self.is_last[before]], [DURING, BETWEEN]
+        )
         return phase
 
 
@@ -80,7 +82,9 @@ def per_iteration(ledger: Ledger) -> list[PerIteration | None]:
 
 def _visits_in_loop(ledger: Ledger, loop: _Loop) -> tuple[Column, Column, Column]:
     """Each visit's phase, host time and projected time. A range around the whole loop counts for its part in it."""
-    iteration, start, end, first, last = (column(ledger.visits, n) for n in ("iteration", "start", "end", "first", "last"))
+    iteration, start, end, first, last = (
+        column(ledger.visits, n) for n in ("iteration", "start", "end", "first", "last")
+    )
     phase = np.where(loop.is_measured[iteration], DURING, OUTSIDE).astype(np.int8)
     host, projected = end - start, np.where(last >= first, last - first, 0)
 
@@ -93,9 +97,13 @@ def _visits_in_loop(ledger: Ledger, loop: _Loop) -> tuple[Column, Column, Column
     gpu_end = max_by(iteration[iteration >= 0], last[iteration >= 0], len(ledger.iterations))[loop.is_measured]
     gpu_end = np.maximum(np.maximum.reduceat(gpu_end, loop.firsts)[own_loop], loop_end)
     host[rows] = np.clip(end[rows], loop_start, loop_end) - np.clip(start[rows], loop_start, loop_end)
-    projected[rows] = np.maximum(np.clip(last[rows], loop_start, gpu_end) - np.clip(first[rows], loop_start, gpu_end), 0)
+    projected[rows] = np.maximum(
+        np.clip(last[rows], loop_start, gpu_end) - np.clip(first[rows], loop_start, gpu_end), 0
+    )
 
-    next_start = np.append(loop.start, np.iinfo(np.int64).max)[np.searchsorted(loop.start, start[rows] + offset, "right")]
+    next_start = np.append(loop.start, np.iinfo(np.int64).max)[
+        np.searchsorted(loop.start, start[rows] + offset, "right")
+    ]
     in_one_gap = (loop.phase(iteration[rows], process, start[rows]) == BETWEEN) & (end[rows] + offset <= next_start)
     phase[rows] = np.select([in_one_gap, host[rows] > 0], [BETWEEN, DURING])
     return phase, host, projected

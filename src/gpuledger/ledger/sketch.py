@@ -23,7 +23,9 @@ def sketch_timeline(ledger: Ledger, iterations: list[Iteration], span: tuple[int
         title = f"Iteration {iterations[row]['index']}, of median length"
         shows_range &= (column(ranges, "start") >= start) & (column(ranges, "end") <= end)
         shows_range &= column(ranges, "thread") >> ID_BITS == main_thread >> ID_BITS
-        end = int(column(operations, "end")[shows_operation & (column(operations, "iteration") == row)].max(initial=end))
+        end = int(
+            column(operations, "end")[shows_operation & (column(operations, "iteration") == row)].max(initial=end)
+        )
         shows_operation &= (column(operations, "end") > start) & (column(operations, "start") < end)
         shows_operation &= column(operations, "process") == main_thread >> ID_BITS
     finest = int((end - start) * FINEST)

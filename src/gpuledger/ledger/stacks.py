@@ -46,10 +46,16 @@ def stacks_by_kernel(ledger: Ledger) -> tuple[dict[int, list[Stack]], list[Note]
     stack = of_launch(stack_of_call, column(operations, "launch"), -1)
     notes = []
     if offset:
-        message = f"This trace's call stack ids are off by {offset:+}. Each stack was moved and checked against its call."
+        message = (
+            f"This trace's call stack ids are off by {offset:+}. Each stack was moved and checked against its call."
+        )
         notes.append(Note("stack_ids_shifted", message))
     if without := int((is_kernel & (stack < 0)).sum()):
-        notes.append(Note("stacks_partial", f"No verified call stack for {counted(without, 'kernel launch', 'kernel launches')}."))
+        notes.append(
+            Note(
+                "stacks_partial", f"No verified call stack for {counted(without, 'kernel launch', 'kernel launches')}."
+            )
+        )
     return _tabulate(ledger, np.flatnonzero(is_kernel & (stack >= 0)), stack), notes
 
 

@@ -23,7 +23,9 @@ def fill_from_summaries(analysis: Analysis, trace: Trace) -> None:
                 copies.setdefault(memory_operation(label), {}).update({"count": int(count), name: int(amount)})
     if copies:
         memsets = copies.pop((MEMSET, 0), {})
-        analysis["transfers"] = transfers = [_transfer(direction, row) for (_, direction), row in sorted(copies.items())]
+        analysis["transfers"] = transfers = [
+            _transfer(direction, row) for (_, direction), row in sorted(copies.items())
+        ]
         totals |= {"transfer_count": sum(row["count"] for row in transfers), "memset_count": memsets.get("count", 0)}
         if COPY_TIME_SUM in trace.summaries:
             totals["cumulative_transfer_ns"] = sum(row["cumulative_ns"] or 0 for row in transfers)

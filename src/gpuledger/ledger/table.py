@@ -12,7 +12,18 @@ import pyarrow.parquet as pq
 from gpuledger.ledger.attribute import NO_ITERATION, Ledger
 from gpuledger.ledger.launches import NO_CALL, of_launch
 from gpuledger.ledger.nesting import ROOT
-from gpuledger.trace.model import DIRECTIONS, ID_BITS, ID_MASK, KERNEL, KINDS, MEMORY_KINDS, MEMSET, TRANSFER, Column, column
+from gpuledger.trace.model import (
+    DIRECTIONS,
+    ID_BITS,
+    ID_MASK,
+    KERNEL,
+    KINDS,
+    MEMORY_KINDS,
+    MEMSET,
+    TRANSFER,
+    Column,
+    column,
+)
 
 LEDGER_VERSION = 1
 VERSION_KEY = b"gpuledger.ledger_version"
@@ -29,9 +40,14 @@ SCHEMA = pa.schema(
 
 
 def write_ledger(path: Path, ledger: Ledger, children: pd.DataFrame) -> None:
-    metadata = {VERSION_KEY: str(LEDGER_VERSION), b"gpuledger.synthetic": orjson.dumps(bool(ledger.trace.facts.get("synthetic")))}
+    metadata = {
+        VERSION_KEY: str(LEDGER_VERSION),
+        b"gpuledger.synthetic": orjson.dumps(bool(ledger.trace.facts.get("synthetic"))),
+    }
     labels = [field.name for field in SCHEMA if field.type == _LABEL]
-    with pq.ParquetWriter(path, SCHEMA.with_metadata(metadata), use_dictionary=labels, write_statistics=False) as writer:
+    with pq.ParquetWriter(
+        path, SCHEMA.with_metadata(metadata), use_dictionary=labels, write_statistics=False
+    ) as writer:
         for first in range(0, len(ledger.operations), ROWS_A_GROUP):
             writer.write_table(_table(_operation_columns(ledger, ledger.operations[first : first + ROWS_A_GROUP])))
         if len(children):

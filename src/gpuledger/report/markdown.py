@@ -106,7 +106,9 @@ def render_report(analysis: Analysis, charts: Collection[str], template: Path | 
     try:
         return _fit(compiled, context)
     except (jinja2.TemplateError, ArithmeticError, LookupError, TypeError, ValueError) as error:
-        raise InputError(f"{template}: cannot be rendered ({error}). `gpuledger schema analysis` lists the keys.") from None
+        raise InputError(
+            f"{template}: cannot be rendered ({error}). `gpuledger schema analysis` lists the keys."
+        ) from None
 
 
 def title(analysis: Analysis) -> str:

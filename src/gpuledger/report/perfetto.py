@@ -34,7 +34,9 @@ class _Tracks:
         self.tracks: dict[tuple[str, str], list[tuple[int, list[int]]]] = {}
         self.count = 0
 
-    def slice(self, group: str, track: str, name: str, start: int, end: int, details: Event, nests: bool) -> Iterator[Event]:
+    def slice(
+        self, group: str, track: str, name: str, start: int, end: int, details: Event, nests: bool
+    ) -> Iterator[Event]:
         if group not in self.groups:
             self.groups[group] = len(self.groups) + 1
             yield {"ph": "M", "name": "process_name", "pid": self.groups[group], "args": {"name": group + self.suffix}}

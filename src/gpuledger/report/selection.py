@@ -55,7 +55,9 @@ def kernel_labels(kernels: list[Kernel]) -> dict[str, str]:
         frequency = Counter(word for own in words.values() for word in own)
         taken: Counter[str] = Counter()
         for name in names:
-            telling = sorted((w for w in words[name] if frequency[w] < len(names)), key=lambda w: (frequency[w], -len(w)))
+            telling = sorted(
+                (w for w in words[name] if frequency[w] < len(names)), key=lambda w: (frequency[w], -len(w))
+            )
             label = f"{shortened(short, 40)}<{shortened(', '.join(telling[:2]), 36)}>" if telling else short
             taken[label] += 1
             labels[name] = label if taken[label] == 1 else f"{label} #{taken[label]}"

@@ -41,19 +41,26 @@ def comparison_lines(comparison: Comparison) -> Iterator[str]:
         yield f"  {name}: {duration(timing['before_ns'])} became {duration(timing['after_ns'])}{change}, {timing['verdict']}"
     basis = comparison["overall"]["basis"].replace("_", " ")
     yield from (f"  {basis}: {statement}" for statement in comparison["overall"]["statements"])
-    yield from (f"  gate {gate['rule']} {'passed' if gate['passed'] else 'FAILED'}: {gate['reason']}" for gate in comparison["gates"])
+    yield from (
+        f"  gate {gate['rule']} {'passed' if gate['passed'] else 'FAILED'}: {gate['reason']}"
+        for gate in comparison["gates"]
+    )
 
 
 def kernel_lines(analysis: Analysis, pattern: str) -> Iterator[str]:
     """Who launched the kernels whose full name contains `pattern`, as text or as a regular expression."""
     kernels = [kernel for kernel in analysis["kernels"] if pattern in kernel["name"]]
     try:
-        kernels = kernels or [kernel for kernel in analysis["kernels"] if re.search(pattern, kernel["name"], re.IGNORECASE)]
+        kernels = kernels or [
+            kernel for kernel in analysis["kernels"] if re.search(pattern, kernel["name"], re.IGNORECASE)
+        ]
     except re.error as error:
         raise InputError(f"No kernel's name contains '{pattern}', and it is no regular expression ({error}).") from None
     if not kernels:
         names = nearest(pattern, (kernel["short_name"] for kernel in analysis["kernels"]))
-        raise InputError(f"No kernel matches '{pattern}'. " + (f"The nearest are {listed(names)}." if names else "There are none."))
+        raise InputError(
+            f"No kernel matches '{pattern}'. " + (f"The nearest are {listed(names)}." if names else "There are none.")
+        )
     if analysis["provenance"]["synthetic"]:
         yield "This trace is synthetic: no figure here was measured on a GPU."
     for kernel in kernels:
@@ -68,13 +75,22 @@ def _one_kernel(analysis: Analysis, kernel: Kernel) -> Iterator[str]:
     yield kernel["name"]
     yield f"  {counted(kernel['count'], 'launch', 'launches')}, {duration(kernel['cumulative_ns'])} cumulative"
     yield "  Scopes:"
-    rows = [(own, scope["path"]) for scope in analysis["scopes"] for own in scope["kernels"] if own["name"] == kernel["name"]]
+    rows = [
+        (own, scope["path"])
+        for scope in analysis["scopes"]
+        for own in scope["kernels"]
+        if own["name"] == kernel["name"]
+    ]
     for own, path in sorted(rows, key=lambda row: -row[0]["cumulative_ns"]):
         yield line(own["count"], own["cumulative_ns"], dotted(path))
     if rest := kernel["count"] - sum(own["count"] for own, _ in rows):
         time = kernel["cumulative_ns"] - sum(own["cumulative_ns"] for own, _ in rows)
         yield line(rest, time, f"{OUTSIDE[:-1]}, or launch not recorded)")
-    yield "  Call stacks:" if kernel.get("stacks") else "  Call stacks: none. Capture with `backtraces: true` (nsys's --cudabacktrace)."
+    yield (
+        "  Call stacks:"
+        if kernel.get("stacks")
+        else "  Call stacks: none. Capture with `backtraces: true` (nsys's --cudabacktrace)."
+    )
     for stack in kernel.get("stacks", []):
         frames = stack["frames"] or ["(only profiler and driver frames)"]
         yield line(stack["count"], stack["cumulative_ns"], frames[0])
@@ -83,5 +99,9 @@ def _one_kernel(analysis: Analysis, kernel: Kernel) -> Iterator[str]:
     for shape in kernel.get("shapes", []):
         grid, block = ("×".join(map(str, sides)) for sides in (shape["grid"], shape["block"]))
         shared = f"{size(shape['static_shared_bytes'])} static and {size(shape['dynamic_shared_bytes'])} dynamic shared memory"
-        yield line(shape["count"], shape["cumulative_ns"], f"grid {grid}, block {block}, {shape['registers']} registers, {shared}")
+        yield line(
+            shape["count"],
+            shape["cumulative_ns"],
+            f"grid {grid}, block {block}, {shape['registers']} registers, {shared}",
+        )
     yield ""

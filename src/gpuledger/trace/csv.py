@@ -177,7 +177,9 @@ def _add_calls(table: CsvTable, trace: Trace) -> None:
 def _add_ranges(table: CsvTable, trace: Trace) -> None:
     values = _numbers(table, (), ("start", "duration", "pid", "tid"), trace).values
     # Names in the default domain start with a colon.
-    trace.range_names = pc.replace_substring_regex(table.cells["name"], "^:", "").combine_chunks().cast(pa.large_string())
+    trace.range_names = (
+        pc.replace_substring_regex(table.cells["name"], "^:", "").combine_chunks().cast(pa.large_string())
+    )
     trace.ranges = frame(model.RANGE_COLUMNS, _on_threads(values) | {"name": np.arange(len(table.cells))})
 
 

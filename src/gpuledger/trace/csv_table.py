@@ -114,7 +114,9 @@ def _parse(path: Path, text: str, report: str, delimiter: str, headings: list[tu
             f"{path}: the row {code(broken[0], 80)} does not have the header's {len(keys)} columns. "
             "The file is cut short or was edited; export it again."
         )
-    return CsvTable(path, report, delimiter, _without_padding(cells), dict(zip(keys, (u for _, u in headings), strict=True)))
+    return CsvTable(
+        path, report, delimiter, _without_padding(cells), dict(zip(keys, (u for _, u in headings), strict=True))
+    )
 
 
 def _without_padding(cells: pa.Table) -> pa.Table:

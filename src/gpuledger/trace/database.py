@@ -77,7 +77,9 @@ class Database:
             name: columns[name][:used] if name in present else np.broadcast_to(dtype(default), used)
             for name, (_, dtype, default) in wanted.items()
         }
-        return filled, pa.concat_arrays(texts) if texts else pa.repeat(pa.scalar("", pa.large_string()), used * bool(text))
+        return filled, pa.concat_arrays(texts) if texts else pa.repeat(
+            pa.scalar("", pa.large_string()), used * bool(text)
+        )
 
     def _row_count(self, table: str) -> int:
         count: int = self.rows(f"SELECT count(*) FROM {table}")[0][0] if self.has(table) else 0

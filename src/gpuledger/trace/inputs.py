@@ -60,5 +60,7 @@ def _kind_of(path: Path) -> TraceKind:
         cause = "is empty" if not head else f"does not start as a {suffix} file does"
         raise InputError(f"{path}: {cause}. Copy it again, or capture or export it again with nsys.")
     if b"\0" in head and not head.startswith(_UTF16_MARKS):
-        raise InputError(f"{path}: is not an nsys report, a SQLite export or a CSV report. Unpack it if it is an archive.")
+        raise InputError(
+            f"{path}: is not an nsys report, a SQLite export or a CSV report. Unpack it if it is an archive."
+        )
     return "csv"

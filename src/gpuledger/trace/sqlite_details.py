@@ -63,7 +63,9 @@ def _facts(database: Database) -> dict[str, Any]:
     export |= dict(database.select("EXPORT_META_DATA", "name", "value"))
     # The rest of this table is the author's environment.
     drivers = "name IN ('NvDriverVersion', 'CudaDriverVersion')"
-    system = {key: str(value) for key, value in database.select("TARGET_INFO_SYSTEM_ENV", "name", "value", where=drivers)}
+    system = {
+        key: str(value) for key, value in database.select("TARGET_INFO_SYSTEM_ENV", "name", "value", where=drivers)
+    }
     started = [time for (time,) in database.select("TARGET_INFO_SESSION_START_TIME", "utcEpochNs") if time]
     cuda = int(system["CudaDriverVersion"]) if system.get("CudaDriverVersion", "").isdigit() else 0
     return {

@@ -1,0 +1,20 @@
+from snakemake.utils import min_version
+
+min_version("9.27")
+
+
+include: "workflow/rules/common.smk"
+
+
+rule all:
+    default_target: True
+    input:
+        "results/README.md",
+        "results/raw/indexed",
+
+
+include: "workflow/rules/capture.smk"
+include: "workflow/rules/export.smk"
+include: "workflow/rules/attribute.smk"
+include: "workflow/rules/render.smk"
+include: "workflow/rules/compare.smk"

@@ -1,0 +1,82 @@
+"""The environment and the argv that a workload runs with."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpuledger.config.model import Device, Workload
+from gpuledger.errors import RunError
+from gpuledger.locations import CUDA_TARGETS
+
+SETUP_SECONDS = 300
+# `module` is a shell function, which a batch job does not always inherit.
+_LOAD_MODULES = """
+type module >/dev/null 2>&1 || for file in /etc/profile.d/{*lmod,modules}.sh; do [ -r "$file" ] && . "$file"; done
+set -e
+"""
+
+
+def after_setup(lines: Sequence[str]) -> dict[str, str]:
+    """The environment that a device's set-up lines leave behind."""
+    if not lines:
+        return dict(os.environ)
+    script = "\n".join(["exec 9>&1 1>&2", _LOAD_MODULES, *lines, "/usr/bin/env -0 >&9"])
+    try:
+        done = subprocess.run(
+            ["bash", "-c", script], capture_output=True, stdin=subprocess.DEVNULL, timeout=SETUP_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        raise RunError(f"The device's `setup` lines did not finish in {SETUP_SECONDS} s.") from None
+    if done.returncode or not done.stdout:
+        reason = (
+            f"The device's `setup` lines stopped with status {done.returncode}. Try them in a shell on that machine."
+        )
+        raise RunError(reason, done.stderr.decode(errors="replace")[-2000:])
+    entries = (os.fsdecode(entry).partition("=") for entry in done.stdout.split(b"\0") if entry)
+    return {name: value for name, _, value in entries}
+
+
+def workload_environment(workload: Workload, device: Device, scheduled: bool) -> dict[str, str]:
+    base = after_setup(device.setup)
+    environment = base | workload.env
+    # Last on PATH: `python` and `nvcc` are then found in an environment that was never activated.
+    environment["PATH"] = os.pathsep.join(filter(None, (environment.get("PATH"), str(Path(sys.executable).parent))))
+    allowed = base.get("CUDA_VISIBLE_DEVICES")
+    if scheduled:
+        environment |= {} if allowed is None else {"CUDA_VISIBLE_DEVICES": allowed}
+    else:
+        # CUDA numbers GPUs fastest first by default, unlike nvidia-smi.
+        environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+        if device.gpu:
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(_among(allowed, gpu) for gpu in device.gpu)
+    return environment
+
+
+def _among(allowed: str | None, gpu: str) -> str:
+    """Inside an allocation, an index counts among the GPUs that were granted."""
+    if not allowed or not gpu.isdigit():
+        return gpu
+    granted = allowed.split(",")
+    if int(gpu) >= len(granted):
+        raise RunError(
+            f"`gpu: {gpu}` counts within CUDA_VISIBLE_DEVICES, which allows {len(granted)}. Lower one or unset the other."
+        )
+    return granted[int(gpu)]
+
+
+def workload_argv(workload: Workload, environment: dict[str, str]) -> list[str]:
+    if not Path(workload.workdir).is_dir():
+        raise RunError(f"The `workdir` {workload.workdir} is not a folder.")
+    if workload.builtin:
+        return [sys.executable, str(CUDA_TARGETS / f"{workload.builtin}.py")]
+    program = workload.command[0]
+    if not shutil.which(
+        Path(workload.workdir, program).absolute() if "/" in program else program, path=environment["PATH"]
+    ):
+        raise RunError(
+            f"The program '{program}' was not found or is not executable. Check `command`, `workdir` and PATH."
+        )
+    return workload.command

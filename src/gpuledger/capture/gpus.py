@@ -1,0 +1,96 @@
+"""What the NVIDIA driver says about this machine's GPUs."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pynvml
+
+from gpuledger.errors import RunError
+from gpuledger.model import Gpu
+
+
+@dataclass
+class Machine:
+    gpus: list[Gpu] = field(default_factory=list)  # in nvidia-smi's order
+    uuids: list[str] = field(default_factory=list)
+    driver: str | None = None
+    cuda: str | None = None
+    problem: str | None = None  # why there is no GPU
+
+
+def probe_machine() -> Machine:
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        return Machine(problem=f"no NVIDIA driver answers ({error})")
+    try:
+        handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+        cuda = _optional(pynvml.nvmlSystemGetCudaDriverVersion)
+        return Machine(
+            gpus=[_describe(handle) for handle in handles],
+            uuids=[pynvml.nvmlDeviceGetUUID(handle) for handle in handles],
+            driver=_optional(pynvml.nvmlSystemGetDriverVersion),
+            cuda=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
+            problem=None if handles else "the NVIDIA driver lists no GPU",
+        )
+    except pynvml.NVMLError as error:
+        return Machine(problem=f"the NVIDIA driver cannot list its GPUs ({error})")
+    finally:
+        pynvml.nvmlShutdown()
+
+
+def _optional(query: Callable[..., Any], *arguments: Any) -> Any:
+    """Containers, WSL and MIG each refuse some queries."""
+    try:
+        return query(*arguments)
+    except pynvml.NVMLError:
+        return None
+
+
+def _describe(handle: Any) -> Gpu:
+    processes = _optional(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+    return Gpu(
+        name=pynvml.nvmlDeviceGetName(handle),
+        sm_clock_mhz=_optional(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
+        max_sm_clock_mhz=_optional(pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_SM),
+        memory_clock_mhz=_optional(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM),
+        other_processes=None if processes is None else len(processes),
+    )
+
+
+def visible_gpus(machine: Machine, environment: Mapping[str, str], scheduled: bool) -> list[Gpu]:
+    """The GPUs that a program with this environment can use."""
+    chosen = environment.get("CUDA_VISIBLE_DEVICES")
+    if chosen is None or not machine.gpus or "MIG-" in chosen:
+        return machine.gpus  # a MIG slice cannot be traced back to its GPU by name
+    visible = []
+    for entry in filter(None, map(str.strip, chosen.split(","))):
+        matches = [
+            n
+            for n, uuid in enumerate(machine.uuids)
+            if entry == str(n) or (entry[:4] == "GPU-" and uuid.startswith(entry))
+        ]
+        if not matches and scheduled:
+            return machine.gpus  # the job's cgroup hides the other GPUs, and has renumbered these
+        if not matches:
+            raise RunError(
+                f"This machine has no GPU {entry}. `nvidia-smi -L` lists the {len(machine.gpus)} that it has."
+            )
+        visible.append(machine.gpus[matches[0]])
+    return visible
+
+
+def is_expected_gpu(expected: str, name: str) -> bool:
+    """Whole words, in any case and with any separator: `a10` fits an A10 and not an A100."""
+    wanted, words = (re.findall(r"[a-z0-9]+", text.lower()) for text in (expected, name))
+    return any(words[start : start + len(wanted)] == wanted for start in range(len(words)))
+
+
+def check_expected_gpu(expected: str | None, names: list[str]) -> None:
+    if expected and not (names and all(is_expected_gpu(expected, name) for name in names)):
+        raise RunError(
+            f"The device expects the GPU '{expected}', but the job got {', '.join(names) or 'no GPU'}. "
+            "Correct the device's `gpu`, partition or constraint, or its `expect_gpu`."
+        )

@@ -1,0 +1,39 @@
+"""Fails the run when checks or gates did. A stage of its own: a failing job loses its outputs, and reports must stay."""
+
+from pathlib import Path
+
+from gpuledger.errors import InputError
+from gpuledger.files import read_json
+from gpuledger.model import Analysis
+from gpuledger.pipeline.plan import Pairing
+from gpuledger.pipeline.status import reporting
+from gpuledger.pipeline.targets import Target
+
+
+def check_target(target: Target, stamp: Path, log: Path) -> None:
+    with reporting(target.name, log):
+        analysis: Analysis = read_json(target.folder / "analysis.json")
+        problems = [
+            f"{c['subject']} is {c['actual']}, expected {c['expected']} ({c['kind']})"
+            for c in analysis["checks"]
+            if not c["passed"]
+        ]
+        for file, measured in zip(target.metric_files, analysis["metrics"], strict=True):
+            if measured["error"]:
+                problems.append(f"{measured['error']} Its log is in {target.raw / 'logs'}.")
+                file.unlink(missing_ok=True)  # so that the next run tries again
+        if problems:
+            raise InputError("\n  ".join([f"CHECKS FAILED; see {target.folder / 'report.md'}", *problems]))
+        stamp.touch()
+
+
+def check_gates(pairing: Pairing, stamp: Path, log: Path) -> None:
+    with reporting(f"comparison {pairing.name}", log):
+        failed = [
+            f"{gate['rule']}: {gate['reason']}"
+            for gate in read_json(pairing.folder / "comparison.json")["gates"]
+            if not gate["passed"]
+        ]
+        if failed:
+            raise InputError("\n  ".join([f"GATES FAILED; see {pairing.folder / 'comparison.md'}", *failed]))
+        stamp.touch()

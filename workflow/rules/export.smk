@@ -1,0 +1,38 @@
+rule export:
+    input:
+        manifest_of,
+    output:
+        folder=directory(RAW + "/{run}/export"),
+    log:
+        RAW + "/logs/export-{run}.log",
+    wildcard_constraints:
+        device=r"(?!(imported|synthetic)/)[\w.-]+",
+    conda:
+        CONDA_ENV
+    resources:
+        host=1,
+        **export_resources(),
+    params:
+        target=untracked(target_of),
+    script:
+        "../scripts/export.py"
+
+
+# A trace that exists already has no device to go back to.
+rule export_existing:
+    output:
+        folder=directory(RAW + "/{run}/export"),
+    log:
+        RAW + "/logs/export-{run}.log",
+    wildcard_constraints:
+        device="imported|synthetic",
+    localrule: True
+    conda:
+        CONDA_ENV
+    resources:
+        host=1,
+    params:
+        target=untracked(target_of),
+        trace_digest=lambda wildcards: target_of(wildcards).capture_key,
+    script:
+        "../scripts/export.py"

@@ -1,0 +1,15 @@
+"""Measures one scope of a workload with ncu."""
+
+import sys
+from pathlib import Path
+
+from gpuledger.pipeline.capturing import collect_metrics, parse_job
+
+
+def main(job: str, output: str, log: str) -> None:
+    target, scheduled = parse_job(job)
+    collect_metrics(target, Path(output), Path(log), scheduled)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
