@@ -11,8 +11,8 @@ from gpuledger.wording import printable
 TARGET = "results/{workload}/{device}"
 RAW = TARGET + "/raw"
 PAIRING = "results/comparisons/{comparison}/{device}"
-# The environment that environment.yml creates; used only with --software-deployment-method conda.
-CONDA_ENV = "gpuledger"
+# Says what the rules need. Jobs run in the environment that started Snakemake, so create and activate it yourself.
+CONDA_ENV = "../../environment.yml"
 SCRIPTS = workflow.current_basedir.join("../scripts")
 
 # A capture takes the whole host and every other job a part, so on a workstation captures run alone.
