@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import nvtx
 import pycuda.driver as cuda
+
 from support import ITERATIONS, compile_kernels, gpu, synchronize
 
 ROUNDS = 1_000

@@ -3,6 +3,7 @@
 import numpy as np
 import nvtx
 from device_marks import DeviceMarks
+
 from support import ITERATIONS, compile_kernels, gpu
 
 CHILDREN = ["first_child", "second_child"]

@@ -3,6 +3,7 @@
 import numpy as np
 import nvtx
 import pycuda.driver as cuda
+
 from support import ITERATIONS, compile_kernels, gpu, synchronize
 
 COUNT = 1 << 16

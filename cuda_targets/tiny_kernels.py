@@ -2,6 +2,7 @@
 
 import nvtx
 import pycuda.driver as cuda
+
 from support import ITERATIONS, compile_kernels, gpu, synchronize
 
 STEPS = 500

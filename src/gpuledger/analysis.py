@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pyarrow as pa
+
 from gpuledger.capture.export import export_csv, export_sqlite
 from gpuledger.capture.tools import find_tool, remedy
 from gpuledger.config.analysis import Settings
@@ -16,6 +18,7 @@ from gpuledger.ledger.checks import nsys_checks
 from gpuledger.ledger.child_kernels import place_children
 from gpuledger.ledger.describe import describe
 from gpuledger.ledger.expectations import expectation_checks, missing_scopes
+from gpuledger.ledger.idle import split_idle_time
 from gpuledger.ledger.table import write_ledger
 from gpuledger.model import Analysis, Check, Notice, TraceFile
 from gpuledger.privacy import public_text
@@ -24,7 +27,7 @@ from gpuledger.report.charts import CHARTS, write_charts
 from gpuledger.report.markdown import render_report
 from gpuledger.report.perfetto import PERFETTO, write_perfetto
 from gpuledger.trace.csv import read_csvs
-from gpuledger.trace.csv_table import KERNEL_SUM
+from gpuledger.trace.csv_table import GPU_TRACE, KERNEL_SUM
 from gpuledger.trace.inputs import identify
 from gpuledger.trace.model import Note, Trace
 from gpuledger.trace.sqlite import read_sqlite
@@ -57,7 +60,6 @@ def analyze_files(
         tempfile.TemporaryDirectory(dir=scratch) as exports,
         ThreadPoolExecutor(1) as pool,
     ):
-        digests = pool.submit(trace_files, files)
         readable, references = files, []
         if kind == "report":
             announce("Exporting with nsys")
@@ -66,7 +68,10 @@ def analyze_files(
                 raise InputError(f"{files[0]}: reading a report takes nsys, which was not found. {remedy('nsys')}")
             readable = [export_sqlite(tool, files[0], Path(exports))]
             references = export_csv(tool, Path(exports), [KERNEL_SUM])
-        analysis = measure(readable, references, settings, scratch, files[0], announce)
+        announce("Reading the trace")
+        trace = read_trace(readable)
+        digests = pool.submit(trace_files, files)  # only now, as reading keeps the cores busy
+        analysis = measure(trace, references, settings, scratch, files[0], announce)
         command = shell_words(["gpuledger", "analyze", *map(str, paths), "--out", "analysis", *options])
         analysis["provenance"].update({"traces": digests.result(), "reproduce": command})
         announce("Writing the report")
@@ -90,27 +95,27 @@ def read_trace(files: Sequence[Path]) -> Trace:
 
 
 def measure(
-    files: Sequence[Path],
+    trace: Trace,
     references: Sequence[Path],
     settings: Settings,
     folder: Path,
     origin: Path,
     announce: Announce = silent,
 ) -> Analysis:
-    """Attributes a SQLite export or CSV reports, and saves the ledger in `folder`. `references` are nsys's CSVs."""
-    announce("Reading the trace")
-    trace = read_trace(files)
+    """Attributes a trace, and saves the ledger in `folder`. `references` are nsys's CSVs of the same capture."""
     agreement = _compare_with_nsys(trace, references)
     announce(f"Booking {len(trace.operations):,} operations to {len(trace.ranges):,} ranges")
     try:
         ledger = attribute(trace, settings.scopes)
     except InputError as error:
         raise InputError(f"{origin}: {error}") from None
+    pa.default_memory_pool().release_unused()  # the range names were most of the trace
     announce("Adding up")
     children = place_children(ledger)
     with ThreadPoolExecutor(1) as pool:
+        idle = pool.submit(split_idle_time, ledger)
         saved = pool.submit(write_ledger, folder / LEDGER, ledger, children)
-        analysis = describe(ledger, children, settings)
+        analysis = describe(ledger, children, idle, settings)
         saved.result()
     if settings.perfetto:
         announce("Writing the Perfetto timeline")
@@ -120,6 +125,8 @@ def measure(
 
 
 def _compare_with_nsys(trace: Trace, references: Sequence[Path]) -> list[Check]:
+    if GPU_TRACE in trace.facts.get("csv_reports", ()):
+        return nsys_checks(trace, trace)  # against any summaries that came with it
     filled = [file for file in references if file.stat().st_size]
     try:
         return nsys_checks(trace, read_trace(filled)) if filled else []

@@ -1,7 +1,11 @@
 """The `gpuledger` command. Each subcommand imports what it needs when it runs, to start quickly."""
 
+import ctypes
+import gc
+import os
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +16,7 @@ from gpuledger.errors import InputError
 from gpuledger.wording import printable
 
 FAILED, BAD_INPUT = 1, 2
+M_ARENA_MAX = -8  # glibc's
 PATH = click.Path(path_type=Path, readable=False)
 PASS_THROUGH = {"ignore_unknown_options": True, "allow_interspersed_args": False}
 
@@ -19,6 +24,15 @@ PASS_THROUGH = {"ignore_unknown_options": True, "allow_interspersed_args": False
 def _show(lines: Iterable[str], err: bool = False) -> None:
     for line in lines:
         click.echo(printable(line), err=err)
+
+
+def _tune_for_one_big_job() -> None:
+    """Only for a process of our own; the Python interface leaves its host's settings alone."""
+    gc.disable()  # there are no cycles to find among a million scopes, only time to lose
+    # By default Arrow and each thread keep heaps of their own, and what one frees the others cannot use.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    with suppress(AttributeError, OSError):
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
 
 
 class _Commands(click.Group):
@@ -53,6 +67,7 @@ def main() -> None:
 @click.option("--perfetto", is_flag=True, help="Also write a timeline for ui.perfetto.dev.")
 def analyze(trace: tuple[Path, ...], out: Path, **options: Any) -> None:
     """Analyse one .nsys-rep, .qdrep or .sqlite, or one capture's CSV reports."""
+    _tune_for_one_big_job()
     from gpuledger.analysis import REPORT, failed_checks
     from gpuledger.report.terminal import summary_lines
 

@@ -3,11 +3,11 @@
 import sys
 from pathlib import Path
 
-from gpuledger.pipeline.capturing import capture, parse_job
+from gpuledger.pipeline.capturing import capture, enter_job
 
 
 def main(job: str, run: str, manifest: str, log: str) -> None:
-    target, scheduled = parse_job(job)
+    target, scheduled = enter_job(job)
     capture(target, run, Path(manifest), Path(log), scheduled)
 
 

@@ -3,11 +3,11 @@
 import sys
 from pathlib import Path
 
-from gpuledger.pipeline.capturing import collect_metrics, parse_job
+from gpuledger.pipeline.capturing import collect_metrics, enter_job
 
 
 def main(job: str, output: str, log: str) -> None:
-    target, scheduled = parse_job(job)
+    target, scheduled = enter_job(job)
     collect_metrics(target, Path(output), Path(log), scheduled)
 
 

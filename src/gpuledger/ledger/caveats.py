@@ -9,7 +9,7 @@ from gpuledger.errors import nearest
 from gpuledger.ledger.attribute import Ledger
 from gpuledger.ledger.launches import NO_CALL, is_call
 from gpuledger.model import Status
-from gpuledger.trace.model import FIRST_UNIFIED_DIRECTION, GRAPH, ID_BITS, UNCLOSED, Column, Note, column
+from gpuledger.trace.model import FIRST_UNIFIED_DIRECTION, GRAPH, ID_BITS, Column, Note, column
 from gpuledger.trace.names import KERNEL_LAUNCH_CALL, LAUNCH_CALL
 from gpuledger.wording import code, counted, listed
 
@@ -24,7 +24,6 @@ def caveats(ledger: Ledger, settings: Scopes) -> list[Note]:
     notes = [
         *ledger.trace.notes,
         *_about_operations(ledger),
-        *_about_ranges(ledger),
         *_about_iterations(ledger, settings),
     ]
     # nsys often grumbles about the driver and records everything all the same. It matters only if work is missing.
@@ -79,18 +78,6 @@ def _launches_without_operations(ledger: Ledger) -> Column:
         own = process == capturing
         is_lost[own] &= np.cumsum(begins[own]) <= np.cumsum(ends[own])
     return is_lost
-
-
-def _about_ranges(ledger: Ledger) -> Iterator[Note]:
-    start, end = column(ledger.trace.ranges, "start"), column(ledger.trace.ranges, "end")
-    if unclosed := int((end == UNCLOSED).sum()):
-        message = f"{counted(unclosed, 'NVTX range')} never closed, and so taken to last until the end of the trace."
-        yield Note("unclosed_ranges", message)
-    if inverted := int(((end < start) & (end != UNCLOSED)).sum()):
-        yield Note("invalid_timestamps", f"{counted(inverted, 'NVTX range')} left out for ending before starting.")
-    if not len(start) and "csv_reports" not in ledger.trace.facts:
-        message = "The trace has no NVTX ranges, so there are no scopes. Add ranges, and capture with `-t cuda,nvtx`."
-        yield Note("no_ranges", message)
 
 
 def _about_iterations(ledger: Ledger, settings: Scopes) -> Iterator[Note]:

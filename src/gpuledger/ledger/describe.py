@@ -1,6 +1,6 @@
 """Gathers a ledger's figures into the content of analysis.json."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, cast
 
 import numpy as np
@@ -14,8 +14,8 @@ from gpuledger.ledger.child_kernels import describe_children
 from gpuledger.ledger.figures import Tally, records, sparse_records
 from gpuledger.ledger.findings import find_bottlenecks
 from gpuledger.ledger.host_costs import host_costs, unexplained_waits
-from gpuledger.ledger.idle import IdleTime, split_idle_time, whole_window
-from gpuledger.ledger.intervals import group_codes, sum_by
+from gpuledger.ledger.idle import IdleTime, whole_window
+from gpuledger.ledger.intervals import factorize, group_codes, sum_by
 from gpuledger.ledger.iterations import describe_iterations, suggest_iteration, summarize_iterations
 from gpuledger.ledger.launches import NO_CALL
 from gpuledger.ledger.nesting import ROOT
@@ -30,16 +30,15 @@ from gpuledger.trace.model import FIRST_UNIFIED_DIRECTION, ID_MASK, Note, column
 REASONS = ("outside_ranges", "launch_not_recorded", "unified_memory")
 
 
-def describe(ledger: Ledger, children: pd.DataFrame, settings: Settings) -> Analysis:
+def describe(ledger: Ledger, children: pd.DataFrame, idle_job: Future[IdleTime], settings: Settings) -> Analysis:
+    """Idle time is the largest independent part, so another core works on it meanwhile."""
     operations, trace = ledger.operations, ledger.trace
     everything = np.zeros(len(operations), np.int8)
-    with ThreadPoolExecutor(1) as pool:
-        idle_job = pool.submit(split_idle_time, ledger)
-        tally = Tally(operations)
-        iterations = describe_iterations(ledger, tally)
-        scope_columns = _scope_columns(ledger, tally)
-        kernels, stack_notes = _kernels(ledger)
-        idle = idle_job.result()
+    tally = Tally(operations)
+    iterations = describe_iterations(ledger, tally)
+    scope_columns = _scope_columns(ledger, tally)
+    kernels, stack_notes = _kernels(ledger)
+    idle = idle_job.result()
     root, *scopes = records(scope_columns | _idle_columns(ledger, idle))
     window, span = whole_window(list(idle.windows.values())), _span(ledger)
     notes = [*caveats.caveats(ledger, settings.scopes), *stack_notes]
@@ -75,7 +74,7 @@ def describe(ledger: Ledger, children: pd.DataFrame, settings: Settings) -> Anal
         timeline=sketch_timeline(ledger, iterations, span),
     )
     if GPU_TRACE in trace.facts.get("csv_reports", [GPU_TRACE]):
-        analysis["checks"] = checks.balance_checks(analysis) + checks.nsys_checks(trace, trace)
+        analysis["checks"] = checks.balance_checks(analysis)
     else:
         fill_from_summaries(analysis, trace)
         analysis["unexplained_waits"] = []
@@ -151,7 +150,7 @@ def _processes(ledger: Ledger, tally: Tally, iterations: list[Iteration]) -> lis
 
 
 def _devices(ledger: Ledger, tally: Tally, idle: IdleTime) -> list[Device]:
-    codes, devices = pd.factorize(column(ledger.operations, "device"), sort=True)
+    codes, devices = factorize(column(ledger.operations, "device"), sort=True)
     return [
         Device(id=device, name=ledger.trace.gpu_names.get(device), total=total, window=idle.windows.get(device))
         for device, total in zip(devices.tolist(), records(tally.by(codes, len(devices))), strict=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpuledger.ledger.intervals import Intervals, group_codes, overlap_by, overlapping, spread_by, sum_by
+from gpuledger.ledger.intervals import Intervals, factorize, group_codes, overlap_by, overlapping, spread_by, sum_by
 from gpuledger.ledger.scopes import ScopeTree
 from gpuledger.model import Figures, Kernel, Shape, Transfer
 from gpuledger.trace.model import (
@@ -51,7 +51,7 @@ class Tally:
     def __init__(self, operations: pd.DataFrame) -> None:
         self.operations = operations
         timed = np.flatnonzero(column(operations, "duration"))
-        device = pd.factorize(column(operations, "device"))[0]
+        device = factorize(column(operations, "device"))[0]
         intervals = Intervals(device, column(operations, "start"), column(operations, "end"))
         self.overlapping_rows = timed[overlapping(intervals.take(timed))]
         self.overlapping = intervals.take(self.overlapping_rows)
@@ -151,11 +151,9 @@ def bytes_per_second(byte_count: int | None, nanoseconds: int | None) -> int | N
 def shapes_by_kernel(operations: pd.DataFrame) -> dict[int, list[Shape]]:
     rows = np.flatnonzero((column(operations, "kind") == KERNEL) & (column(operations, "grid_x") > 0))
 
-    def pair(first: str, second: str) -> Column:
-        return column(operations, first)[rows].astype(np.int64) << 32 | column(operations, second)[rows]
-
-    names = ("name", *SHAPE_COLUMNS)
-    codes, example = group_codes(*map(pair, names[::2], names[1::2]))
+    names, codes = ("name", *SHAPE_COLUMNS), np.zeros(len(rows), np.intp)
+    for name in names:
+        codes, example = group_codes(codes << 32 | column(operations, name)[rows].view(np.uint32))
     shape = {name: column(operations, name)[rows[example]] for name in names}
     table = {
         "grid": np.column_stack([shape[f"grid_{axis}"] for axis in "xyz"]),

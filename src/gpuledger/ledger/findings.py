@@ -1,6 +1,5 @@
 """Rules that name what bounds a workload. Each gives an upper bound on the time that fixing it could save."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,12 +14,11 @@ from gpuledger.ledger.launches import NO_CALL
 from gpuledger.ledger.nesting import ROOT
 from gpuledger.model import Finding, Iteration, Window
 from gpuledger.trace.model import FIRST_UNIFIED_DIRECTION, KERNEL, PAGEABLE, TRANSFER, Column, column
+from gpuledger.trace.names import FRAMEWORK_RANGE
 from gpuledger.wording import counted, duration, percent, size
 
 # A finding moves down to the children that would earn it themselves, once they hold this much of it.
 CONCENTRATED = 2 / 3
-# PyTorch's own ranges. The user's range around them says more about what to change.
-_FRAMEWORK_RANGE = re.compile(r"(aten|autograd|c10d|prim|torch)::|enumerate\(DataLoader\)|Optimizer\.")
 NEXT_STEPS = {
     "host_bound": "Make this host work faster, or overlap it with the GPU: prefetch in other threads or processes.",
     "dispatch_bound": "Fuse these kernels, give each one more work, or replay them as a CUDA graph.",
@@ -71,7 +69,7 @@ class _Evidence:
             scope = pending.pop()
             children = [child for child in tree.children(scope) if qualifies[child]]
             if scope != ROOT:
-                children = [child for child in children if not _FRAMEWORK_RANGE.match(tree.paths[child][-1])]
+                children = [child for child in children if not FRAMEWORK_RANGE.match(tree.paths[child][-1])]
             if totals["gain_ns"][children].sum() < CONCENTRATED * totals["gain_ns"][scope]:
                 children = []
             pending += children

@@ -11,6 +11,8 @@ NO_LEADER = -1
 
 def find_leaders(iterations: pd.DataFrame, axis: Axis, thread: Column, start: Column, end: Column) -> Column:
     """For each interval, the one thread of its process that is in an iteration throughout, if that is another."""
+    if not len(iterations):
+        return np.full(len(thread), NO_LEADER)
     processes = Axis(np.unique(axis.threads >> ID_BITS), axis.origin, axis.width)
     offset = processes.offset(column(iterations, "thread") >> ID_BITS)
     starts, ends = column(iterations, "start") + offset, column(iterations, "end") + offset

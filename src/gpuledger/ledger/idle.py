@@ -17,9 +17,9 @@ import pandas as pd
 from gpuledger.ledger.attribute import Ledger
 from gpuledger.ledger.figures import records
 from gpuledger.ledger.following import NO_LEADER
-from gpuledger.ledger.intervals import EARLIEST, LATEST, Intervals, max_by, merge, min_by, sum_by
+from gpuledger.ledger.intervals import EARLIEST, LATEST, Intervals, factorize, max_by, merge, min_by, sum_by
 from gpuledger.ledger.launches import BLOCKING_COPY, NO_CALL, of_launch
-from gpuledger.ledger.nesting import ROOT
+from gpuledger.ledger.nesting import ROOT, SEARCHES_AT_ONCE
 from gpuledger.model import Window
 from gpuledger.trace.model import Column, column
 
@@ -40,11 +40,10 @@ class HostClock:
 
     def __init__(self, ledger: Ledger) -> None:
         nesting, self.size = ledger.nesting, len(ledger.scopes)
-        times = np.concatenate([[EARLIEST], nesting.start[1:], np.sort(nesting.end[1:])])
-        order = np.argsort(times, kind="stable")
-        self.times = times[order]
-        started = np.cumsum(order < len(nesting.start), dtype=np.int32) - 1
-        self.scope = column(ledger.ranges, "scope")[nesting.last_reaching(started, self.times + 1)]
+        self.times = np.concatenate([nesting.start, nesting.end[1:]])
+        self.times.sort()
+        parts = np.array_split(self.times, 1 + len(self.times) // SEARCHES_AT_ONCE)
+        self.scope = column(ledger.ranges, "scope")[np.concatenate([nesting.innermost(at, at + 1) for at in parts])]
 
     def time_by_scope(self, start: Column, end: Column) -> Column:
         start, end = start[end > start], end[end > start]
@@ -66,7 +65,7 @@ class HostClock:
 def split_idle_time(ledger: Ledger) -> IdleTime:
     operations, since = ledger.operations, _end_of_warmup(ledger)
     rows = np.flatnonzero((column(operations, "duration") > 0) & (column(operations, "end") > since))
-    lane, devices = pd.factorize(column(operations, "device")[rows], sort=True)
+    lane, devices = factorize(column(operations, "device")[rows], sort=True)
     busy, piece = merge(
         Intervals(lane, np.maximum(column(operations, "start")[rows], since), column(operations, "end")[rows])
     )

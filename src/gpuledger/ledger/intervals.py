@@ -50,12 +50,18 @@ def run_starts(*sorted_keys: Column) -> Column:
     return np.flatnonzero(begins)
 
 
+def factorize(values: Column, sort: bool = False) -> tuple[Column, Column]:
+    """There are usually few distinct values, and pandas would size its table for all rows."""
+    return pd.factorize(values, sort=sort, size_hint=1024)
+
+
 def group_codes(*keys: Column) -> tuple[Column, Column]:
     """A dense code for each row's combination of keys, and one row that has each code."""
-    codes, distinct = pd.factorize(keys[0])
+    codes, distinct = factorize(keys[0])
     for key in keys[1:]:
-        key_codes, key_values = pd.factorize(key)
-        codes, distinct = pd.factorize(codes * len(key_values) + key_codes)
+        key_codes, key_values = factorize(key)
+        if len(key_values) > 1:
+            codes, distinct = factorize(codes * len(key_values) + key_codes)
     example = np.empty(len(distinct), np.intp)
     example[codes] = np.arange(len(codes))
     return codes, example

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from gpuledger.ledger.intervals import Intervals, group_codes, merge, run_starts
+from gpuledger.ledger.intervals import LATEST, Intervals, group_codes, merge, run_starts
 from gpuledger.trace.model import FIRST_UNIFIED_DIRECTION, ID_BITS, PAGEABLE, TRANSFER, Column, Trace, column
 from gpuledger.trace.names import COPY_CALL, SYNC_CALL
 
@@ -21,7 +21,8 @@ def distinct_calls(calls: pd.DataFrame) -> pd.DataFrame:
     end, callchain = np.maximum(column(calls, "end"), start), column(calls, "callchain").copy()
     kept = (start != 0) | (end != 0)
     key = _call_keys(thread >> ID_BITS, correlation, np.unique(pd.unique(thread) >> ID_BITS))
-    repeated = np.flatnonzero(pd.Index(key).duplicated(keep=False) & (correlation != 0) & kept)
+    ordered = np.sort(key)
+    repeated = np.flatnonzero(np.isin(key, ordered[1:][ordered[1:] == ordered[:-1]]) & (correlation != 0) & kept)
     if repeated.size:
         rows = repeated[np.lexsort((thread[repeated], start[repeated], (start - end)[repeated], key[repeated]))]
         firsts = run_starts(key[rows])
@@ -45,9 +46,12 @@ def find_launches(operations: pd.DataFrame, calls: pd.DataFrame) -> Column:
     rows = np.flatnonzero(column(calls, "correlation") != 0)
     process = column(calls, "thread")[rows] >> ID_BITS
     processes = pd.unique(process)
-    known = pd.Index(_call_keys(process, column(calls, "correlation")[rows], processes))
+    known = _call_keys(process, column(calls, "correlation")[rows], processes)
+    order = np.argsort(known, kind="stable")
     wanted = _call_keys(column(operations, "process"), column(operations, "correlation"), processes)
-    launch = np.append(rows, NO_CALL).astype(np.int32)[known.get_indexer(pd.Index(wanted))]
+    known, rows = np.append(known[order], LATEST), np.append(rows[order], NO_CALL).astype(np.int32)
+    found = np.searchsorted(known, wanted)
+    launch = np.where(known[found] == wanted, rows[found], NO_CALL)
     launch[column(operations, "direction") >= FIRST_UNIFIED_DIRECTION] = NO_CALL
     return launch
 

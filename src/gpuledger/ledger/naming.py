@@ -23,7 +23,7 @@ class Naming:
     recorded: list[str]  # distinct, without counters; for suggestions
 
 
-def name_ranges(recorded: pa.Array, index: Column, settings: Scopes) -> Naming:
+def name_ranges(recorded: pa.ChunkedArray, index: Column, settings: Scopes) -> Naming:
     codes, texts = _distinct(recorded, index, drop_counters=not settings.raw_names)
     is_iteration = _matches([settings.iteration] if settings.iteration else [], texts)
     range_is_iteration = is_iteration[codes]
@@ -43,16 +43,15 @@ def name_ranges(recorded: pa.Array, index: Column, settings: Scopes) -> Naming:
     return Naming(name[codes], range_is_iteration, names, sorted(texts))
 
 
-def _distinct(recorded: pa.Array, index: Column, drop_counters: bool) -> tuple[Column, list[str]]:
-    encoded = (without_counters(recorded) if drop_counters else recorded).dictionary_encode()
+def _distinct(recorded: pa.ChunkedArray, index: Column, drop_counters: bool) -> tuple[Column, list[str]]:
+    # A chunk at a time, so that there is never a second copy of all the names.
+    chunks = (pc.replace_substring_regex(chunk, _COUNTERS, "") if drop_counters else chunk for chunk in recorded.chunks)
+    encoded_type = pa.dictionary(pa.int32(), recorded.type)
+    encoded = pa.chunked_array([chunk.dictionary_encode() for chunk in chunks], encoded_type).combine_chunks()
     codes = encoded.indices.to_numpy()[index]
     # Marks and domains have names too, which are not ranges'.
     is_used = np.bincount(codes, minlength=len(encoded.dictionary)) > 0
     return (np.cumsum(is_used, dtype=np.int32) - 1)[codes], encoded.dictionary.filter(is_used).to_pylist()
-
-
-def without_counters(names: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(names, _COUNTERS, "")
 
 
 def _matches(patterns: list[str], texts: list[str]) -> Column:

@@ -14,6 +14,8 @@ from gpuledger.trace.model import Column
 
 ROOT = 0
 MOST_OPEN_RANGES = 2_000
+# Few enough for the working arrays to stay in the processor's cache.
+SEARCHES_AT_ONCE = 1 << 16
 
 
 @dataclass
@@ -23,6 +25,10 @@ class Axis:
     threads: Column  # sorted
     origin: int
     width: int
+
+    @property
+    def latest(self) -> int:
+        return self.origin + self.width - 2
 
     def offset(self, thread: Column) -> Column:
         return np.searchsorted(self.threads, thread) * self.width - self.origin
@@ -52,7 +58,13 @@ class Nesting:
 
     def last_reaching(self, position: Column, time: Column) -> Column:
         """The last interval at or before `position` that ends at or after `time`, in logarithmic time."""
-        block = position.astype(np.int32)
+        found = position.astype(np.int32)
+        for first in range(0, len(found), SEARCHES_AT_ONCE):
+            self._search(found[first : first + SEARCHES_AT_ONCE], time[first : first + SEARCHES_AT_ONCE])
+        return found
+
+    def _search(self, block: Column, time: Column) -> None:
+        """Turns each position in `block` into its answer."""
         searching, found_at_level = np.flatnonzero(self.end[block] < time), []
         # Climb, looking at ever larger blocks to the left. The root ends the climb at the latest.
         for ends in self.pyramid:
@@ -70,20 +82,20 @@ class Nesting:
             descending = np.concatenate([descending, found_at_level[level]])
             right = 2 * block[descending] + 1
             block[descending] = right - (self.pyramid[level - 1][right] < time[descending])
-        return block
 
     def innermost(self, start: Column, end: Column) -> Column:
-        return self.last_reaching(np.searchsorted(self.start, start, "right") - 1, end)
+        position = np.searchsorted(self.start, start, "right").astype(np.int32)
+        return self.last_reaching(position - 1, end)
 
 
-def sort_order(start: Column, end: Column, tie_break: Column) -> Column:
-    """By start, longer first. Identical intervals go by `tie_break`, so that row order never matters."""
+def sort_order(start: Column, end: Column, *tie_breaks: Column) -> Column:
+    """By start, longer first. Identical intervals go by `tie_breaks`, so that row order never matters."""
     order = np.argsort(start, kind="stable")
     ordered = start[order]
-    same_as_next = np.flatnonzero(ordered[1:] == ordered[:-1])
-    tied = np.union1d(same_as_next, same_as_next + 1)
+    same_as_next = ordered[1:] == ordered[:-1]
+    tied = np.flatnonzero(np.append(same_as_next, False) | np.append(False, same_as_next))[: len(start)]
     rows = order[tied]
-    order[tied] = rows[np.lexsort((tie_break[rows], -end[rows], start[rows]))]
+    order[tied] = rows[np.lexsort((*(values[rows] for values in reversed(tie_breaks)), -end[rows], start[rows]))]
     return order
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from gpuledger.ledger.intervals import (
     Intervals,
     group_codes,
+    merge,
     merge_groups,
     min_by,
-    merge,
     run_starts,
     sum_by,
 )

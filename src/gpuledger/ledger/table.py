@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpuledger.ledger.attribute import NO_ITERATION, Ledger
+from gpuledger.ledger.intervals import factorize
 from gpuledger.ledger.launches import NO_CALL, of_launch
 from gpuledger.ledger.nesting import ROOT
 from gpuledger.trace.model import (
@@ -27,7 +28,7 @@ from gpuledger.trace.model import (
 
 LEDGER_VERSION = 1
 VERSION_KEY = b"gpuledger.ledger_version"
-ROWS_A_GROUP = 1 << 19
+ROWS_A_GROUP = 1 << 18
 _LABEL = pa.dictionary(pa.int32(), pa.string())
 SCHEMA = pa.schema(
     dict.fromkeys(("kind", "name", "short_name", "scope", "scope_path"), _LABEL)
@@ -67,7 +68,7 @@ def _labels(codes: Column, labels: Sequence[str], where: Column | None = None) -
 
 
 def _placement(ledger: Ledger, scope: Column, iteration: Column) -> dict[str, pa.Array]:
-    codes, used = pd.factorize(scope)
+    codes, used = factorize(scope)
     paths, outside = [ledger.scopes.paths[index] for index in used], iteration == NO_ITERATION
     return {
         "scope": _labels(codes, [".".join(path) for path in paths]),

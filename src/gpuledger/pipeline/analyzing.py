@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from gpuledger.analysis import ANALYSIS, LEDGER, OUTPUTS, failed_checks, judge, measure, write_reports
+from gpuledger.analysis import ANALYSIS, LEDGER, OUTPUTS, failed_checks, judge, measure, read_trace, write_reports
 from gpuledger.capture.gpus import check_expected_gpu
 from gpuledger.comparison.build import compare_paths
 from gpuledger.config.analysis import Settings
@@ -29,7 +29,7 @@ def attribute(target: Target, run: str, exported: Path, folder: Path, log: Path)
         contents = read_json(exported / CONTENTS)
         files = [Path(file) for file in contents["files"]]
         references = [Path(file) for file in contents["references"] if Path(file).stem in _REFERENCES]
-        analysis = measure(files, references, target.settings, scratch, files[0])
+        analysis = measure(read_trace(files), references, target.settings, scratch, files[0])
         if names := [gpu["name"] for gpu in analysis["provenance"]["gpus"]]:
             check_expected_gpu(target.device.expect_gpu, names)  # the trace has the last word
         analysis["provenance"]["traces"] = contents["traces"]

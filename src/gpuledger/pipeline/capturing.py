@@ -1,5 +1,6 @@
 """The stages that need a GPU: capture, and metrics."""
 
+import os
 import shutil
 import signal
 import sys
@@ -20,16 +21,27 @@ from gpuledger.pipeline.status import job, retire
 from gpuledger.pipeline.targets import STACKS_RUN, Target, targets_of
 from gpuledger.privacy import public_text
 
+# Snakemake sets these to 1 in a job, which would make the workload's host code single-threaded.
+THREAD_VARIABLES = (
+    *("OMP_NUM_THREADS", "GOTO_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
+    *("MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMEXPR_NUM_THREADS"),
+)
+
 
 def job_argument(target: Target, scheduled: bool) -> str:
     """All that a job needs to know, as one word for the shell."""
     config = target.config.model_copy(update={"workloads": [target.workload], "comparisons": []})
     description = {"config": config.model_dump(exclude_unset=True), "target": target.name, "scheduled": scheduled}
+    description["threads"] = {name: os.environ.get(name) for name in THREAD_VARIABLES}
     return orjson.dumps(description).decode()
 
 
-def parse_job(argument: str) -> tuple[Target, bool]:
+def enter_job(argument: str) -> tuple[Target, bool]:
+    """The job's target, and whether it is scheduled. Also gives this process the user's thread settings back."""
     description = orjson.loads(argument)
+    for name, value in description["threads"].items():
+        os.environ.pop(name, None)
+        os.environ.update({} if value is None else {name: value})
     targets = targets_of(Config.model_validate(description["config"]))
     return next(target for target in targets if target.name == description["target"]), description["scheduled"]
 

@@ -3,13 +3,15 @@
 import re
 import shlex
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import jinja2.bccache
 import jinja2.sandbox
 
-from gpuledger import wording
+from gpuledger import __version__, wording
 from gpuledger.errors import InputError
 from gpuledger.files import read_text
 from gpuledger.locations import TEMPLATES
@@ -48,12 +50,27 @@ FILTERS: dict[str, Any] = {
 }
 
 
+class _OptionalCache(jinja2.FileSystemBytecodeCache):
+    def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        with suppress(OSError):  # a full temporary folder is no reason to lose a report
+            super().dump_bytecode(bucket)
+
+
+def _bytecode_cache() -> jinja2.BytecodeCache | None:
+    """Compiling the templates takes as long as a small analysis. Jinja keeps them in a private temporary folder."""
+    try:
+        return _OptionalCache(pattern=f"gpuledger-{__version__}-%s.cache")
+    except (OSError, RuntimeError):
+        return None
+
+
 def _environment(*loaders: jinja2.BaseLoader) -> jinja2.Environment:
     environment = jinja2.sandbox.SandboxedEnvironment(
         loader=jinja2.ChoiceLoader([*loaders, jinja2.FileSystemLoader(TEMPLATES)]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        bytecode_cache=_bytecode_cache(),
     )
     environment.filters |= FILTERS
     return environment

@@ -6,9 +6,12 @@ from collections import Counter
 from typing import Any
 
 from gpuledger.model import Analysis, Finding, Kernel, Scope, figure
+from gpuledger.trace.names import FRAMEWORK_RANGE
 from gpuledger.wording import shortened
 
 LONGEST_KERNEL_LABEL = 64
+# A framework wraps one operation in several layers of ranges, which would crowd out the user's own.
+FRAMEWORK_WEIGHT, CANDIDATES = 0.1, 1_000
 
 
 def heaviest_scopes(analysis: Analysis, count: int) -> list[Scope]:
@@ -16,10 +19,14 @@ def heaviest_scopes(analysis: Analysis, count: int) -> list[Scope]:
     busy, span = figure(analysis["totals"], "gpu_busy_ns") or 1, analysis["span_ns"] or 1
     scopes = analysis["scopes"]
 
-    def weight(index: int) -> float:
+    def share(index: int) -> float:
         return max(figure(scopes[index]["total"], "gpu_busy_ns") / busy, scopes[index]["host_ns"] / span)
 
-    return [scopes[index] for index in sorted(heapq.nlargest(count, range(len(scopes)), key=weight))]
+    def weight(index: int) -> float:
+        return share(index) * (FRAMEWORK_WEIGHT if any(map(FRAMEWORK_RANGE.match, scopes[index]["path"])) else 1)
+
+    candidates = heapq.nlargest(CANDIDATES, range(len(scopes)), key=share)
+    return [scopes[index] for index in sorted(heapq.nlargest(count, candidates, key=weight))]
 
 
 def rows_by_scope(analysis: Analysis, key: str) -> list[tuple[list[str], Any]]:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuledger.errors import InputError
@@ -177,9 +176,7 @@ def _add_calls(table: CsvTable, trace: Trace) -> None:
 def _add_ranges(table: CsvTable, trace: Trace) -> None:
     values = _numbers(table, (), ("start", "duration", "pid", "tid"), trace).values
     # Names in the default domain start with a colon.
-    trace.range_names = (
-        pc.replace_substring_regex(table.cells["name"], "^:", "").combine_chunks().cast(pa.large_string())
-    )
+    trace.range_names = pc.replace_substring_regex(table.cells["name"], "^:", "")
     trace.ranges = frame(model.RANGE_COLUMNS, _on_threads(values) | {"name": np.arange(len(table.cells))})
 
 

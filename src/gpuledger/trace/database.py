@@ -56,7 +56,7 @@ class Database:
 
     def columns(
         self, table: str, wanted: Mapping[str, tuple[str, Any, int]], where: str = "1", text: str | None = None
-    ) -> tuple[dict[str, Column], pa.Array]:
+    ) -> tuple[dict[str, Column], pa.ChunkedArray]:
         """Integer columns as `name: (source, dtype, value for NULL)`, and one optional column of text."""
         present = {name: spec for name, spec in wanted.items() if self.has(table, spec[0])}
         # Filling arrays made in advance keeps the peak at one copy of the table.
@@ -77,9 +77,7 @@ class Database:
             name: columns[name][:used] if name in present else np.broadcast_to(dtype(default), used)
             for name, (_, dtype, default) in wanted.items()
         }
-        return filled, pa.concat_arrays(texts) if texts else pa.repeat(
-            pa.scalar("", pa.large_string()), used * bool(text)
-        )
+        return filled, pa.chunked_array(texts or [pa.repeat(pa.scalar("", pa.large_string()), used * bool(text))])
 
     def _row_count(self, table: str) -> int:
         count: int = self.rows(f"SELECT count(*) FROM {table}")[0][0] if self.has(table) else 0

@@ -112,7 +112,7 @@ class Trace:
     kernel_names: list[str] = field(default_factory=list)
     kernel_short_names: list[str] = field(default_factory=list)
     call_names: list[str] = field(default_factory=list)
-    range_names: pa.Array = field(default_factory=lambda: pa.array([], pa.large_string()))
+    range_names: pa.ChunkedArray = field(default_factory=lambda: pa.chunked_array([], pa.large_string()))
     callchains: dict[int, list[Frame]] = field(default_factory=dict)
     child_marks: list[ChildMark] = field(default_factory=list)
     gpu_names: dict[int, str] = field(default_factory=dict)

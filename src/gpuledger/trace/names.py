@@ -1,4 +1,4 @@
-"""Names of kernels and API calls."""
+"""Names of kernels, API calls and frameworks' ranges."""
 
 import re
 
@@ -7,6 +7,8 @@ LAUNCH_CALL = re.compile(r"cu(da)?(Launch(?!Host)|GraphLaunch|Memcpy|Memset)")
 KERNEL_LAUNCH_CALL = re.compile(r"cu(da)?(Launch(?!Host)|GraphLaunch)")
 SYNC_CALL = re.compile(r"cu(da)?(Device|Ctx|Thread|Stream|Event)Synchronize")
 COPY_CALL = re.compile(r"cu(da)?Memcpy")
+# PyTorch's own ranges. The user's range around them says more about what to change.
+FRAMEWORK_RANGE = re.compile(r"(aten|autograd|c10d|prim|torch)::|enumerate\(DataLoader\)|Optimizer\.")
 
 
 def call_name(recorded: str) -> str:

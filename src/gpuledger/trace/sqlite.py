@@ -97,7 +97,7 @@ def _read_strings(database: Database) -> Strings:
     ids, first = np.unique(columns["id"], return_index=True)
     index = pd.Index(ids)
     index.get_indexer(index[:1])  # builds its hash table now, which is not safe to do from several threads
-    return Strings(index, values.take(first))
+    return Strings(index, values.combine_chunks().take(first))
 
 
 def _wanted(layout: Layout, sources: dict[str, str]) -> dict[str, tuple[str, type, int]]:
@@ -129,7 +129,7 @@ def _known(codes: Column, count: int, unknown: int) -> Column:
 
 
 def _name_kernels(full_ids: Column, short_ids: Column, strings: Strings, trace: Trace) -> Column:
-    row_to_id, ids = pd.factorize(np.where(full_ids >= 0, full_ids, short_ids))
+    row_to_id, ids = pd.factorize(np.where(full_ids >= 0, full_ids, short_ids), size_hint=1024)
     short_of_id = np.full(len(ids), -1)
     np.maximum.at(short_of_id, row_to_id, short_ids)
     full_names, short_names = strings.look_up(ids).to_pylist(), strings.look_up(short_of_id).to_pylist()
@@ -146,7 +146,7 @@ def _add_calls(database: Database, strings: Strings, trace: Trace) -> None:
     sources = {"start": "start", "end": "end", "thread": "globalTid", "correlation": "correlationId"}
     sources |= {"result": "returnValue"} | ({"callchain": "callchainId"} if database.has("CUDA_CALLCHAINS") else {})
     calls, _ = database.columns(CALLS, _wanted(model.CALL_COLUMNS, sources) | {"name": ("nameId", np.int64, -1)})
-    calls["name"], ids = pd.factorize(calls["name"])
+    calls["name"], ids = pd.factorize(calls["name"], size_hint=1024)
     trace.call_names = [call_name(name) for name in strings.look_up(ids).to_pylist()]
     trace.calls = frame(model.CALL_COLUMNS, calls)
 
@@ -171,7 +171,9 @@ def _add_ranges(database: Database, strings: Strings, trace: Trace) -> None:
     trace.ranges, trace.range_names = frame(model.RANGE_COLUMNS, part), names
 
 
-def _with_registered_strings(text_ids: Column, texts: pa.Array, strings: Strings) -> tuple[Column, pa.Array]:
+def _with_registered_strings(
+    text_ids: Column, texts: pa.ChunkedArray, strings: Strings
+) -> tuple[Column, pa.ChunkedArray]:
     """Each event's index into the returned names. A name is in the row itself, or else in StringIds."""
     name = np.arange(len(texts), dtype=np.int32)
     registered = np.flatnonzero((text_ids >= 0) & (pc.binary_length(texts).to_numpy() == 0))
@@ -179,10 +181,10 @@ def _with_registered_strings(text_ids: Column, texts: pa.Array, strings: Strings
         return name, texts
     codes, ids = pd.factorize(text_ids[registered])
     name[registered] = len(texts) + codes
-    return name, pa.concat_arrays([texts, strings.look_up(ids)])
+    return name, pa.chunked_array([*texts.chunks, strings.look_up(ids)])
 
 
-def _with_domains(events: dict[str, Column], name: Column, names: pa.Array) -> tuple[Column, pa.Array]:
+def _with_domains(events: dict[str, Column], name: Column, names: pa.ChunkedArray) -> tuple[Column, pa.ChunkedArray]:
     """Prefixes `domain:` to names in named domains, whose ids hold only within a process."""
     rows = np.flatnonzero((events["domain"] != 0) & (events["type"] != DOMAIN_CREATED))
     if not rows.size:
@@ -196,4 +198,4 @@ def _with_domains(events: dict[str, Column], name: Column, names: pa.Array) -> t
     colon = pa.scalar(":", pa.large_string())
     prefixed = pc.binary_join_element_wise(prefixes.take(codes), names.take(name[rows]), colon)
     name[rows] = len(names) + np.arange(len(rows))
-    return name, pa.concat_arrays([names, prefixed])
+    return name, pa.chunked_array([*names.chunks, *prefixed.chunks])

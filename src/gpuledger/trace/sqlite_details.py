@@ -72,7 +72,7 @@ def _facts(database: Database) -> dict[str, Any]:
         "synthetic": SYNTHETIC_KEY in export,
         "exported_by": export.get("EXPORT_PRODUCT_VERSION"),
         "captured_at": datetime.fromtimestamp(started[0] // 10**9, UTC).isoformat() if started else None,
-        "driver": system.get("NvDriverVersion") or None,
+        "driver": system.get("NvDriverVersion") if system.get("NvDriverVersion", "").strip("0") else None,
         "cuda": f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
     }
 
@@ -106,10 +106,11 @@ def _diagnostics(database: Database) -> list[Note]:
     ]
 
 
-def child_marks(events: dict[str, Column], name: Column, names: pa.Array) -> list[ChildMark]:
+def child_marks(events: dict[str, Column], name: Column, names: pa.ChunkedArray) -> list[ChildMark]:
     rows = np.flatnonzero(events["type"] == MARK)
-    texts = names.take(name[rows])
-    marks = []
+    if not rows.size:
+        return []
+    texts, marks = names.take(name[rows]), []
     for index in np.flatnonzero(pc.starts_with(texts, CHILD_MARK_PREFIX).to_numpy(zero_copy_only=False)):
         try:
             child, parent, offset, duration = orjson.loads(texts[index].as_py().removeprefix(CHILD_MARK_PREFIX))

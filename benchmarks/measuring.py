@@ -1,0 +1,39 @@
+"""Wall time and peak memory of a fresh process."""
+
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def measure(command: list[str], temporary_folder: str | None = None) -> Cost:
+    environment = os.environ | ({"TMPDIR": temporary_folder} if temporary_folder else {})
+    started = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"{' '.join(command)} failed")
+    return Cost(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6)
+
+
+def analyze(trace: Path, *options: str) -> Cost:
+    """Cold: a new output folder, and a new temporary folder, so no compiled template is reused."""
+    with tempfile.TemporaryDirectory() as out:
+        return measure([sys.executable, "-m", "gpuledger", "analyze", str(trace), "--out", out, *options], out)
+
+
+def verdict(name: str, value: float, at_least: float = 0, at_most: float = math.inf) -> bool:
+    met = at_least <= value <= at_most
+    target = f"at least {at_least:,}" if at_least else f"at most {at_most:,}"
+    print(f"{name}: {value:,.1f} (target: {target}){'' if met else ' MISSED'}", flush=True)
+    return met
