@@ -37,7 +37,9 @@ def main() -> bool:
         copy = shutil.copyfile(options.large, Path(scratch, "copy.sqlite"))  # nsys opens its input for writing
         # In turns, so that a machine that slows down does so for both.
         for _ in range(ROUNDS):
-            theirs.append(measure([require_tool("nsys"), "stats", "-r", "nvtx_gpu_proj_sum", "--format", "csv", str(copy)]))
+            theirs.append(
+                measure([require_tool("nsys"), "stats", "-r", "nvtx_gpu_proj_sum", "--format", "csv", str(copy)])
+            )
             ours.append(analyze(options.large, "--iteration", options.iteration))
             tenfold += [analyze(options.tenfold, "--iteration", options.iteration)] if options.tenfold else []
     print(f"nsys nvtx_gpu_proj_sum: {median_seconds(theirs):.1f} s; gpuledger analyze: {median_seconds(ours):.1f} s")

@@ -235,7 +235,9 @@ def _migrations(evidence: _Evidence) -> Iterator[Finding]:
 def _unstable_iterations(ledger: Ledger, iterations: list[Iteration], limits: Thresholds) -> Iterator[Finding]:
     by_process: dict[int, list[Iteration]] = {}
     for process, iteration in zip(column(ledger.iterations, "process").tolist(), iterations, strict=True):
-        by_process.setdefault(process, []).extend([] if iteration["warmup"] else [iteration])
+        # The very first has no earlier work to overlap with, so it is often slow even when all is well.
+        if iteration["index"] and not iteration["warmup"]:
+            by_process.setdefault(process, []).append(iteration)
     for process, measured in by_process.items():
         times = [iteration["elapsed_ns"] for iteration in measured]
         spread = summarize(times)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gpuledger.ledger.intervals import LATEST, Intervals, group_codes, merge, run_starts
+from gpuledger.ledger.nesting import sort_order
 from gpuledger.trace.model import FIRST_UNIFIED_DIRECTION, ID_BITS, PAGEABLE, TRANSFER, Column, Trace, column
 from gpuledger.trace.names import COPY_CALL, SYNC_CALL
 
@@ -29,7 +30,7 @@ def distinct_calls(calls: pd.DataFrame) -> pd.DataFrame:
         callchain[rows[firsts]] = np.maximum.reduceat(callchain[rows], firsts)
         kept[np.delete(rows, firsts)] = False
     rows = np.flatnonzero(kept)
-    rows = rows[np.argsort(start[rows], kind="stable")]
+    rows = rows[sort_order(start[rows], end[rows], thread[rows], correlation[rows])]
     columns = {name: column(calls, name) for name in calls.columns} | {"end": end, "callchain": callchain}
     return pd.DataFrame({name: values[rows] for name, values in columns.items()}, copy=False)
 

@@ -38,7 +38,7 @@ class Timeline:
         self.tables: defaultdict[str, list[Row]] = defaultdict(list)
         self.gpu, self.pid, self.tid = gpu, 100, 100
         self.now = us(1)  # the current thread's clock
-        self._strings: dict[str, int] = {}
+        self.strings: dict[str, int] = {}
         self._correlations: defaultdict[int, int] = defaultdict(int)
         self._stream_free: defaultdict[tuple[int, int, int], int] = defaultdict(int)
         self._domains: dict[tuple[int, str], int] = {}
@@ -48,7 +48,7 @@ class Timeline:
         return _MACHINE | self.pid << ID_BITS
 
     def string(self, text: str) -> int:
-        return self._strings.setdefault(text, len(self._strings) + 1)
+        return self.strings.setdefault(text, len(self.strings) + 1)
 
     def _add(self, table: str, **row: Any) -> Row:
         self.tables[table].append(row)
@@ -195,7 +195,7 @@ class Timeline:
         derived = {
             "TARGET_INFO_GPU": [{"id": device, "name": self.gpu} for device in devices],
             "ThreadNames": [{"nameId": self.string("main"), "priority": 20, "globalTid": thread} for thread in threads],
-            "StringIds": [{"id": number, "value": text} for text, number in self._strings.items()],
+            "StringIds": [{"id": number, "value": text} for text, number in self.strings.items()],
         }
         write_sqlite(path, derived | self.tables)
         return path

@@ -1,0 +1,58 @@
+import itertools
+
+import pytest
+from click.testing import CliRunner
+
+import gpuledger
+from gpuledger import cli as command_line
+from gpuledger.synthetic.timeline import Timeline
+from support.project import Project
+
+
+@pytest.fixture
+def trace():
+    return Timeline()
+
+
+@pytest.fixture
+def analyze(tmp_path):
+    """Saves a Timeline and analyses it. The outputs are in `analyze.out`."""
+    numbers = itertools.count()
+
+    def run(source, config=None, **options):
+        run.out = tmp_path / f"out{next(numbers)}"
+        if isinstance(source, Timeline):
+            source = source.save(run.out.with_suffix(".sqlite"))
+        if config:
+            options["config"] = run.out.with_suffix(".yaml")
+            options["config"].write_text(config)
+        analysis = gpuledger.analyze(source, run.out, **options)
+        assert [check for check in analysis["checks"] if check["kind"] == "balance" and not check["passed"]] == []
+        assert gpuledger.read_analysis(run.out) == analysis
+        run.report = (run.out / "report.md").read_text()
+        return analysis
+
+    return run
+
+
+@pytest.fixture
+def cli(monkeypatch):
+    """Runs the command in this process. Any exception other than an exit fails the test."""
+    monkeypatch.setattr(command_line, "_tune_for_one_big_job", lambda: None)
+    return lambda *arguments: CliRunner().invoke(command_line.main, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture
+def inside(project, monkeypatch):
+    """The project, as this process's working folder and environment."""
+    monkeypatch.chdir(project.folder)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    for name, value in project.variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("tempfile.tempdir", project.variables["TMPDIR"])
+    return project

@@ -1,0 +1,56 @@
+"""Helpers for the tests."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gpuledger.capture.tools import find_tool
+
+ROOT = Path(__file__).resolve().parents[2]
+SUPPORT = Path(__file__).resolve().parent
+REAL_TRACES = Path(os.environ.get("GPULEDGER_TEST_TRACES", ROOT.parent / "shared" / "traces"))
+NSYS, NCU = find_tool("nsys"), find_tool("ncu")
+
+
+def needs(present, reason):
+    """Skips without a tool, except in CI, which installs them all and must not pass by skipping."""
+    return pytest.mark.skipif(not present and not os.environ.get("GPULEDGER_TEST_ALL_TOOLS"), reason=reason)
+
+
+needs_nsys = needs(NSYS, "nsys is not installed")
+needs_ncu = needs(NCU, "ncu is not installed")
+needs_real_traces = pytest.mark.skipif(not REAL_TRACES.is_dir(), reason=f"the real traces are not at {REAL_TRACES}")
+
+
+def scope(analysis, *path):
+    found = [scope for scope in analysis["scopes"] if scope["path"] == list(path)]
+    assert found, f"no scope {path} among {paths(analysis)}"
+    return found[0]
+
+
+def paths(analysis):
+    return [tuple(scope["path"]) for scope in analysis["scopes"]]
+
+
+def codes(notices):
+    return [notice["code"] for notice in notices]
+
+
+def message(analysis, code):
+    return next(warning["message"] for warning in analysis["warnings"] if warning["code"] == code)
+
+
+def run_module(module, *arguments, **options):
+    """A command in a process of its own, with stderr joined to stdout."""
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=900, **options)
+
+
+def executable(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(0o755)
+    return path

@@ -1,0 +1,77 @@
+"""A user's project in a temporary folder, with the stand-in for `nsys profile`."""
+
+import json
+import os
+import sys
+import textwrap
+
+from gpuledger.config.load import load_config
+from gpuledger.pipeline.plan import Plan
+from gpuledger.synthetic.timeline import Timeline, ms
+from support import NSYS, ROOT, SUPPORT, executable, run_module
+
+
+def small_trace(copies=1, kernel=ms(1)):  # noqa: B008
+    trace = Timeline()
+    for _ in range(3):
+        with trace.range("iteration"):
+            for stage in ("preprocessing", "postprocessing"):
+                with trace.range(stage), trace.range("resize"):
+                    trace.kernel("scale", lasts=kernel)
+            for _ in range(copies):
+                trace.copy("DtoH", 1200 // copies)
+            trace.sync()
+    return trace
+
+
+class Project:
+    def __init__(self, tmp_path):
+        self.folder, self.tools = tmp_path / "my project 100%", tmp_path / "tools"
+        self.folder.mkdir()
+        nsys = executable(
+            self.tools / "nsys", f'#!/bin/sh\nexec "{sys.executable}" "{SUPPORT}/nsys_stand_in.py" "$@"\n'
+        )
+        self.variables = {
+            "GPULEDGER_NSYS": str(nsys),
+            "STAND_IN_REAL_NSYS": NSYS or "",
+            "STAND_IN_LOG": str(self.tools / "captures.jsonl"),
+            "STAND_IN_DEFAULT_TRACE": str(small_trace().save(self.tools / "default.sqlite")),
+            "TMPDIR": str(self.tools),  # holds the machine's capture lock, which other tests must not wait for
+        }
+        self.write("work.sh", "true\n")
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    def configure(self, text):
+        return self.write("config/config.yaml", text)
+
+    def plan(self):
+        return Plan(load_config(self.folder / "config" / "config.yaml"))
+
+    def run(self, module, *arguments, **variables):
+        hidden = ("CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS")
+        environment = {name: value for name, value in os.environ.items() if name not in hidden}
+        return run_module(module, *arguments, cwd=self.folder, env=environment | self.variables | variables)
+
+    def snakemake(self, *arguments, status=0, **variables):
+        done = self.run("snakemake", *arguments, "--snakefile", ROOT / "Snakefile", "--cores", 4, **variables)
+        assert done.returncode == status, done.stdout
+        assert "Traceback" not in done.stdout, done.stdout
+        return done.stdout
+
+    def new_captures(self):
+        """Those since the last call."""
+        log = self.tools / "captures.jsonl"
+        entries = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+        log.unlink(missing_ok=True)
+        return entries
+
+    def text(self, name):
+        return (self.folder / "results" / name).read_text()
+
+    def analysis(self, target):
+        return json.loads(self.text(f"{target}/analysis.json"))

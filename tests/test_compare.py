@@ -1,0 +1,192 @@
+import json
+import math
+import random
+
+import jsonschema
+import pytest
+
+import gpuledger
+from gpuledger.comparison.timing import compare_times
+from gpuledger.synthetic.timeline import Timeline, ms
+from support import ROOT, codes
+
+
+def detector(kernel=10.0, copies=1, host="pinned", iterations=4, load=1.0, wait_in="infer", name="conv", gpu="GPU"):
+    trace = Timeline(gpu)
+    with trace.range("setup"):
+        trace.copy("HtoD", 10**6)
+        trace.sync()
+    for _ in range(iterations):
+        with trace.range("load"):
+            trace.work(ms(load))
+        with trace.range("step"):
+            for stage in ("infer", "read"):
+                with trace.range(stage):
+                    if stage == "infer":
+                        trace.kernel(name, lasts=ms(kernel))
+                    for _ in range(copies * (stage == "read")):
+                        trace.copy("DtoH", 4_800 // copies, 1_000, host)
+                    if stage == wait_in:
+                        trace.sync()
+    return trace
+
+
+@pytest.fixture
+def runs(analyze):
+    """Analyses of the detector, one a run, with a little noise from run to run."""
+
+    def make(count=3, kernel=10.0, load=1.0, **options):
+        folders = []
+        for noise in (1, 1.002, 0.998)[:count]:
+            analyze(detector(kernel * noise, load=load * noise, **options), iteration="step", warmup=1)
+            folders.append(analyze.out)
+        return folders
+
+    return make
+
+
+@pytest.fixture
+def compare(tmp_path):
+    def run(before, after, **options):
+        comparison = gpuledger.compare(before, after, tmp_path / "comparison", **options)
+        jsonschema.validate(comparison, json.loads((ROOT / "docs/schemas/comparison.schema.json").read_text()))
+        run.report = (tmp_path / "comparison" / "comparison.md").read_text()
+        return comparison
+
+    return run
+
+
+def scope_change(comparison, *path):
+    return next(change for change in comparison["scopes"] if change["path"] == list(path))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "verdict"), [(9, "faster"), (11, "slower"), (10.05, "unchanged"), (10.19, "inconclusive")]
+)
+def test_verdicts(runs, compare, kernel, verdict):
+    assert compare(runs(), runs(kernel=kernel))["verdict"] == verdict
+    assert f"**{verdict.capitalize()}.**" in compare.report
+
+
+def test_the_gpus_tail_counts_when_nothing_waits_for_it(runs, compare):
+    assert compare(runs(wait_in=None, load=50), runs(kernel=20, wait_in=None, load=50))["verdict"] == "slower"
+
+
+def test_one_run_a_side_shows_figures_without_a_verdict(runs, compare):
+    comparison = compare(runs(1), runs(1, kernel=5))
+    assert comparison["verdict"] == "inconclusive"
+    assert comparison["timing"]["iteration"]["change"] == pytest.approx(-0.5, abs=0.01)
+
+
+def test_one_capture_given_three_times_is_one_run(runs, compare):
+    comparison = compare(runs(1) * 3, runs(1, kernel=5) * 3)
+    assert (comparison["verdict"], comparison["before"]["runs"]) == ("inconclusive", 1)
+    assert "duplicate_runs" in codes(comparison["warnings"])
+
+
+def test_counts_are_compared_exactly_and_per_iteration(runs, compare):
+    comparison = compare(runs(1, copies=300, host="pageable"), runs(1, iterations=9))
+    read = scope_change(comparison, "step", "read")
+    assert read["statements"] == ["300 copies became 1, same bytes", "DtoH: pageable became pinned"]
+    assert (read["basis"], scope_change(comparison, "setup")["basis"]) == ("per_iteration", "total")
+    assert (
+        scope_change(comparison, "setup")["statements"] == scope_change(comparison, "step", "infer")["statements"] == []
+    )
+    assert [row["figures"] for row in comparison["iterations"]] == [{"transfer_count": {"before": 300, "after": 1}}] * 4
+    assert "300 copies became 1, same bytes (per iteration)" in compare.report
+
+
+def test_new_and_vanished_scopes_and_kernels(runs, compare, analyze):
+    analyze(detector(name="fused"), iteration="step", warmup=1, config="scopes: {rename: {read: fetch}}")
+    after = analyze.out
+    comparison = compare(runs(1), after, fail_on="transfer_count@read")
+    assert (comparison["new_kernels"], comparison["vanished_kernels"]) == (["fused"], ["conv"])
+    assert [scope_change(comparison, "step", name)["presence"] for name in ("read", "fetch")] == ["vanished", "new"]
+    assert "different_settings" in codes(comparison["warnings"])
+    assert not comparison["gates"][0]["passed"]
+
+
+def test_a_wait_that_only_moved(runs, compare):
+    (move,) = compare(runs(1), runs(1, wait_in="read"))["moved_waits"]
+    assert (move["from_path"], move["to_path"]) == (["step", "infer"], ["step", "read"])
+    assert move["moved_ns"] == pytest.approx(ms(10), rel=0.01)
+    assert "only moved" in compare.report
+
+
+def test_time_between_iterations_is_compared_and_gated(runs, compare):
+    comparison = compare(runs(), runs(load=5), fail_on=["time"])
+    assert (comparison["verdict"], comparison["timing"]["between"]["verdict"]) == ("unchanged", "slower")
+    assert "period_disagrees" in codes(comparison["warnings"])
+    assert not comparison["gates"][0]["passed"]
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "code"),
+    [
+        ("gpus", [{"name": "Another"}], "different_gpu"),
+        ("driver", "580.1", "different_driver"),
+        ("nsys_version", "2025.1", "different_nsys"),
+        ("nsys_flags", ["--sample=cpu"], "different_flags"),
+    ],
+)
+def test_different_conditions_get_a_warning(runs, compare, key, value, code):
+    before, after = runs(1), runs(1, kernel=9)
+    assert code not in codes(compare(before, after)["warnings"])
+    analysis = gpuledger.read_analysis(after[0])
+    analysis["provenance"][key] = value
+    (after[0] / "analysis.json").write_text(json.dumps(analysis))
+    assert code in codes(compare(before, after)["warnings"])
+
+
+def test_gates(runs, cli, tmp_path):
+    sides = ["--before", *runs(), "--after", *runs(kernel=10.5, copies=3), "--out", tmp_path / "c"]
+    expected = {
+        **{"time": 1, "time+10%": 0, "time@infer": 1, "time@load": 0, "kernel_count": 0, "transfer_bytes": 0},
+        **{"transfer_count": 1, "transfer_count@step.read": 1, "transfer_count@infer": 0, "transfer_count+200%": 0},
+        **{"transfer_count+1": 1, "transfers": 2, "time+5": 2, "time@raed": 2},
+    }
+    assert {rule: cli("compare", *sides, "--fail-on", rule).exit_code for rule in expected} == expected
+
+
+def test_a_gate_that_cannot_decide_fails(runs, compare, analyze):
+    assert not compare(runs(1), runs(1, kernel=9), fail_on="time")["gates"][0]["passed"]
+    unrecorded = detector()
+    unrecorded.tables["CUPTI_ACTIVITY_KIND_KERNEL"] = unrecorded.tables["CUPTI_ACTIVITY_KIND_MEMCPY"] = []
+    analyze(unrecorded, iteration="step")
+    after = analyze.out
+    assert "not recorded" in compare(runs(1), after, fail_on="kernel_count")["gates"][0]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("{", "not valid JSON"), ("[]", "not an analysis.json"), ('{"schema_version": 2}', "Upgrade")]
+)
+def test_a_side_that_is_no_analysis(runs, cli, tmp_path, text, cause):
+    (tmp_path / "bad.json").write_text(text)
+    done = cli("compare", "--before", *runs(1), "--after", tmp_path / "bad.json", "--out", tmp_path / "c")
+    assert done.exit_code == 2 and "bad.json" in done.stderr and cause in done.stderr
+
+
+def simulated_share(factor, verdicts, trials=4_000):
+    """Three runs a side with 2% noise from run to run, each the median of 21 iterations with 1% noise of their own."""
+    chance = random.Random(7)
+
+    def side(scale):
+        levels = [ms(10) * scale * math.exp(chance.gauss(0, 0.02)) for _ in range(3)]
+        return [sorted(round(level * chance.gauss(1, 0.01)) for _ in range(21))[10] for level in levels]
+
+    return sum(compare_times(side(1), side(factor), 0.02)["verdict"] in verdicts for _ in range(trials)) / trials
+
+
+def test_false_alarms_and_detection():
+    assert simulated_share(1, {"faster", "slower"}) <= 0.05
+    assert simulated_share(1.1, {"slower"}) >= 0.95
+    assert simulated_share(0.9, {"faster"}) >= 0.95
+
+
+def test_the_interval_is_welchs():
+    from scipy import stats
+
+    before, after = [100, 104, 99], [120, 111, 135, 118]
+    reference = stats.ttest_ind([*map(math.log, after)], [*map(math.log, before)], equal_var=False)
+    expected = [math.expm1(bound) for bound in reference.confidence_interval()]
+    assert compare_times(before, after, 0.02)["interval"] == pytest.approx(expected, abs=1e-6)
