@@ -5,9 +5,9 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.11
+  - python=3.12
   - pip
-  - nsight-compute=2026.1 # holds nsys as well as ncu
+  - nsight-compute # holds nsys as well as ncu; the version follows cuda-version
   - pycuda=2025.1.2
   - cuda-version=12.9 # what that PyCUDA is built for
   - cuda-nvcc # PyCUDA runs nvcc, but does not bring it

@@ -1,5 +1,6 @@
 """What the GPU targets share: a CUDA context, and kernels compiled from the .cu file beside each program."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,10 +28,17 @@ def gpu() -> Iterator[None]:
 
 
 def compile_kernels(name: str, launches_from_device: bool = False) -> Any:
-    module = DynamicSourceModule if launches_from_device else SourceModule
-    # No cache: PyCUDA's key would miss an edit to the headers beside the source.
     source = (FOLDER / f"{name}.cu").read_text()
-    return module(source, no_extern_c=True, include_dirs=[str(FOLDER)], cache_dir=False)
+    options = {"no_extern_c": True, "include_dirs": [str(FOLDER)], "cache_dir": False}
+    if launches_from_device:
+        return DynamicSourceModule(source, cuda_libdir=_device_runtime_folder(), **options)
+    return SourceModule(source, **options)
+
+
+def _device_runtime_folder() -> str | None:
+    """PyCUDA looks only in lib64 beside nvcc, which conda's toolkit does not have."""
+    toolkit = Path(shutil.which("nvcc") or "nvcc").resolve().parents[1]
+    return next((str(library.parent) for library in toolkit.glob("targets/*/lib/libcudadevrt.a")), None)
 
 
 def synchronize() -> None:

@@ -6,6 +6,7 @@ from click.testing import CliRunner
 import gpuledger
 from gpuledger import cli as command_line
 from gpuledger.synthetic.timeline import Timeline
+
 from support.project import Project
 
 

@@ -2,6 +2,7 @@ import pytest
 
 import gpuledger
 from gpuledger.synthetic.timeline import MARK, PUSH_POP, Timeline, ms, us
+
 from support import codes, message, paths, scope
 
 CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"

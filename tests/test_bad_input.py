@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from gpuledger.ledger.nesting import MOST_OPEN_RANGES
+
 from support import executable, needs_nsys, run_module
 from support.project import small_trace
 

@@ -8,6 +8,7 @@ import pytest
 import gpuledger
 from gpuledger.comparison.timing import compare_times
 from gpuledger.synthetic.timeline import Timeline, ms
+
 from support import ROOT, codes
 
 

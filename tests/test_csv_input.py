@@ -7,6 +7,7 @@ import pytest
 import gpuledger
 from gpuledger import InputError
 from gpuledger.synthetic.timeline import Timeline, ms
+
 from support import codes, message, scope
 from support.csv_reports import write_csv_reports
 

@@ -1,6 +1,7 @@
 import pytest
 
 from gpuledger.synthetic.timeline import Timeline, ms, us
+
 from support import codes, scope
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from gpuledger.synthetic.timeline import ms, us
 from gpuledger.trace.names import short_kernel_name
+
 from support import codes, message, paths, scope
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import gpuledger
 from gpuledger.synthetic.timeline import Timeline
+
 from support import brute_force
 from support.brute_force import Launch, Range
 

@@ -9,10 +9,12 @@ import pytest
 
 import gpuledger
 from gpuledger.capture.export import REPORTS, export_csv
+
 from support import NSYS, REAL_TRACES, codes, needs_nsys, needs_real_traces, scope
 
 pytestmark = needs_real_traces
 FIGURES = ("kernel_count", "cumulative_kernel_ns", "transfer_count", "transfer_bytes", "gpu_busy_ns")
+PROJECTION = "nvtx_gpu_proj_trace"
 NAMES = sorted(file.stem for file in REAL_TRACES.glob("*.sqlite"))
 BASELINE, BATCH = REAL_TRACES / "torch_train_0_baseline.sqlite", r"Batch \d+"
 
@@ -23,9 +25,9 @@ def known_figures(name):
     return [int(cell.replace(",", "")) for cell in row[1].split("|")]
 
 
-def nsys_reports(name, folder):
+def nsys_reports(name, folder, reports=REPORTS):
     shutil.copyfile(REAL_TRACES / f"{name}.sqlite", folder / "trace.sqlite")
-    return dict(zip(REPORTS, export_csv(NSYS, folder, REPORTS), strict=True))
+    return dict(zip(reports, export_csv(NSYS, folder, reports), strict=True))
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -40,11 +42,10 @@ def test_totals(name, analyze):
 @pytest.mark.parametrize("name", [name for name in NAMES if name != "cloverleaf_no_nvtx"])
 def test_projected_times_equal_nsys(name, analyze, tmp_path):
     theirs = Counter()
-    with nsys_reports(name, tmp_path)["nvtx_gpu_proj_trace"].open(newline="") as file:
+    with nsys_reports(name, tmp_path, [PROJECTION])[PROJECTION].open(newline="") as file:
         for row in csv.DictReader(file):
             theirs[row["Name"].removeprefix(":")] += int(row["Projected Duration (ns)"])
-    if not theirs:
-        pytest.skip("this nsys cannot run its report on so old an export")
+    assert theirs
     ours = Counter()
     for own in analyze(REAL_TRACES / f"{name}.sqlite", threads="strict", raw_names=True)["scopes"]:
         ours[own["path"][-1]] += (own["gpu_projection"] or {}).get("projected_ns", 0)

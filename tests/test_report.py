@@ -18,6 +18,7 @@ import gpuledger
 from gpuledger import wording
 from gpuledger.synthetic.example import write_example
 from gpuledger.synthetic.timeline import ms
+
 from support import ROOT, paths
 from support.project import small_trace
 

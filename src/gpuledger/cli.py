@@ -148,6 +148,14 @@ def schema(name: str) -> None:
 
 
 @main.command()
+def snakefile() -> None:
+    """Print the path of the Snakefile, for use as a Snakemake module."""
+    from gpuledger.locations import SNAKEFILE
+
+    click.echo(SNAKEFILE)
+
+
+@main.command()
 @click.argument("folder", metavar="[DIR]", default=".", type=PATH)
 def init(folder: Path) -> None:
     """Write a commented config and ignore rules. Overwrites nothing."""

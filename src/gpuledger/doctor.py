@@ -1,7 +1,6 @@
 """`gpuledger doctor`: what this machine has, and the remedy for what it lacks."""
 
 import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from gpuledger.capture.gpus import probe_machine
-from gpuledger.capture.tools import find_tool, remedy, tool_version
+from gpuledger.capture.tools import find_nvcc, find_tool, remedy, tool_version
 from gpuledger.config.load import DEFAULT_CONFIG
 from gpuledger.config.model import Config
 from gpuledger.errors import InputError
@@ -72,7 +71,7 @@ def _nsight(name: str, configured: str | None) -> Result:
 
 
 def _nvcc() -> Result:
-    tool = shutil.which("nvcc", path=os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)]))
+    tool = find_nvcc()
     version = tool and tool_version(tool)
     if not version:
         return Result(

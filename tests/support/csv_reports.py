@@ -1,4 +1,4 @@
-"""Writes a Timeline as `nsys stats --format csv:mem=B` would. test_against_nsys.py holds it to the real thing."""
+"""Writes a Timeline as `nsys stats --format csv:mem=B` would. test_rule_scripts.py holds it to the real thing."""
 
 import csv
 from collections import defaultdict

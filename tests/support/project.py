@@ -8,6 +8,7 @@ import textwrap
 from gpuledger.config.load import load_config
 from gpuledger.pipeline.plan import Plan
 from gpuledger.synthetic.timeline import Timeline, ms
+
 from support import NSYS, ROOT, SUPPORT, executable, run_module
 
 

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from gpuledger.capture.tools import workload_path
 from gpuledger.config.model import Device, Workload
 from gpuledger.errors import RunError
 from gpuledger.locations import CUDA_TARGETS
@@ -42,8 +43,7 @@ def after_setup(lines: Sequence[str]) -> dict[str, str]:
 def workload_environment(workload: Workload, device: Device, scheduled: bool) -> dict[str, str]:
     base = after_setup(device.setup)
     environment = base | workload.env
-    # Last on PATH: `python` and `nvcc` are then found in an environment that was never activated.
-    environment["PATH"] = os.pathsep.join(filter(None, (environment.get("PATH"), str(Path(sys.executable).parent))))
+    environment["PATH"] = workload_path(environment)
     allowed = base.get("CUDA_VISIBLE_DEVICES")
     if scheduled:
         environment |= {} if allowed is None else {"CUDA_VISIBLE_DEVICES": allowed}

@@ -55,11 +55,12 @@ def export_csv(
 ) -> list[Path]:
     """CSV reports of the SQLite file in `folder`. One that nsys has no data for, or cannot run, is left empty."""
     is_old = int((tool_version(nsys, environment) or "9999").partition(".")[0]) < 2023
-    names = {report: OLD_REPORTS[report] if is_old else report for report in reports}
     arguments = ["stats", "--force-overwrite=true", "--format", "csv:mem=B", "--output", "stats"]
-    succeeded, _ = _nsys(nsys, [*arguments, "--report", ",".join(names.values()), SQLITE], folder, environment)
     files = []
-    for report, name in names.items():
+    # One at a time: given several, nsys gives up on all that follow one that it cannot run.
+    for report in reports:
+        name = OLD_REPORTS[report] if is_old else report
+        succeeded, _ = _nsys(nsys, [*arguments, "--report", name, SQLITE], folder, environment)
         written, file = folder / f"stats_{name}.csv", folder / f"{report}.csv"
         if not succeeded or not written.is_file():
             written.write_bytes(b"")  # half a report would be taken for a mismatch

@@ -39,6 +39,15 @@ def require_tool(name: str, configured: str | None = None, environment: Mapping[
     return found
 
 
+def workload_path(environment: Mapping[str, str] = os.environ) -> str:
+    """Our own bin/ comes last, so `python` and `nvcc` are found in an environment that was never activated."""
+    return os.pathsep.join(filter(None, (environment.get("PATH"), str(Path(sys.executable).parent))))
+
+
+def find_nvcc() -> str | None:
+    return shutil.which("nvcc", path=workload_path())
+
+
 def remedy(name: str) -> str:
     return f"{HOW_TO_GET[name]}, {_CONDA_HINT}. If it is installed, set GPULEDGER_{name.upper()} to its path."
 

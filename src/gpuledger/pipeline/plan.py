@@ -2,8 +2,6 @@
 
 import importlib.util
 import os
-import shutil
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuledger.capture.gpus import Machine, probe_machine
-from gpuledger.capture.tools import find_tool, remedy
+from gpuledger.capture.tools import find_nvcc, find_tool, remedy
 from gpuledger.config.load import DEFAULT_CONFIG, parse_config, read_yaml
 from gpuledger.config.model import Comparison, Config
 from gpuledger.errors import InputError, did_you_mean
@@ -114,8 +112,7 @@ class Plan:
             return None  # those lines may bring the rest
         if "pycuda" in requires and not importlib.util.find_spec("pycuda"):
             return "it needs PyCUDA: use environment.yml, or `pip install pycuda`"
-        search_path = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
-        if "nvcc" in requires and not shutil.which("nvcc", path=search_path):
+        if "nvcc" in requires and not find_nvcc():
             return "it needs nvcc on PATH: use environment.yml, or install the CUDA toolkit"
         if target.workload.builtin and not find_tool("nsys", self.config.nsys):
             return f"nsys was not found. {remedy('nsys').removesuffix('.')}"

@@ -1,0 +1,58 @@
+"""Runs a CUDA target on real PyCUDA and real nvcc, over the recording STAND-IN for the driver library."""
+
+import os
+import re
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from gpuledger.synthetic.timeline import MARK, Timeline
+
+from support import ROOT, SUPPORT
+
+# A conda environment with PyCUDA, nvcc and nvtx: environment.yml's, or the one that .ci/run makes.
+CUDA_PREFIX = Path(os.environ.get("GPULEDGER_TEST_CUDA", sys.prefix))
+PYTHON, NVCC = CUDA_PREFIX / "bin" / "python", CUDA_PREFIX / "bin" / "nvcc"
+PYCUDA_DRIVER = next(CUDA_PREFIX.glob("lib/python*/site-packages/pycuda/_driver*.so"), None)
+HAS_CUDA_TOOLS = bool(PYCUDA_DRIVER and NVCC.exists())
+ENVIRONMENT = os.environ | {"PATH": f"{CUDA_PREFIX / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+
+
+def build_driver(folder):
+    imported = subprocess.check_output(["nm", "--dynamic", "--undefined-only", PYCUDA_DRIVER], text=True)
+    calls = re.findall(r"\bcu[A-Z]\w+", imported)
+    (folder / "rest.c").write_text("".join(f"__attribute__((weak)) int {call}() {{ return 801; }}\n" for call in calls))
+    includes = [f"-I{header.parent}" for header in CUDA_PREFIX.glob("targets/*/include/cuda.h")]
+    sources = [SUPPORT / "driver_stand_in.c", folder / "rest.c"]
+    subprocess.run(["cc", "-shared", "-fPIC", *includes, *sources, "-o", folder / "libcuda.so.1"], check=True)
+    return folder / "libcuda.so.1"
+
+
+def record(program, driver, recording):
+    variables = {"LD_LIBRARY_PATH": driver.parent, "NVTX_INJECTION64_PATH": driver, "STAND_IN_RECORDING": recording}
+    done = subprocess.run([PYTHON, program], env=ENVIRONMENT | variables, cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    return [line.split("\t") for line in recording.read_text().splitlines()]
+
+
+def as_timeline(events):
+    """The recording as a synthetic trace. Its counts, bytes, streams and ranges are the program's; its times are not."""
+    trace, open_ranges = Timeline(), []
+    for event, *details in events:
+        if event == "push":
+            open_ranges.append(ExitStack())
+            open_ranges[-1].enter_context(trace.range(details[0]))
+        elif event == "pop":
+            open_ranges.pop().close()
+        elif event == "mark":
+            trace.event(details[0], trace.now, None, MARK)
+        elif event == "kernel":
+            trace.kernel(details[0], stream=int(details[1]))
+        elif event == "copy":
+            trace.copy(details[0], int(details[1]), host=details[2], stream=int(details[3]))
+        elif event == "memset":
+            trace.memset(int(details[0]), stream=0)
+        else:
+            trace.sync()
+    return trace
