@@ -9,6 +9,7 @@ include: "workflow/rules/common.smk"
 rule all:
     default_target: True
     input:
+        goals,
         "results/README.md",
         "results/raw/indexed",
 

@@ -36,8 +36,6 @@ def test_two_devices_through_cluster_generic(project):
         "cluster-generic",
         "--jobs",
         4,
-        "--default-resources",
-        "gpu=0",
         "--seconds-between-status-checks",
         1,
     ]

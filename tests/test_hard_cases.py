@@ -22,7 +22,7 @@ CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
 def with_stacks(callers, shift=0, api=None):
     """Each caller launches a kernel, or copies if it is `upload`. Its stack is stored `shift` ids away."""
     trace = Timeline()
-    for number, caller in enumerate(callers):
+    for number, caller in enumerate(callers, 10):
         with trace.range(caller):
             trace.copy("HtoD", 8) if caller == "upload" else trace.kernel(
                 "gemm<float>()", ms(1), grid=(len(caller), 1, 1)

@@ -35,16 +35,12 @@ def capture(target, scheduled=False):
 
 
 def export(target):
-    call("export", params={"target": target}, wildcards={"run": "1"}, output={"folder": target.raw / "1/export"})
-    return target.raw / "1/export"
+    call("export", params={"target": target}, wildcards={"run": "1"}, output={"folder": target.exported("1")})
+    return target.exported("1")
 
 
 def attribute_and_render(target):
-    files = {
-        "input": {"exported": target.raw / "1/export"},
-        "output": {"figures": target.raw / "1/attribute/figures.json"},
-    }
-    call("attribute", params={"target": target}, wildcards={"run": "1"}, **files)
+    call("attribute", params={"target": target}, wildcards={"run": "1"}, output={"figures": target.figures("1")})
     call("render", params={"target": target}, output={"stamp": target.raw / "rendered"})
     return json.loads((target.folder / "analysis.json").read_text())
 

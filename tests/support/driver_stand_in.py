@@ -23,7 +23,8 @@ def build_driver(folder):
     imported = subprocess.check_output(["nm", "--dynamic", "--undefined-only", PYCUDA_DRIVER], text=True)
     calls = re.findall(r"\bcu[A-Z]\w+", imported)
     (folder / "rest.c").write_text("".join(f"__attribute__((weak)) int {call}() {{ return 801; }}\n" for call in calls))
-    includes = [f"-I{header.parent}" for header in CUDA_PREFIX.glob("targets/*/include/cuda.h")]
+    headers = ("targets/*/include", "nsight-compute*/host/target-linux-*/nvtx/include")
+    includes = [f"-I{include}" for pattern in headers for include in CUDA_PREFIX.glob(pattern)]
     sources = [SUPPORT / "driver_stand_in.c", folder / "rest.c"]
     subprocess.run(["cc", "-shared", "-fPIC", *includes, *sources, "-o", folder / "libcuda.so.1"], check=True)
     return folder / "libcuda.so.1"

@@ -1,11 +1,11 @@
 rule attribute:
     input:
-        exported=RAW + "/{run}/export",
+        exported_run,
     output:
-        figures=RAW + "/{run}/attribute/figures.json",
-        ledger=RAW + "/{run}/attribute/ledger.parquet",
+        figures=RAW + "/{run}/attribute-{key}/figures.json",
+        ledger=RAW + "/{run}/attribute-{key}/ledger.parquet",
     log:
-        RAW + "/logs/attribute-{run}.log",
+        RAW + "/logs/attribute-{run}-{key}.log",
     localrule: True
     conda:
         CONDA_ENV
@@ -13,7 +13,5 @@ rule attribute:
         host=1,
     params:
         target=untracked(target_of),
-        settings=lambda wildcards: target_of(wildcards).settings.model_dump_json(exclude={"expect"}),
-        gpuledger=package_digest(),
     script:
         "../scripts/attribute.py"

@@ -89,7 +89,8 @@ def resource_functions(resources_of):
     names = {*scheduler.SLURM_NAMES, *(name for device in PLAN.config.devices for name in device.resources)}
 
     def lookup(name):
-        return lambda wildcards: resources_of(wildcards).get(name)
+        # None leaves a resource out, but Snakemake insists on a number for sizes.
+        return lambda wildcards: resources_of(wildcards).get(name, 0 if name.endswith(("_mb", "_mib")) else None)
 
     return {name: lookup(name) for name in sorted(names)}
 
@@ -106,9 +107,13 @@ def manifest_of(wildcards):
     return str(target_of(wildcards).manifest(wildcards.run))
 
 
+def exported_run(wildcards):
+    return str(target_of(wildcards).exported(wildcards.run))
+
+
 def attributed_runs(wildcards):
     target = target_of(wildcards)
-    return [str(target.raw / run / "attribute" / "figures.json") for run in target.runs]
+    return [str(target.figures(run)) for run in target.runs]
 
 
 def metric_files(wildcards):
@@ -123,6 +128,10 @@ def manifests(wildcards):
 def rendered_sides(wildcards):
     pairing = pairing_of(wildcards)
     return [str(side.folder / name) for side in (pairing.before, pairing.after) for name in ("analysis.json", "raw/rendered")]
+
+
+def goals(wildcards):
+    return PLAN.goals(is_scheduled())
 
 
 def not_run(wildcards=None):

@@ -2,9 +2,9 @@ rule export:
     input:
         manifest_of,
     output:
-        folder=directory(RAW + "/{run}/export"),
+        folder=directory(RAW + "/{run}/export-{key}"),
     log:
-        RAW + "/logs/export-{run}.log",
+        RAW + "/logs/export-{run}-{key}.log",
     wildcard_constraints:
         device=r"(?!(imported|synthetic)/)[\w.-]+",
     conda:
@@ -21,9 +21,9 @@ rule export:
 # A trace that exists already has no device to go back to.
 rule export_existing:
     output:
-        folder=directory(RAW + "/{run}/export"),
+        folder=directory(RAW + "/{run}/export-{key}"),
     log:
-        RAW + "/logs/export-{run}.log",
+        RAW + "/logs/export-{run}-{key}.log",
     wildcard_constraints:
         device="imported|synthetic",
     localrule: True
@@ -33,6 +33,5 @@ rule export_existing:
         host=1,
     params:
         target=untracked(target_of),
-        trace_digest=lambda wildcards: target_of(wildcards).capture_key,
     script:
         "../scripts/export.py"

@@ -16,7 +16,6 @@ rule render:
         host=1,
     params:
         target=untracked(target_of),
-        fingerprint=lambda wildcards: target_of(wildcards).fingerprint,
     script:
         "../scripts/render.py"
 
@@ -43,7 +42,7 @@ rule check:
 
 rule index:
     input:
-        lambda wildcards: PLAN.goals(is_scheduled()),
+        goals,
     output:
         index=report("results/README.md", category="Index", labels={"page": "README"}),
         stamp=touch("results/raw/indexed"),

@@ -7,13 +7,7 @@ from gpuledger.pipeline.analyzing import attribute
 
 
 def main(job: Any) -> None:
-    attribute(
-        job.params.target,
-        job.wildcards.run,
-        Path(job.input.exported),
-        Path(job.output.figures).parent,
-        Path(job.log[0]),
-    )
+    attribute(job.params.target, job.wildcards.run, Path(job.output.figures), Path(job.log[0]))
 
 
 if __name__ == "__main__":

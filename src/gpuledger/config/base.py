@@ -59,11 +59,9 @@ def _check_name(name: str) -> str:
 def _split_arguments(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    lexer = shlex.shlex(value, posix=False, punctuation_chars=True)
-    lexer.commenters, lexer.whitespace_split = "", True
     arguments = shlex.split(value)
-    has_operator = any(word in arguments or len(word) > 1 for word in lexer if set(word) <= set("|&;<>"))
-    if has_operator or re.search(r"^\w+=|\$[{(A-Za-z_]", re.sub("'[^']*'", "", value.strip())):
+    unquoted = re.sub(r"""\\.|'[^']*'|"[^"]*\"""", "_", value.strip())
+    if re.search(r"^\w+=|[|&;<>]", unquoted) or re.search(r"\$[{(A-Za-z_]", re.sub("'[^']*'", "", value)):
         raise ValueError(
             "uses shell syntax, but no shell runs it. Put variables under `env`, or write [bash, -c, 'your command']."
         )

@@ -85,6 +85,16 @@ class Device(Section):
     resources: dict[str, Scalar] = {}
     """Further Snakemake resources for this device's jobs, such as `mem_mb` or a queue name."""
 
+    @field_validator("resources")
+    @classmethod
+    def _check_resources(cls, resources: dict[str, str]) -> dict[str, str]:
+        for name in resources:
+            if name in ("mem", "disk"):
+                raise ValueError(f"give `{name}` in megabytes, as `{name}_mb`")
+            if name == "host" or not name.isidentifier():
+                raise ValueError(f"'{name}' cannot name a resource. Choose another, of letters, digits and '_'.")
+        return resources
+
     @field_validator("gpu")
     @classmethod
     def _check_gpus(cls, gpus: list[str]) -> list[str]:

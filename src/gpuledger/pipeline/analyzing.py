@@ -13,27 +13,27 @@ from gpuledger.files import read_json, staged, write_json
 from gpuledger.model import Analysis, Notice, Run
 from gpuledger.pipeline.exporting import CONTENTS
 from gpuledger.pipeline.plan import Pairing
-from gpuledger.pipeline.status import job, make_raw_folder, reporting
+from gpuledger.pipeline.status import job, make_raw_folder, remove_other_versions, reporting
 from gpuledger.pipeline.targets import STACKS_RUN, Target
 from gpuledger.report.perfetto import PERFETTO
 from gpuledger.trace.csv_table import GPU_TRACE, KERNEL_SUM
 from gpuledger.wording import code, counted, dotted
 
-FIGURES = "figures.json"
 # Only these two are worth parsing to check totals.
 _REFERENCES = (KERNEL_SUM, GPU_TRACE)
 
 
-def attribute(target: Target, run: str, exported: Path, folder: Path, log: Path) -> None:
-    with job(target, f"attribute {run}", log), staged(folder, (PERFETTO,)) as scratch:
-        contents = read_json(exported / CONTENTS)
+def attribute(target: Target, run: str, figures: Path, log: Path) -> None:
+    with job(target, f"attribute {run}", log), staged(figures.parent) as scratch:
+        remove_other_versions(figures.parent)
+        contents = read_json(target.exported(run) / CONTENTS)
         files = [Path(file) for file in contents["files"]]
         references = [Path(file) for file in contents["references"] if Path(file).stem in _REFERENCES]
         analysis = measure(read_trace(files), references, target.settings, scratch, files[0])
         if names := [gpu["name"] for gpu in analysis["provenance"]["gpus"]]:
             check_expected_gpu(target.device.expect_gpu, names)  # the trace has the last word
         analysis["provenance"]["traces"] = contents["traces"]
-        write_json(scratch / FIGURES, analysis)
+        write_json(scratch / figures.name, analysis)
 
 
 def render(target: Target, stamp: Path, log: Path) -> None:
@@ -41,7 +41,7 @@ def render(target: Target, stamp: Path, log: Path) -> None:
         first, *others = analyses = [_with_provenance(target, run) for run in target.repeats]
         folders = [Path(), *(Path("runs", run) for run in target.repeats[1:])]
         if target.workload.backtraces:
-            _add_stacks(first, read_json(_attributed(target, STACKS_RUN) / FIGURES))
+            _add_stacks(first, read_json(target.figures(STACKS_RUN)))
         _add_metrics(first, target)
         first["runs"] = [_run_summary(analysis, folder) for analysis, folder in zip(analyses, folders, strict=True)]
         for analysis in others:
@@ -57,15 +57,11 @@ def render(target: Target, stamp: Path, log: Path) -> None:
             for run, analysis, folder in zip(target.repeats, analyses, folders, strict=True):
                 (scratch / folder).mkdir(parents=True, exist_ok=True)
                 write_reports(analysis, scratch / folder, target.template)
-                for file in (_attributed(target, run) / name for name in (LEDGER, PERFETTO)):
+                for file in (target.figures(run).with_name(name) for name in (LEDGER, PERFETTO)):
                     if file.is_file():
                         _link_or_copy(file, scratch / folder / file.name)
             shutil.rmtree(target.folder / "runs", ignore_errors=True)
         stamp.write_text(target.fingerprint)
-
-
-def _attributed(target: Target, run: str) -> Path:
-    return target.raw / run / "attribute"
 
 
 def _link_or_copy(source: Path, destination: Path) -> None:
@@ -76,7 +72,7 @@ def _link_or_copy(source: Path, destination: Path) -> None:
 
 
 def _with_provenance(target: Target, run: str) -> Analysis:
-    analysis: Analysis = read_json(_attributed(target, run) / FIGURES)
+    analysis: Analysis = read_json(target.figures(run))
     provenance: Any = analysis["provenance"]
     if target.is_captured:
         recorded = read_json(target.manifest(run))["provenance"]

@@ -9,7 +9,7 @@ from gpuledger.capture.export import REPORTS, SQLITE, export_csv, export_sqlite
 from gpuledger.capture.tools import find_tool, require_tool, tool_version
 from gpuledger.errors import InputError
 from gpuledger.files import file_digest, read_json, write_json
-from gpuledger.pipeline.status import job
+from gpuledger.pipeline.status import job, remove_other_versions
 from gpuledger.pipeline.targets import Target
 from gpuledger.synthetic.example import write_example
 from gpuledger.trace.inputs import identify
@@ -20,6 +20,7 @@ CONTENTS = "contents.json"
 
 def export(target: Target, run: str, folder: Path, log: Path) -> None:
     with job(target, f"export {run}", log):
+        remove_other_versions(folder)
         folder.mkdir(parents=True, exist_ok=True)
         environment, sources, nsys = dict(os.environ), target.traces, None
         if target.is_captured:

@@ -125,9 +125,13 @@ class Plan:
     def goals(self, scheduled: bool) -> list[str]:
         """Git-ignored stamps and not the reports, which may have come with a clone."""
         skipped = self.not_run(scheduled)
-        folders = [target.folder for name, target in self.targets.items() if name not in skipped]
+        targets = [target for name, target in self.targets.items() if name not in skipped]
+        # Snakemake makes a missing intermediate file again only if it is asked for.
+        steps = [f for t in targets if t.is_captured for f in (*map(t.manifest, t.runs), *t.metric_files)]
+        steps += [target.figures(run) for target in targets for run in target.runs]
+        folders = [target.folder for target in targets]
         folders += [p.folder for p in self.pairings.values() if not skipped.keys() & {p.before.name, p.after.name}]
-        return [str(folder / "raw" / "checked") for folder in folders]
+        return [str(file) for file in (*steps, *(folder / "raw" / "checked" for folder in folders))]
 
 
 def load_plan(

@@ -44,7 +44,8 @@ def export_resources(target: Target) -> Resources:
             "constraint": None if slurm.export_partition else slurm.constraint,
             "runtime": slurm.time_limit or EXPORT_MINUTES,
         }
-    return {name: value for name, value in _with_own(wanted, target).items() if "gpu" not in name and name != "gres"}
+    resources = _with_own(wanted, target)
+    return {name: value for name, value in resources.items() if "gpu" not in name and name != "gres"} | {"gpu": 0}
 
 
 def _with_own(wanted: dict[str, int | str | None], target: Target) -> Resources:

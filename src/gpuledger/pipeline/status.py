@@ -54,6 +54,13 @@ def retire(folder: Path) -> None:
                 (folder / name).replace(previous / name)
 
 
+def remove_other_versions(folder: Path) -> None:
+    """Of `export-DIGEST`, say, those with another digest."""
+    for other in folder.parent.glob(f"{folder.name.partition('-')[0]}-*"):
+        if other != folder:
+            shutil.rmtree(other)
+
+
 @contextmanager
 def reporting(subject: str, log: Path) -> Iterator[None]:
     """Turns an error that is the user's to fix into a message without a traceback, and a failed job."""

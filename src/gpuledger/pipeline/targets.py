@@ -32,6 +32,9 @@ class Target:
     workload: Workload
     device: Device
 
+    def __repr__(self) -> str:
+        return self.name  # Snakemake prints params, and the config holds environment values
+
     @property
     def name(self) -> str:
         return f"{self.workload.name}/{self.device.name}"
@@ -95,9 +98,17 @@ class Target:
         template = file_digest(self.template) if self.template else None
         return data_digest([self.capture_key, self.config_digest, template, package_digest()])
 
+    # Digests are in these names, so being up to date does not depend on the records in .snakemake/, and a job
+    # that fails deletes no good capture.
+
     def manifest(self, run: str) -> Path:
-        # The key is in the name, so staleness does not depend on .snakemake/, and a failed job deletes no good capture.
         return self.raw / run / "capture" / f"manifest-{self.capture_key}.json"
+
+    def exported(self, run: str) -> Path:
+        return self.raw / run / f"export-{self.capture_key}"
+
+    def figures(self, run: str) -> Path:
+        return self.raw / run / f"attribute-{self.fingerprint[:KEY_LENGTH]}" / "figures.json"
 
     @property
     def metric_files(self) -> list[Path]:

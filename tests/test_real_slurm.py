@@ -1,0 +1,129 @@
+"""Opt-in, with `tools/test -m slurm`: a real one-node SLURM from Debian's slurmctld, slurmd, slurm-client and munge.
+
+Its daemons run as the user who runs the test, on loopback and without cgroups. Its two GPUs are made up, and
+`nsys profile` is the stand-in.
+"""
+
+import getpass
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+PATH = f"{os.environ['PATH']}{os.pathsep}/usr/sbin"
+pytestmark = [
+    pytest.mark.slurm,
+    pytest.mark.skipif(not shutil.which("slurmctld", path=PATH), reason="SLURM is not installed"),
+    pytest.mark.skipif(os.geteuid() == 0, reason="SLURM's daemons are not to be started as root"),
+]
+SLURM_CONF = """\
+ClusterName=test
+SlurmctldHost=localhost(127.0.0.1)
+SlurmctldPort={controller_port}
+SlurmdPort={node_port}
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+SlurmUser={user}
+SlurmdUser={user}
+AuthInfo=socket={folder}/munge.socket
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+JobAcctGatherType=jobacct_gather/none
+MpiDefault=none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SlurmdParameters=config_overrides
+MinJobAge=600
+GresTypes=gpu
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=16000 Gres=gpu:small:1,gpu:big:1
+PartitionName=small Nodes=localhost Default=YES
+PartitionName=big Nodes=localhost
+"""
+GRES_CONF = "Name=gpu Type=small File=/dev/null\nName=gpu Type=big File=/dev/zero\n"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.3)
+
+
+@pytest.fixture
+def slurm():
+    with ExitStack() as cleanup:
+        # Not tmp_path: a socket's path must be short.
+        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+        settings = {
+            "folder": folder,
+            "user": getpass.getuser(),
+            "controller_port": free_port(),
+            "node_port": free_port(),
+        }
+        (folder / "slurm.conf").write_text(SLURM_CONF.format(**settings))
+        (folder / "gres.conf").write_text(GRES_CONF)
+        (folder / "munge.key").touch(0o600)
+        (folder / "munge.key").write_bytes(secrets.token_bytes(64))
+        variables = {"SLURM_CONF": str(folder / "slurm.conf"), "PATH": PATH}
+
+        def start(*command):
+            daemon = cleanup.enter_context(subprocess.Popen(command, env=os.environ | variables, cwd=folder))
+            cleanup.callback(daemon.terminate)
+
+        def ask(*command):
+            return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True).stdout
+
+        files = (f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "seed"))
+        start("munged", "--foreground", "--force", f"--socket={folder}/munge.socket", *files)
+        wait_until((folder / "munge.socket").exists, "munged")
+        start("slurmctld", "-D")
+        start("slurmd", "-D", "-N", "localhost")
+        wait_until(lambda: "idle" in ask("sinfo"), "the node")
+        yield variables
+        ask("scancel", "--me")
+        wait_until(lambda: not ask("squeue", "--noheader"), "the jobs to end")
+
+
+def test_two_partitions(slurm, project):
+    # The first capture on `big` is cancelled from under Snakemake, as pre-emption would do.
+    project.write(
+        "work.sh", '[ "$SLURM_JOB_PARTITION" = big ] && mkdir once && scancel "$SLURM_JOB_ID" && sleep 60; true'
+    )
+    project.configure("""
+        scopes: {iteration: iteration}
+        devices:
+          - {name: small, slurm: {partition: small, gpu_model: small, time_limit: 10}}
+          - {name: big, slurm: {partition: big, gpu_model: big, time_limit: 10}}
+        workloads: [{name: w, command: sh work.sh}]
+    """)
+    arguments = ["run", "--executor", "slurm", "--jobs", 4, "--slurm-status-command", "squeue", "--slurm-no-account"]
+    arguments += ["--slurm-init-seconds-before-status-checks", 3, "--seconds-between-status-checks", 3]
+
+    first = project.run("gpuledger", *arguments, **slurm)
+    assert first.returncode == 1, first.stdout
+    assert "(w/small/report.md)" in project.text("README.md"), first.stdout
+    assert "| `w/big` | failed |" in project.text("README.md")
+    project.new_captures()
+
+    second = project.run("gpuledger", *arguments, **slurm)
+    assert second.returncode == 0, second.stdout
+    assert [capture["environment"]["SLURM_JOB_PARTITION"] for capture in project.new_captures()] == ["big"]
+    for device, gpu in (("small", "0"), ("big", "1")):
+        provenance = project.analysis(f"w/{device}")["provenance"]
+        assert (provenance["job"]["partition"], provenance["environment"]["CUDA_VISIBLE_DEVICES"]) == (device, gpu)
+        assert provenance["job"]["id"].isdigit()
