@@ -123,6 +123,7 @@ def _sampling() -> Result:
             "Only `backtraces` need them. Use a standard Linux kernel.",
         )
     if level > STRICTEST_WITH_SAMPLING and os.geteuid():
-        fix = f"Only `backtraces` need it. Ask an administrator for `sysctl kernel.perf_event_paranoid={STRICTEST_WITH_SAMPLING}`."
+        setting = f"kernel.perf_event_paranoid={STRICTEST_WITH_SAMPLING}"
+        fix = f"Only `backtraces` need it. Ask an administrator for `sysctl {setting}`."
         return Result("sampling", "MISSING", f"not permitted: perf_event_paranoid is {level}", fix)
     return Result("sampling", "ok", f"perf_event_paranoid is {level}")

@@ -33,7 +33,8 @@ def load_analysis(path: Path) -> Analysis:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"])) or "the top level"
         raise InputError(
-            f"{file}: is not an analysis.json as gpuledger writes it ({place}: {problem['msg']}). Analyse the trace again."
+            f"{file}: is not an analysis.json as gpuledger writes it ({place}: {problem['msg']}). "
+            "Analyse the trace again."
         ) from None
     return cast(Analysis, data)
 

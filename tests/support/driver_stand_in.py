@@ -38,7 +38,7 @@ def record(program, driver, recording):
 
 
 def as_timeline(events):
-    """The recording as a synthetic trace. Its counts, bytes, streams and ranges are the program's; its times are not."""
+    """A synthetic trace whose counts, bytes, streams and ranges are the program's; its times are not."""
     trace, open_ranges = Timeline(), []
     for event, *details in events:
         if event == "push":

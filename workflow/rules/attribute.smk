@@ -2,10 +2,10 @@ rule attribute:
     input:
         exported_run,
     output:
-        figures=RAW + "/{run}/attribute-{key}/figures.json",
-        ledger=RAW + "/{run}/attribute-{key}/ledger.parquet",
+        figures="results/{workload}/{device}/raw/{run}/attribute-{key}/figures.json",
+        ledger="results/{workload}/{device}/raw/{run}/attribute-{key}/ledger.parquet",
     log:
-        RAW + "/logs/attribute-{run}-{key}.log",
+        "results/{workload}/{device}/raw/logs/attribute-{run}-{key}.log",
     localrule: True
     conda:
         CONDA_ENV

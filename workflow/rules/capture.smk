@@ -3,15 +3,15 @@
 
 rule capture:
     output:
-        manifest=RAW + "/{run}/capture/manifest-{key}.json",
+        manifest="results/{workload}/{device}/raw/{run}/capture/manifest-{key}.json",
     log:
-        RAW + "/logs/capture-{run}-{key}.log",
+        "results/{workload}/{device}/raw/logs/capture-{run}-{key}.log",
     priority: lambda wildcards: PLAN.capture_order(target_of(wildcards), wildcards.run)
     conda:
         CONDA_ENV
     resources:
-        host=WHOLE_HOST,
         **gpu_resources(capture_seconds),
+        host=WHOLE_HOST,
     params:
         **gpu_job_params("capture.py"),
     shell:
@@ -20,14 +20,14 @@ rule capture:
 
 rule metrics:
     output:
-        metrics=RAW + "/metrics-{number}/metrics-{key}.json",
+        metrics="results/{workload}/{device}/raw/metrics-{number}/metrics-{key}.json",
     log:
-        RAW + "/logs/metrics-{number}-{key}.log",
+        "results/{workload}/{device}/raw/logs/metrics-{number}-{key}.log",
     conda:
         CONDA_ENV
     resources:
-        host=WHOLE_HOST,
         **gpu_resources(metrics_seconds),
+        host=WHOLE_HOST,
     params:
         **gpu_job_params("metrics.py"),
     shell:

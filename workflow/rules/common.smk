@@ -8,9 +8,6 @@ from gpuledger.pipeline.plan import load_plan
 from gpuledger.pipeline.targets import package_digest
 from gpuledger.wording import printable
 
-TARGET = "results/{workload}/{device}"
-RAW = TARGET + "/raw"
-PAIRING = "results/comparisons/{comparison}/{device}"
 # Says what the rules need. Jobs run in the environment that started Snakemake, so create and activate it yourself.
 CONDA_ENV = "../../environment.yml"
 SCRIPTS = workflow.current_basedir.join("../scripts")
@@ -127,7 +124,11 @@ def manifests(wildcards):
 
 def rendered_sides(wildcards):
     pairing = pairing_of(wildcards)
-    return [str(side.folder / name) for side in (pairing.before, pairing.after) for name in ("analysis.json", "raw/rendered")]
+    return [
+        str(side.folder / name)
+        for side in (pairing.before, pairing.after)
+        for name in ("analysis.json", "raw/rendered")
+    ]
 
 
 def goals(wildcards):

@@ -2,11 +2,15 @@ rule compare:
     input:
         rendered_sides,
     output:
-        comparison=PAIRING + "/comparison.json",
-        report=report(PAIRING + "/comparison.md", category="Comparisons", labels={"name": "{comparison}", "device": "{device}"}),
-        stamp=PAIRING + "/raw/compared",
+        comparison="results/comparisons/{comparison}/{device}/comparison.json",
+        report=report(
+            "results/comparisons/{comparison}/{device}/comparison.md",
+            category="Comparisons",
+            labels={"name": "{comparison}", "device": "{device}"},
+        ),
+        stamp="results/comparisons/{comparison}/{device}/raw/compared",
     log:
-        PAIRING + "/raw/compare.log",
+        "results/comparisons/{comparison}/{device}/raw/compare.log",
     localrule: True
     conda:
         CONDA_ENV
@@ -21,13 +25,13 @@ rule compare:
 
 rule gate:
     input:
-        PAIRING + "/comparison.json",
-        PAIRING + "/comparison.md",
-        PAIRING + "/raw/compared",
+        "results/comparisons/{comparison}/{device}/comparison.json",
+        "results/comparisons/{comparison}/{device}/comparison.md",
+        "results/comparisons/{comparison}/{device}/raw/compared",
     output:
-        stamp=PAIRING + "/raw/checked",
+        stamp="results/comparisons/{comparison}/{device}/raw/checked",
     log:
-        PAIRING + "/raw/gate.log",
+        "results/comparisons/{comparison}/{device}/raw/gate.log",
     localrule: True
     conda:
         CONDA_ENV

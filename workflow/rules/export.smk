@@ -2,16 +2,16 @@ rule export:
     input:
         manifest_of,
     output:
-        folder=directory(RAW + "/{run}/export-{key}"),
+        folder=directory("results/{workload}/{device}/raw/{run}/export-{key}"),
     log:
-        RAW + "/logs/export-{run}-{key}.log",
+        "results/{workload}/{device}/raw/logs/export-{run}-{key}.log",
     wildcard_constraints:
         device=r"(?!(imported|synthetic)/)[\w.-]+",
     conda:
         CONDA_ENV
     resources:
-        host=1,
         **export_resources(),
+        host=1,
     params:
         target=untracked(target_of),
     script:
@@ -21,9 +21,9 @@ rule export:
 # A trace that exists already has no device to go back to.
 rule export_existing:
     output:
-        folder=directory(RAW + "/{run}/export-{key}"),
+        folder=directory("results/{workload}/{device}/raw/{run}/export-{key}"),
     log:
-        RAW + "/logs/export-{run}-{key}.log",
+        "results/{workload}/{device}/raw/logs/export-{run}-{key}.log",
     wildcard_constraints:
         device="imported|synthetic",
     localrule: True

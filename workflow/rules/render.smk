@@ -4,11 +4,11 @@ rule render:
         manifests,
         metric_files,
     output:
-        analysis=TARGET + "/analysis.json",
-        report=report(TARGET + "/report.md", category="{workload}", labels={"device": "{device}"}),
-        stamp=RAW + "/rendered",
+        analysis="results/{workload}/{device}/analysis.json",
+        report=report("results/{workload}/{device}/report.md", category="{workload}", labels={"device": "{device}"}),
+        stamp="results/{workload}/{device}/raw/rendered",
     log:
-        RAW + "/logs/render.log",
+        "results/{workload}/{device}/raw/logs/render.log",
     localrule: True
     conda:
         CONDA_ENV
@@ -22,13 +22,13 @@ rule render:
 
 rule check:
     input:
-        TARGET + "/analysis.json",
-        TARGET + "/report.md",
-        RAW + "/rendered",
+        "results/{workload}/{device}/analysis.json",
+        "results/{workload}/{device}/report.md",
+        "results/{workload}/{device}/raw/rendered",
     output:
-        stamp=RAW + "/checked",
+        stamp="results/{workload}/{device}/raw/checked",
     log:
-        RAW + "/logs/check.log",
+        "results/{workload}/{device}/raw/logs/check.log",
     localrule: True
     conda:
         CONDA_ENV

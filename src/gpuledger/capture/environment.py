@@ -62,7 +62,8 @@ def _among(allowed: str | None, gpu: str) -> str:
     granted = allowed.split(",")
     if int(gpu) >= len(granted):
         raise RunError(
-            f"`gpu: {gpu}` counts within CUDA_VISIBLE_DEVICES, which allows {len(granted)}. Lower one or unset the other."
+            f"`gpu: {gpu}` counts within CUDA_VISIBLE_DEVICES, which allows {len(granted)}. "
+            "Lower the index, or unset the variable."
         )
     return granted[int(gpu)]
 

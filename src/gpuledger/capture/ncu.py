@@ -63,8 +63,8 @@ def measure_scope(
 def _explain(outcome: Outcome, request: Metrics, log: Path) -> None:
     if outcome.status is None and request.replay == "kernel":
         raise RunError(
-            f"ncu timed out after {request.timeout:g} s. Kernel replay runs kernels one at a time, so kernels that wait "
-            "for each other hang: use `replay: range`.",
+            f"ncu timed out after {request.timeout:g} s. Kernel replay runs kernels one at a time, so kernels that "
+            "wait for each other hang: use `replay: range`.",
             log_tail(log),
         )
     with log.open(errors="replace") as lines:

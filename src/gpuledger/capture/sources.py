@@ -39,7 +39,8 @@ def _source_files(workload: Workload) -> Iterator[tuple[str, Path]]:
         )
         if not files:
             raise InputError(
-                f"workload '{workload.name}': `sources` names {source}, which matches no file. Paths start at the project's folder."
+                f"workload '{workload.name}': `sources` names {source}, which matches no file. "
+                "Paths start at the project's folder."
             )
         yield from ((str(file), file) for file in files)
 

@@ -67,7 +67,8 @@ def _host_memory(run: Run) -> dict[ScopePath, dict[str, set[str]]]:
 def _memory_statements(before: dict[str, set[str]], after: dict[str, set[str]]) -> Iterator[str]:
     for direction in sorted(before.keys() & after.keys()):
         if before[direction] != after[direction]:
-            yield f"{direction}: {' and '.join(sorted(before[direction]))} became {' and '.join(sorted(after[direction]))}"
+            old, new = (" and ".join(sorted(side[direction])) for side in (before, after))
+            yield f"{direction}: {old} became {new}"
 
 
 def route_changes(before: Side, after: Side) -> list[RouteChange]:

@@ -45,8 +45,8 @@ def _about_operations(ledger: Ledger) -> Iterator[Note]:
     elif lost := int(_launches_without_operations(ledger).sum()):
         yield Note(
             "launches_without_operations",
-            f"No GPU record for {counted(lost, 'kernel or graph launch', 'kernel or graph launches')}, so totals may be "
-            "too low. The capture ended before they ran, nsys lost events, or the program uses dynamic parallelism.",
+            f"No GPU record for {counted(lost, 'kernel or graph launch', 'kernel or graph launches')}, so totals may "
+            "be too low. The capture ended before they ran, nsys lost events, or the program uses dynamic parallelism.",
         )
     is_orphan = (column(operations, "launch") == NO_CALL) & (column(operations, "direction") < FIRST_UNIFIED_DIRECTION)
     if orphans := int(is_orphan.sum()):
@@ -61,8 +61,8 @@ def _about_operations(ledger: Ledger) -> Iterator[Note]:
     if graphs := int((column(operations, "kind") == GRAPH).sum()):
         yield Note(
             "opaque_graphs",
-            f"{counted(graphs, 'CUDA graph launch', 'CUDA graph launches')} traced as a whole: the kernels and transfers "
-            "inside are not counted. To see them, capture with `graphs: node` (nsys's `--cuda-graph-trace=node`).",
+            f"{counted(graphs, 'CUDA graph launch', 'CUDA graph launches')} traced as a whole: the kernels and "
+            "transfers inside are not counted. To see them, capture with `graphs: node` (`--cuda-graph-trace=node`).",
         )
 
 

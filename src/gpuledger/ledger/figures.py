@@ -8,7 +8,7 @@ import pandas as pd
 
 from gpuledger.ledger.intervals import Intervals, factorize, group_codes, overlap_by, overlapping, spread_by, sum_by
 from gpuledger.ledger.scopes import ScopeTree
-from gpuledger.model import Figures, Kernel, Shape, Transfer
+from gpuledger.model import COUNTS, Figures, Kernel, Shape, Transfer
 from gpuledger.trace.model import (
     DIRECTIONS,
     GRAPH,
@@ -42,7 +42,8 @@ def sparse_records(columns: Mapping[str, Column], blank: Any = ...) -> list[Any]
 
 
 def operation_counts(columns: FigureColumns) -> Column:
-    return columns["kernel_count"] + columns["transfer_count"] + columns["memset_count"] + columns["graph_count"]
+    counts: Column = np.sum([columns[name] for name in COUNTS], axis=0)
+    return counts
 
 
 class Tally:
@@ -98,7 +99,7 @@ def kernels_by(trace: Trace, operations: pd.DataFrame, group: Column) -> dict[in
     codes, example = group_codes(group.astype(np.int64) * len(trace.kernel_names) + name)
     time = _spread_of_timed(codes, duration, column(operations, "timed")[rows])
     names = name[example].tolist()
-    table = {
+    table: dict[str, Column | list[Any]] = {
         "name": [trace.kernel_names[index] for index in names],
         "short_name": [trace.kernel_short_names[index] for index in names],
         "count": np.bincount(codes),

@@ -26,7 +26,7 @@ NEXT_STEPS = {
     "pageable_transfers": "Pin the host memory (`cudaMallocHost`, `pin_memory=True`) and copy asynchronously.",
     "sync_stall": "Wait less often or later: queue the next work first, and read results back in batches.",
     "unified_memory_migration": "Prefetch with `cudaMemPrefetchAsync`, or use device memory and explicit copies.",
-    "unstable_iterations": "Look at the slow iterations for allocation, compilation or I/O. If they come first, raise `warmup`.",
+    "unstable_iterations": "Look for allocation, compilation or I/O in the slow ones. If early, raise `warmup`.",
 }
 Amounts = dict[str, int]
 
@@ -117,16 +117,14 @@ def find_bottlenecks(
 
 
 def _is_short_kernel(evidence: _Evidence) -> Column:
-    is_short: Column = evidence.operations("duration") <= evidence.limits.short_kernel_ns
-    return is_short & (evidence.operations("kind") == KERNEL)
+    is_short = evidence.operations("duration") <= evidence.limits.short_kernel_ns
+    return np.where(evidence.operations("kind") == KERNEL, is_short, False)
 
 
 def _is_transfer(evidence: _Evidence, small: bool) -> Column:
     is_small = evidence.operations("bytes") <= evidence.limits.small_transfer_bytes
-    is_copy: Column = (evidence.operations("kind") == TRANSFER) & (
-        evidence.operations("direction") < FIRST_UNIFIED_DIRECTION
-    )
-    return is_copy & (is_small == small)
+    is_explicit = evidence.operations("direction") < FIRST_UNIFIED_DIRECTION
+    return np.where(evidence.operations("kind") == TRANSFER, is_explicit & (is_small == small), False)
 
 
 def _host_bound(evidence: _Evidence) -> Iterator[Finding]:
@@ -153,8 +151,8 @@ def _dispatch_bound(evidence: _Evidence) -> Iterator[Finding]:
     del own["bytes"]
     for scope, amounts in evidence.places(own, gain_ns=evidence.idle_floor(), count=evidence.limits.min_short_kernels):
         message = (
-            f"{counted(amounts['count'], 'short kernel')}, {duration(amounts['cumulative_ns'] / amounts['count'])} each "
-            f"on average, found the queue empty. The GPU waited {evidence.share(amounts)} for their launches."
+            f"{counted(amounts['count'], 'short kernel')}, {duration(amounts['cumulative_ns'] / amounts['count'])} "
+            f"each on average, found the queue empty. The GPU waited {evidence.share(amounts)} for their launches."
         )
         limits = "min_share", "min_short_kernels", "short_kernel_ns", "dispatch_gap_ns"
         yield evidence.finding("dispatch_bound", scope, amounts, message, *limits)

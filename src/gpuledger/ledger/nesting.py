@@ -105,7 +105,7 @@ def nest(start: Column, end: Column) -> Nesting:
     if len(start) and open_before.max() >= MOST_OPEN_RANGES:
         raise InputError(
             f"{open_before.max() + 1:,} NVTX ranges are open at once on one thread, over the limit of "
-            f"{MOST_OPEN_RANGES:,}. Look for a push without a pop, or leave those ranges out with `scopes: {{hide: ...}}`."
+            f"{MOST_OPEN_RANGES:,}. Look for a push without a pop, or hide those ranges with `scopes: {{hide: ...}}`."
         )
     start, end = np.concatenate([[EARLIEST], start]), np.concatenate([[LATEST], end])
     nesting = Nesting(start, end, np.zeros(len(end), np.int32), np.zeros(len(end), bool), _pyramid(end))

@@ -53,7 +53,7 @@ def per_iteration(ledger: Ledger) -> list[PerIteration | None]:
         during, between = (tree.with_descendants(own) if rolled_up else own for own in sums[DURING:])
         # One division of exact integers, so that equal ratios give equal floats.
         exact = during.astype(object) * loop.gaps + between.astype(object) * loop.count
-        return (exact / (loop.count * loop.gaps)).astype(float)
+        return np.asarray(exact / (loop.count * loop.gaps), float)
 
     scope, kind, count = (column(operations, name) for name in ("scope", "kind", "count"))
     launched = of_launch(column(calls, "start"), column(operations, "launch"), column(operations, "start"))

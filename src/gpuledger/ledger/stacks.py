@@ -22,7 +22,8 @@ TRUSTED_SHARE = 0.9
 _API_SYMBOL = re.compile(r"cu(da)?[A-Z]\w*")
 _FOLDED_MODULE = re.compile(r"lib(cupti|cuda\.|cudart|ToolsInjection|nvToolsExt|nvperf|nvidia-)")
 _FOLDED_SYMBOL = re.compile(
-    r"(\w+ )?(__)?cu(da)?(Launch|Graph)|__device_stub__|__wrapper__device_stub|__libc_start|_start$|__clone|start_thread$"
+    r"(\w+ )?(__)?cu(da)?(Launch|Graph)|__device_stub__|__wrapper__device_stub"
+    r"|__libc_start|_start$|__clone|start_thread$"
 )
 
 

@@ -62,7 +62,7 @@ def _table(columns: dict[str, pa.Array]) -> pa.Table:
 
 def _labels(codes: Column, labels: Sequence[str], where: Column | None = None) -> pa.Array:
     # Kernels can share a short name and paths their dotted form, but a dictionary must not repeat itself.
-    distinct = pa.array([*labels, ""] if not labels else labels, pa.string()).dictionary_encode()
+    distinct = pa.array(labels or [""], pa.string()).dictionary_encode()
     indices = pa.array(distinct.indices.to_numpy()[codes], mask=None if where is None else ~where)
     return pa.DictionaryArray.from_arrays(indices, distinct.dictionary)
 

@@ -82,7 +82,8 @@ def _with_provenance(target: Target, run: str) -> Analysis:
             recorded["gpus"] = seen if len(seen) == len(used) else [_agreed(seen, name) for name in used]
         provenance |= {key: value for key, value in recorded.items() if value is not None}
     if others := sum(gpu.get("other_processes") or 0 for gpu in provenance["gpus"]):
-        message = f"{counted(others, 'other process', 'other processes')} had the GPU open when the capture began, which can lengthen times."
+        processes = counted(others, "other process", "other processes")
+        message = f"{processes} had a visible GPU open when the capture began, which can lengthen times."
         analysis["warnings"].append(Notice(code="gpu_shared", message=message))
     executor = " --executor slurm --jobs 8" if target.device.slurm else ""
     provenance |= {

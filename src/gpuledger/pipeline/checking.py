@@ -1,4 +1,7 @@
-"""Fails the run when checks or gates did. A stage of its own: a failing job loses its outputs, and reports must stay."""
+"""Fails the run when checks or gates did.
+
+This is a stage of its own, because a failing job loses its outputs and the reports must stay to be read.
+"""
 
 from pathlib import Path
 

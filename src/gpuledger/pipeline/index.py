@@ -81,7 +81,8 @@ def _side_by_side(entries: list[Entry]) -> list[tuple[list[str], list[Any]]]:
 
 def after_failure(plan: Plan, not_run: dict[str, str]) -> None:
     """Reports that this checkout made, and has now failed to renew, must not stay where they would pass for new."""
-    for item in (*plan.targets.values(), *plan.pairings.values()):
+    items: list[Target | Pairing] = [*plan.targets.values(), *plan.pairings.values()]
+    for item in items:
         if not item.is_current and (item.folder / "raw").is_dir():
             retire(item.folder)
     INDEX_STAMP.unlink(missing_ok=True)

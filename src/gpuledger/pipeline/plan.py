@@ -79,7 +79,8 @@ class Plan:
             for path in (*target.traces, *filter(None, [target.template])):
                 if not path.exists():
                     raise InputError(
-                        f"workload '{target.workload.name}': {path} does not exist. Paths start at the project's folder."
+                        f"workload '{target.workload.name}': {path} does not exist. "
+                        "Paths start at the project's folder."
                     )
             if target.template:
                 from gpuledger.report.markdown import load_template

@@ -28,6 +28,10 @@ def cell(text: str) -> str:
     return text.replace("|", "\\|")
 
 
+def _code_in_table(text: object, limit: int = 100) -> str:
+    return cell(wording.code(text, limit))
+
+
 def _block(text: str) -> str:
     shown = wording.printable(text)
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", shown)), default=0))
@@ -38,7 +42,7 @@ FILTERS: dict[str, Any] = {
     name: getattr(wording, name)
     for name in ("bandwidth", "counted", "dotted", "duration", "listed", "number", "percent", "size")
 } | {
-    "code": lambda text, limit=100: cell(wording.code(text, limit)),
+    "code": _code_in_table,
     "span": wording.code,  # outside tables, where an escaped pipe would show its backslash
     "scope": lambda path: cell(wording.code(wording.scope_label(path))) if path else wording.OUTSIDE,
     "unscoped_place": selection.unscoped_place,

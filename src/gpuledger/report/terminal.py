@@ -26,7 +26,8 @@ def summary_lines(analysis: Analysis) -> Iterator[str]:
         devices = f", summed over {len(analysis['devices'])} devices" if len(analysis["devices"]) > 1 else ""
         yield f"  GPU busy for {duration(busy)} of a {duration(length)} window ({percent(busy, length)}){devices}"
     if iterations and (elapsed := iterations["elapsed_ns"]):
-        yield f"  {counted(iterations['measured'], 'iteration')}: median {duration(elapsed['median'])}, p95 {duration(elapsed['p95'])}"
+        spread = f"median {duration(elapsed['median'])}, p95 {duration(elapsed['p95'])}"
+        yield f"  {counted(iterations['measured'], 'iteration')}: {spread}"
     for finding in analysis["findings"][:MOST_FINDINGS]:
         place = f"in {scope_label(finding['path'])}" if finding["path"] else unscoped_place(finding)
         yield f"  {finding['code']} {place}: up to {duration(finding['gain_ns'])}. {finding['next_step']}"
@@ -38,7 +39,8 @@ def comparison_lines(comparison: Comparison) -> Iterator[str]:
     yield comparison["verdict"] + " (synthetic)" * comparison["synthetic"]
     for name, timing in comparison["timing"].items():
         change = "" if timing["change"] is None else f" ({timing['change']:+.1%})"
-        yield f"  {name}: {duration(timing['before_ns'])} became {duration(timing['after_ns'])}{change}, {timing['verdict']}"
+        old, new = duration(timing["before_ns"]), duration(timing["after_ns"])
+        yield f"  {name}: {old} became {new}{change}, {timing['verdict']}"
     basis = comparison["overall"]["basis"].replace("_", " ")
     yield from (f"  {basis}: {statement}" for statement in comparison["overall"]["statements"])
     yield from (
@@ -98,7 +100,7 @@ def _one_kernel(analysis: Analysis, kernel: Kernel) -> Iterator[str]:
     yield "  Shapes:" if kernel.get("shapes") else "  Shapes: not in this input."
     for shape in kernel.get("shapes", []):
         grid, block = ("×".join(map(str, sides)) for sides in (shape["grid"], shape["block"]))
-        shared = f"{size(shape['static_shared_bytes'])} static and {size(shape['dynamic_shared_bytes'])} dynamic shared memory"
+        shared = f"{size(shape['static_shared_bytes'])} static and {size(shape['dynamic_shared_bytes'])} dynamic shared"
         yield line(
             shape["count"],
             shape["cumulative_ns"],

@@ -108,7 +108,8 @@ def _notation(table: CsvTable, cells: dict[str, pa.ChunkedArray], whole: set[str
     if table.delimiter == "," and marks == {"."}:
         return POINT  # as nsys writes it
     raise InputError(
-        f"{table.path}: cannot tell whether '{min(marks)}' marks decimals or thousands: every number fits both. {_REEXPORT}"
+        f"{table.path}: cannot tell whether '{min(marks)}' marks decimals or thousands: every number fits both. "
+        f"{_REEXPORT}"
     )
 
 

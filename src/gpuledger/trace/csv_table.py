@@ -55,7 +55,7 @@ def read_tables(path: Path) -> list[CsvTable]:
     if not headers and not all(_CHATTER.match(line) for line in text.splitlines()):
         raise InputError(
             f"{path}: is not an nsys report, a SQLite export or a CSV report that gpuledger knows. "
-            f"Make the CSVs with `nsys stats --format csv:mem=B --output . -r {GPU_TRACE},{API_TRACE},{NVTX_TRACE} REPORT`."
+            f"Make them with `nsys stats --format csv:mem=B -o . -r {GPU_TRACE},{API_TRACE},{NVTX_TRACE} REPORT`."
         )
     stops = [start for start, *_ in headers[1:]] + [len(text)]
     return [

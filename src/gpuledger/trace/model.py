@@ -47,7 +47,8 @@ OPERATION_COLUMNS: Layout = {
     "direction": (np.int8, 0),
     "src_memory": (np.int8, UNKNOWN_MEMORY),
     "dst_memory": (np.int8, UNKNOWN_MEMORY),
-} | dict.fromkeys(SHAPE_COLUMNS, (np.int32, 0))
+    **dict.fromkeys(SHAPE_COLUMNS, (np.int32, 0)),
+}
 CALL_COLUMNS: Layout = {
     "start": (np.int64, 0),
     "end": (np.int64, 0),
