@@ -17,6 +17,8 @@ from pathlib import Path
 
 import pytest
 
+from support import executable
+
 PATH = f"{os.environ['PATH']}{os.pathsep}/usr/sbin"
 pytestmark = [
     pytest.mark.slurm,
@@ -79,7 +81,10 @@ def slurm():
         (folder / "gres.conf").write_text(GRES_CONF)
         (folder / "munge.key").touch(0o600)
         (folder / "munge.key").write_bytes(secrets.token_bytes(64))
-        variables = {"SLURM_CONF": str(folder / "slurm.conf"), "PATH": PATH}
+        # Inside a job, the plugin hides SLURM_CONF from srun, which would then look for the system's cluster.
+        srun = f'#!/bin/sh\nSLURM_CONF={folder}/slurm.conf exec {shutil.which("srun")} "$@"\n'
+        executable(folder / "bin" / "srun", srun)
+        variables = {"SLURM_CONF": str(folder / "slurm.conf"), "PATH": f"{folder / 'bin'}{os.pathsep}{PATH}"}
 
         def start(*command):
             daemon = cleanup.enter_context(subprocess.Popen(command, env=os.environ | variables, cwd=folder))
