@@ -7,7 +7,7 @@ channels:
 dependencies:
   - python=3.12
   - pip
-  - nsight-compute # holds nsys as well as ncu; the version follows cuda-version
+  - nsight-compute=2025.2 # holds nsys as well as ncu
   - pycuda=2025.1.2
   - cuda-version=12.9 # what that PyCUDA is built for
   - cuda-nvcc # PyCUDA runs nvcc, but does not bring it

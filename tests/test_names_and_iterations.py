@@ -69,7 +69,7 @@ def test_iteration_times_and_their_spread(trace, analyze):
         trace.kernel("k", at=trace.now + ms(1), lasts=ms(lasts))
     summary = analyze(trace, iteration="step", warmup=1)["iteration_summary"]
     assert (summary["measured"], summary["warmup"]) == (4, 1)
-    assert summary["projected_ns"] == {"min": ms(1), "median": ms(2.5), "p95": ms(10), "max": ms(10)}
+    assert summary["projected_ns"] == {"min": ms(1), "median": ms(2.5), "mean": ms(4), "p95": ms(10), "max": ms(10)}
     assert summary["host_ns"]["median"] == us(10)
     assert summary["elapsed_ns"]["median"] == ms(3.5)  # the GPU's tail is included
     assert summary["between_ns"]["median"] == ms(100) - us(10)

@@ -3,6 +3,8 @@
 The names in `__all__` are the whole public Python interface; the submodules are internal.
 """
 
+# Before pyarrow's wheel, which would load the system's libstdc++: too old for a conda Python's sqlite3.
+import sqlite3  # noqa: F401
 from typing import TYPE_CHECKING
 
 from gpuledger.errors import InputError

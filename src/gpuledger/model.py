@@ -158,6 +158,7 @@ class Iteration(TypedDict):
 class Summary(TypedDict):
     min: int
     median: int
+    mean: int
     p95: int
     max: int
 

@@ -31,7 +31,7 @@ def own_home() -> str | None:
 
 
 def without_own_home(text: str) -> str:
-    home = own_home()
+    home = own_home() if "/" in text else None
     return re.sub(rf"(?<![\w.~/]){re.escape(home)}(?![\w.-])", "~", text) if home and home in text else text
 
 

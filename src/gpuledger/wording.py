@@ -61,7 +61,7 @@ def dotted(path: Sequence[str]) -> str:
     return ".".join(path) if path else OUTSIDE
 
 
-def scope_label(path: Sequence[str], limit: int = 56) -> str:
+def scope_label(path: Sequence[str], limit: int = 50) -> str:
     """The dotted path, from which outer names are dropped until it fits."""
     kept = list(path[-limit:])
     while len(kept) > 1 and len(".".join(kept)) > limit:

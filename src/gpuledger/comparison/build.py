@@ -95,13 +95,14 @@ def _distinct(analyses: Sequence[Analysis]) -> list[Run]:
 
 
 def _timings(before: list[Run], after: list[Run], margin: float) -> dict[str, Timing]:
-    def median(name: str) -> Callable[[Any], int | None]:
-        return lambda analysis: ((analysis["iteration_summary"] or {}).get(name) or {}).get("median")
+    def summary(name: str, statistic: str) -> Callable[[Any], int | None]:
+        return lambda analysis: ((analysis["iteration_summary"] or {}).get(name) or {}).get(statistic)
 
     samplers: dict[str, Callable[[Any], int | None]] = {
-        "iteration": median("elapsed_ns"),
-        "between": median("between_ns"),
-        "period": median("period_ns"),
+        "iteration": summary("elapsed_ns", "median"),
+        # Means, because a data loader often stalls only every few iterations, which a median hides.
+        "between": summary("between_ns", "mean"),
+        "period": summary("period_ns", "mean"),
         "span": lambda analysis: analysis["span_ns"],
         "unprofiled": lambda analysis: analysis["provenance"]["unprofiled_wall_ns"],
     }

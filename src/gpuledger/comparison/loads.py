@@ -33,7 +33,9 @@ class Run:
     def load(self, path: ScopePath, basis: Basis) -> Load:
         load = self._with_descendants(path, basis)
         below = sum(self._with_descendants(child, basis)["blocked_ns"] or 0 for child in self.children.get(path, ()))
-        return load | {"self_blocked_ns": max((load["blocked_ns"] or 0) - below, 0)}
+        own = (load["blocked_ns"] or 0) - below
+        # Each mean was rounded to a nanosecond.
+        return load | {"self_blocked_ns": own if own > len(self.children.get(path, ())) else 0}
 
     def _with_descendants(self, path: ScopePath, basis: Basis) -> Load:
         scope = self.scopes.get(path)

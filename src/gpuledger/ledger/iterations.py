@@ -57,7 +57,11 @@ def summarize(values: Sequence[int | None]) -> Summary | None:
         return None
     spread = spread_by(np.zeros(len(known), np.intp), known)
     return Summary(
-        min=int(spread.least[0]), median=int(spread.median[0]), p95=int(spread.p95[0]), max=int(spread.most[0])
+        min=int(spread.least[0]),
+        median=int(spread.median[0]),
+        mean=int(spread.total[0]) // len(known),
+        p95=int(spread.p95[0]),
+        max=int(spread.most[0]),
     )
 
 

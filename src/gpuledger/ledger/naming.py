@@ -40,7 +40,7 @@ def name_ranges(recorded: pa.ChunkedArray, index: Column, settings: Scopes) -> N
     names = sorted(set(shown))
     position = {name: place for place, name in enumerate(names)}
     name = np.where(hidden & ~is_iteration, HIDDEN, np.array([position[text] for text in shown], np.int32))
-    return Naming(name[codes], range_is_iteration, names, sorted(texts))
+    return Naming(name[codes], range_is_iteration, names, sorted(map(without_own_home, texts)))
 
 
 def _distinct(recorded: pa.ChunkedArray, index: Column, drop_counters: bool) -> tuple[Column, list[str]]:
@@ -70,7 +70,7 @@ def _renamed(texts: list[str], is_iteration: Column, settings: Scopes) -> list[s
                 return match.expand(replacement)
         return text
 
-    shown = [without_own_home(renamed(text)) if "/" in text else renamed(text) for text in texts]
+    shown = [without_own_home(renamed(text)) for text in texts]
     rows = np.flatnonzero(is_iteration)
     # A lone `Batch 0` is folded too, so that its scopes match those of a longer run.
     folded = {

@@ -40,7 +40,7 @@ def _block(text: str) -> str:
 
 FILTERS: dict[str, Any] = {
     name: getattr(wording, name)
-    for name in ("bandwidth", "counted", "dotted", "duration", "listed", "number", "percent", "size")
+    for name in ("bandwidth", "counted", "dotted", "duration", "listed", "number", "percent", "scope_label", "size")
 } | {
     "code": _code_in_table,
     "span": wording.code,  # outside tables, where an escaped pipe would show its backslash
@@ -119,7 +119,7 @@ def render_report(analysis: Analysis, charts: Collection[str], template: Path | 
         "heaviest_scopes": lambda count: selection.heaviest_scopes(analysis, count),
         "scope_kernels": selection.rows_by_scope(analysis, "kernels"),
         "scope_transfers": selection.rows_by_scope(analysis, "transfers"),
-        "idle_scopes": selection.idle_by_scope(analysis),
+        "idle_rows": lambda count: selection.idle_rows(analysis, count),
     }
     if template is None:
         return render("report.md.j2", **context)

@@ -35,14 +35,17 @@ def rows_by_scope(analysis: Analysis, key: str) -> list[tuple[list[str], Any]]:
     return sorted(((s["path"], row) for s in scopes for row in s[key]), key=lambda pair: -pair[1]["cumulative_ns"])
 
 
-def idle_by_scope(analysis: Analysis) -> list[Scope]:
-    """Scopes that hold at least 1% of the idle time, in tree order."""
-    floor = max(figure(analysis["window"], "idle_ns") / 100, 1)
-    return [scope for scope in analysis["scopes"] if idle_total(scope) >= floor]
-
-
-def idle_total(scope: Scope) -> int:
-    return sum(figure(scope["idle"], cause) for cause in scope["idle"])
+def idle_rows(analysis: Analysis, count: int) -> list[dict[str, Any]]:
+    """In tree order, the scopes with the most idle time; then what lies outside them all. None under 1% of it."""
+    scopes: list[Any] = analysis["scopes"]
+    window: Any = analysis["window"]
+    top_level = [scope["idle"] for scope in scopes if len(scope["path"]) == 1]
+    outside = {cause: time - sum(idle[cause] for idle in top_level) for cause, time in window["by_cause"].items()}
+    most = heapq.nlargest(count, range(len(scopes)), key=lambda index: sum(scopes[index]["idle"].values()))
+    rows = [scopes[index] for index in sorted(most)] + [{"path": [], "idle": outside | {"unknown_ns": 0}}] * bool(
+        scopes
+    )
+    return [row for row in rows if sum(row["idle"].values()) * 100 >= window["idle_ns"]]
 
 
 def unscoped_place(finding: Finding) -> str:
@@ -65,7 +68,11 @@ def kernel_labels(kernels: list[Kernel]) -> dict[str, str]:
             telling = sorted(
                 (w for w in words[name] if frequency[w] < len(names)), key=lambda w: (frequency[w], -len(w))
             )
-            label = f"{shortened(short, 40)}<{shortened(', '.join(telling[:2]), 36)}>" if telling else short
+            label = (
+                f"{shortened(short, 40)}<{shortened(', '.join(sorted(telling[:2], key=str.isdigit)), 36)}>"
+                if telling
+                else short
+            )
             taken[label] += 1
             labels[name] = label if taken[label] == 1 else f"{label} #{taken[label]}"
     return labels
