@@ -42,6 +42,7 @@ def load(tmp_path):
         CLEAN.encode("utf-16"),
         CLEAN.encode("cp1252"),
         CLEAN.replace("  ", "\t"),
+        CLEAN.replace("  ", "\u00a0\u00a0").replace(": ", ":\u00a0"),
         CLEAN.replace(": ", ":\t").replace("\n", " \t\n"),
         CLEAN.replace("[python, detect.py]", "python 'detect.py'"),
         CLEAN + "comparisons:\n#  - {name: later}\n",

@@ -160,6 +160,7 @@ def test_two_captures_in_one_folder_are_refused(reports, analyze):
         ("Total Time (ns),Instances,Name\n1.23457E+11,2,k\n", "lost digits"),
         ("Total Time (ns),Instances,Name\n#####,2,k\n", "is not a number"),
         ("Total Time (ns),Instances,Name\n,2,k\n", "no value for 'totaltime'"),
+        ("Total Time (ns),Instances,Name\n5,2,\n", "no value for 'name'"),
         ("Total Time,Instances,Name\n5,2,k\n", "does not state its unit"),
         ("Total Time (cycles),Instances,Name\n5,2,k\n", "unknown unit 'cycles'"),
         ("Total Time (ns),Instances,Name\n5,2,k\n7,1", "cut short"),

@@ -27,7 +27,7 @@ def _nsys(nsys: str, arguments: list[str], folder: Path, environment: Mapping[st
         raise InputError(f"{nsys}: cannot be run ({error.strerror}). Set GPULEDGER_NSYS to a working nsys.") from None
     lines = re.split(r"[\r\n]+", (done.stdout + b"\n" + done.stderr).decode(errors="replace"))
     said = [line.strip() for line in lines if line.strip() and not re.match(r"\s*(\[|Processing|Generating)", line)]
-    return done.returncode == 0, printable(" ".join(said[-3:]))[:500]
+    return done.returncode == 0, printable(" ".join(said[-3:]))[:200]
 
 
 def export_sqlite(nsys: str, report: Path, folder: Path, environment: Mapping[str, str] = os.environ) -> Path:
@@ -45,7 +45,7 @@ def export_sqlite(nsys: str, report: Path, folder: Path, environment: Mapping[st
     elif re.search(r"disk.* full|no space|I/O error", said, re.IGNORECASE) or shutil.disk_usage(folder).free < 1 << 20:
         remedy = "The disk is full. Free some space and try again."
     else:
-        remedy = "It is damaged, cut short, or from a newer nsys. Copy it again, or pass its .sqlite export."
+        remedy = "It is from a newer nsys, or damaged or cut short. Upgrade nsys, copy it again, or pass its .sqlite."
     version = tool_version(nsys, environment) or "(unknown version)"
     raise InputError(f"{report}: nsys {version} cannot export it. {remedy} nsys said: {said or 'nothing'}")
 

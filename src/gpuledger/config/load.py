@@ -38,7 +38,8 @@ _TextLoader.yaml_implicit_resolvers = {
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    text = read_text(path)
+    # Text copied from a web page has no-break spaces in its indentation and after its keys.
+    text = re.sub(r"(?m)^[\s-]*(?:\w+:\s)?", lambda start: start[0].replace("\u00a0", " "), read_text(path))
     # YAML forbids tabs as indentation, and PyYAML also trips over them after a key and at the end of a line.
     spaced = re.sub(r"(?m)^[ \t]*(?:-\t)?", lambda indent: indent[0].expandtabs(2), text)
     spaced = re.sub(r"(?m)(?<=^)([ -]*\w+:)\t+|[ \t]+$", lambda match: f"{match[1]} " if match[1] else "", spaced)

@@ -102,13 +102,15 @@ def _distinct(table: CsvTable, key: str) -> tuple[Column, list[str]]:
     """A text column as codes and the values that they index."""
     if key not in table.units:
         return np.zeros(len(table.cells), np.int32), [""]
-    encoded = table.cells[key].combine_chunks().dictionary_encode()
+    encoded = pc.utf8_trim_whitespace(table.cells[key]).combine_chunks().dictionary_encode()
+    if key in ("name", "operation") and "" in encoded.dictionary.to_pylist():
+        raise InputError(f"{table.path}: a row has no value for '{key}'. Use the file as `nsys stats` wrote it.")
     return encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
 
 
 def memory_operation(label: str) -> tuple[int, int]:
     """The kind and direction of a row named, say, `[CUDA memcpy Host-to-Device]` or `[CUDA memcpy HtoD]`."""
-    match = _MEMORY_OPERATION.fullmatch(label.strip())
+    match = _MEMORY_OPERATION.fullmatch(label)
     if not match:
         return model.KERNEL, 0
     if match[2].lower() == "memset":
@@ -119,7 +121,7 @@ def memory_operation(label: str) -> tuple[int, int]:
 
 def _memory_kinds(table: CsvTable, key: str) -> Column:
     codes, labels = _distinct(table, key)
-    kinds = [label.strip().lower().replace(" ", "_") for label in labels]
+    kinds = [label.lower().replace(" ", "_") for label in labels]
     known = [model.MEMORY_KINDS.index(kind if kind in model.MEMORY_KINDS else "unknown") for kind in kinds]
     return np.array(known, np.int8)[codes]
 
@@ -153,8 +155,8 @@ def _devices(table: CsvTable, trace: Trace) -> Column:
     codes, labels = _distinct(table, "device")
     indices = []
     for position, label in enumerate(labels):
-        match = re.fullmatch(r"(.*?) ?\((\d+)\)|()(\d+)", label.strip())
-        name, index = (match[1], int(match[2] or match[4])) if match else (label.strip(), position)
+        match = re.fullmatch(r"(.*?) ?\((\d+)\)|()(\d+)", label)
+        name, index = (match[1], int(match[2] or match[4])) if match else (label, position)
         indices.append(index)
         trace.gpu_names |= {index: name} if name else {}
     return np.array(indices, np.int32)[codes]
@@ -176,7 +178,7 @@ def _add_calls(table: CsvTable, trace: Trace) -> None:
 def _add_ranges(table: CsvTable, trace: Trace) -> None:
     values = _numbers(table, (), ("start", "duration", "pid", "tid"), trace).values
     # Names in the default domain start with a colon.
-    trace.range_names = pc.replace_substring_regex(table.cells["name"], "^:", "")
+    trace.range_names = pc.replace_substring_regex(table.cells["name"], "^ ?:", "")
     trace.ranges = frame(model.RANGE_COLUMNS, _on_threads(values) | {"name": np.arange(len(table.cells))})
 
 
@@ -199,8 +201,8 @@ def _assign_process(path: Path, trace: Trace) -> None:
 def _summary(table: CsvTable, trace: Trace) -> pd.DataFrame:
     keys = _SUMMARY_COLUMNS[table.report]
     values = _numbers(table, keys[2:], keys[:2], trace).values
-    labels = table.cells["name" if table.report == KERNEL_SUM else "operation"].to_pylist()
-    return pd.DataFrame(values | {"name": pd.Series(labels, dtype=object)})
+    codes, labels = _distinct(table, "name" if table.report == KERNEL_SUM else "operation")
+    return pd.DataFrame(values | {"name": np.array(labels, object)[codes]})
 
 
 def _what_is_missing(reports: set[str]) -> list[Note]:

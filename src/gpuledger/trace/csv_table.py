@@ -35,7 +35,7 @@ _SIGNATURES: list[tuple[str, set[str], set[str]]] = [
 _OLD_HEADINGS = {"instances": "count", "operations": "count", "minimum": "min", "maximum": "max", "median": "med"}
 _HEADING = re.compile(r"(.*?)\s*(?:[(\[]([^()]*)[)\]])?")
 _HEADER_HINT = re.compile(r"Duration|Total|API Start|DURATION|TOTAL|duration|total")
-_CHATTER = re.compile(r'\s*"?(Processing|Generating|Using|Exporting|Running|SKIPPED|NOTICE|WARNING|sep=|\*\*|#|$)')
+_CHATTER = re.compile(r'\s*"?(Processing|Generating|Using|Exporting|Running|SKIPPED|NOTICE|WARNING|sep=|\*\*|```|#|$)')
 LONGEST_HEADER = 2_000
 
 
