@@ -1,6 +1,7 @@
 """The real Snakemake on the real workflow. Only `nsys profile` is a stand-in."""
 
 import json
+import re
 import shutil
 import subprocess
 from itertools import pairwise
@@ -219,18 +220,8 @@ def test_a_failed_expectation_fails_the_run_and_keeps_the_report(project):
 
 
 def test_as_a_module_and_with_a_snakemake_report(project):
-    project.write(
-        "Snakefile",
-        """
-        import subprocess, sys
-
-        module profiling:
-            snakefile: subprocess.check_output([sys.executable, "-m", "gpuledger", "snakefile"], text=True).strip()
-            config: config["gpuledger"]
-
-        use rule * from profiling as gpuledger_*
-        """,
-    )
+    documented = re.search(r"(?s)```snakemake\n(.*?)```", (ROOT / "docs/pipeline.md").read_text())
+    project.write("Snakefile", documented[1])
     project.write("parent.yaml", "theirs: 1\ngpuledger: {workloads: [{name: 3090, command: [sh, work.sh]}]}")
     for arguments in (["--cores", 2], ["--report", "report.html"]):
         done = project.run("snakemake", "gpuledger_all", "--configfile", "parent.yaml", *arguments)
