@@ -19,11 +19,15 @@ from gpuledger.config import analysis, model
 from gpuledger.config.load import load_config
 from gpuledger.ledger.table import SCHEMA
 from gpuledger.privacy import PUBLIC_VARIABLES
+
 from support import NSYS, REAL_TRACES, ROOT, needs_nsys, needs_real_traces
 from support.driver_stand_in import ENVIRONMENT, HAS_CUDA_TOOLS, NVCC
 from support.project import small_trace
 
-PAGES = {str(p.relative_to(ROOT)): p.read_text() for p in [ROOT / "README.md", ROOT / "config/README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {
+    str(p.relative_to(ROOT)): p.read_text()
+    for p in [ROOT / "README.md", ROOT / "config/README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
 
 
 def blocks(page, *languages):
@@ -56,7 +60,16 @@ def test_configs_load_commands_parse_and_links_lead_somewhere(page, tmp_path):
 
 def test_every_key_column_and_variable_is_documented():
     manual = "".join(PAGES.values())
-    models = (model.Config, model.Workload, model.Device, model.Slurm, model.Metrics, model.Comparison, analysis.Scopes, analysis.Expectation)
+    models = (
+        model.Config,
+        model.Workload,
+        model.Device,
+        model.Slurm,
+        model.Metrics,
+        model.Comparison,
+        analysis.Scopes,
+        analysis.Expectation,
+    )
     names = [*(name for section in models for name in section.model_fields), *SCHEMA.names, *PUBLIC_VARIABLES]
     assert [name for name in names if f"`{name}`" not in manual and f" {name}: " not in manual] == []
 

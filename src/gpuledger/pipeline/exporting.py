@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gpuledger.capture.environment import after_setup
 from gpuledger.capture.export import REPORTS, SQLITE, export_csv, export_sqlite
+from gpuledger.capture.profile import MANIFEST_VERSION
 from gpuledger.capture.tools import find_tool, require_tool, tool_version
 from gpuledger.errors import InputError
 from gpuledger.files import file_digest, read_json, write_json
@@ -25,6 +26,8 @@ def export(target: Target, run: str, folder: Path, log: Path) -> None:
         environment, sources, nsys = dict(os.environ), target.traces, None
         if target.is_captured:
             manifest, environment = read_json(target.manifest(run)), after_setup(target.device.setup)
+            if manifest["manifest_version"] > MANIFEST_VERSION:
+                raise InputError("A newer gpuledger made this capture. Upgrade gpuledger, or use `--forcerun capture`.")
             sources = [target.manifest(run).with_name(manifest["report"])]
             nsys = _nsys_that_captured(manifest["nsys"], manifest["provenance"]["nsys_version"], target, environment)
         elif not sources:
