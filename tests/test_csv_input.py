@@ -130,6 +130,14 @@ def test_an_empty_gpu_trace_beside_launches_is_missing_activity(reports, analyze
     assert "cuda_gpu_trace.csv" in message(result, "csv_empty")
 
 
+def test_the_csvs_of_a_cpu_only_capture(trace, analyze, tmp_path):
+    with trace.range("load"):
+        trace.work(ms(1))
+    result = analyze(write_csv_reports(trace, tmp_path / "csv"))
+    assert (result["status"], result["totals"]["kernel_count"]) == ("cpu_only", 0)
+    assert analyze(tmp_path / "csv" / "nvtx_pushpop_trace.csv")["totals"]["kernel_count"] is None
+
+
 def test_a_summary_that_disagrees_is_said_loudly(reports, cli, tmp_path):
     summary = reports / "cuda_gpu_kern_sum.csv"
     summary.write_text(summary.read_text().replace("3936", "3937"))

@@ -41,7 +41,7 @@ def test_a_config_and_the_capture_made_with_it(inside, monkeypatch):
     monkeypatch.setenv("PATH", str(inside.tools))
     export(target, "1", target.exported("1"), Path("log"))
     attribute(target, "1", target.figures("1"), Path("log"))
-    render(target, target.raw / "rendered", Path("log"))
+    render(target, [], target.raw / "rendered", Path("log"))
     assert (
         json.loads(manifest.read_text())["provenance"].items() <= inside.analysis("detect/local")["provenance"].items()
     )

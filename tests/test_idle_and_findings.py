@@ -38,6 +38,14 @@ def test_a_sync_is_blamed_only_for_as_long_as_it_blocked(trace, analyze):
     assert (causes["after_sync_ns"], causes["not_launched_ns"]) == (ms(1) + us(2), ms(4) + us(5))
 
 
+def test_idle_time_before_an_unrecorded_launch_has_no_cause(trace, analyze):
+    for at in (1, 9):
+        trace.kernel("k", at=ms(at), lasts=ms(1))
+    trace.tables["CUPTI_ACTIVITY_KIND_RUNTIME"] = []
+    assert analyze(trace)["window"]["by_cause"]["unknown_ns"] == ms(7)
+    assert "idle for 7.00 ms of unknown cause" in analyze.report
+
+
 def test_the_window_starts_after_warmup(trace, analyze):
     for wait in (ms(500), ms(1), ms(1)):
         with trace.range("step"):

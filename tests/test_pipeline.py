@@ -197,6 +197,7 @@ def test_the_default_config_without_a_gpu(project, trace):
     assert "(example/synthetic/report.md) | **synthetic**" in index
     assert index.count("| not run | it needs a GPU") == 10
     assert "is from another machine" in index
+    assert "--configfile " in project.analysis("cpu_only/local")["provenance"]["reproduce"]
 
     assert project.run("gpuledger", "validate", STAND_IN_DEFAULT_TRACE=cpu_trace).returncode == 1
     report = (project.folder / "validation/validation.md").read_text()

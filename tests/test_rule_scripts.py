@@ -41,7 +41,7 @@ def export(target):
 
 def attribute_and_render(target):
     call("attribute", params={"target": target}, wildcards={"run": "1"}, output={"figures": target.figures("1")})
-    call("render", params={"target": target}, output={"stamp": target.raw / "rendered"})
+    call("render", params={"target": target, "config_files": []}, output={"stamp": target.raw / "rendered"})
     return json.loads((target.folder / "analysis.json").read_text())
 
 
@@ -213,6 +213,7 @@ def test_a_failed_capture_keeps_the_good_one_and_leaves_no_process(
     ("workload", "device", "reason"),
     [
         ("command: no-such-program", "{name: d}", "'no-such-program' was not found"),
+        ("command: sh, gpus: 2", "{name: d, gpu: 0}", "needs 2 GPUs"),
         ("command: sh, workdir: gone", "{name: d}", "is not a folder"),
         ("command: sh", "{name: d, setup: ['false', 'true']}", "`setup` lines stopped with status 1"),
         ("command: sh", "{name: d, slurm: {partition: p}}", "would be mislabelled here"),

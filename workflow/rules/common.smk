@@ -31,12 +31,14 @@ wildcard_constraints:
     key=r"[0-9a-f]+",
 
 
+# As a module, the config is the parent's choice even if the parent was given a --configfile.
+CONFIG_FILES = [] if workflow.modifier.skip_configfile else list(map(str, workflow.overwrite_configfiles or []))
+
+
 def read_plan():
-    # As a module, the config is the parent's choice even if the parent was given a --configfile.
-    files = [] if workflow.modifier.skip_configfile else workflow.overwrite_configfiles
     try:
         # Each cluster job parses this file again, and need not look at the other targets' files.
-        return load_plan(files or [], config, workflow.config_settings.config, check=not workflow.remote_exec)
+        return load_plan(CONFIG_FILES, config, workflow.config_settings.config, check=not workflow.remote_exec)
     except InputError as error:
         print("\n".join(map(printable, f"error: {error}".split("\n"))), file=sys.stderr)
         sys.exit(2)

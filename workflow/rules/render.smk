@@ -16,6 +16,7 @@ rule render:
         host=1,
     params:
         target=untracked(target_of),
+        config_files=untracked(lambda wildcards: CONFIG_FILES),
     script:
         "../scripts/render.py"
 

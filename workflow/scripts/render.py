@@ -7,7 +7,7 @@ from gpuledger.pipeline.analyzing import render
 
 
 def main(job: Any) -> None:
-    render(job.params.target, Path(job.output.stamp), Path(job.log[0]))
+    render(job.params.target, job.params.config_files, Path(job.output.stamp), Path(job.log[0]))
 
 
 if __name__ == "__main__":

@@ -50,6 +50,8 @@ def workload_environment(workload: Workload, device: Device, scheduled: bool) ->
     else:
         # CUDA numbers GPUs fastest first by default, unlike nvidia-smi.
         environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+        if 0 < len(device.gpu) < workload.gpus:
+            raise RunError(f"The workload needs {workload.gpus} GPUs, but the device's `gpu` names {len(device.gpu)}.")
         if device.gpu:
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(_among(allowed, gpu) for gpu in device.gpu)
     return environment

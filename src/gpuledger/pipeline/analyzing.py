@@ -5,7 +5,17 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from gpuledger.analysis import ANALYSIS, LEDGER, OUTPUTS, failed_checks, judge, measure, read_trace, write_reports
+from gpuledger.analysis import (
+    ANALYSIS,
+    LEDGER,
+    OUTPUTS,
+    failed_checks,
+    judge,
+    measure,
+    read_trace,
+    shell_words,
+    write_reports,
+)
 from gpuledger.capture.gpus import check_expected_gpu
 from gpuledger.comparison.build import compare_paths
 from gpuledger.config.analysis import Settings
@@ -36,9 +46,9 @@ def attribute(target: Target, run: str, figures: Path, log: Path) -> None:
         write_json(scratch / figures.name, analysis)
 
 
-def render(target: Target, stamp: Path, log: Path) -> None:
+def render(target: Target, config_files: list[str], stamp: Path, log: Path) -> None:
     with job(target, "render", log):
-        first, *others = analyses = [_with_provenance(target, run) for run in target.repeats]
+        first, *others = analyses = [_with_provenance(target, run, config_files) for run in target.repeats]
         folders = [Path(), *(Path("runs", run) for run in target.repeats[1:])]
         if target.workload.backtraces:
             _add_stacks(first, read_json(target.figures(STACKS_RUN)))
@@ -71,7 +81,7 @@ def _link_or_copy(source: Path, destination: Path) -> None:
         shutil.copyfile(source, destination)
 
 
-def _with_provenance(target: Target, run: str) -> Analysis:
+def _with_provenance(target: Target, run: str, config_files: list[str]) -> Analysis:
     analysis: Analysis = read_json(target.figures(run))
     provenance: Any = analysis["provenance"]
     if target.is_captured:
@@ -85,13 +95,15 @@ def _with_provenance(target: Target, run: str) -> Analysis:
         processes = counted(others, "other process", "other processes")
         message = f"{processes} had a visible GPU open when the capture began, which can lengthen times."
         analysis["warnings"].append(Notice(code="gpu_shared", message=message))
-    executor = " --executor slurm --jobs 8" if target.device.slurm else ""
+    command = ["gpuledger", "run", f"{target.folder}/report.md", "--forceall"]
+    command += ["--executor", "slurm", "--jobs", "8"] if target.device.slurm else []
+    command += ["--configfile", *config_files] if config_files else []
     provenance |= {
         "workload": target.workload.name,
         "device": target.device.name,
         "config_digest": target.config_digest,
         "capture_key": target.capture_key,
-        "reproduce": f"gpuledger run {target.folder}/report.md --forceall{executor}",
+        "reproduce": shell_words(command),
     }
     return analysis
 

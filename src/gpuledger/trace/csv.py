@@ -33,6 +33,7 @@ _SUMMARY_COLUMNS = {
     COPY_TIME_SUM: ("count", "totaltime"),
     COPY_SIZE_SUM: ("count", "total"),
 }
+_FILE_NAMES = {GPU_TRACE: "gpu_?trace", API_TRACE: "api_?trace", NVTX_TRACE: "pushpop_trace|nvtxpptrace"}
 _MEMORY_OPERATION = re.compile(r"\[CUDA (Unified Memory )?(memcpy|memset)(?: (Unified )?(.*))?\]", re.IGNORECASE)
 # With more calls than this rounded to no length at all, their place among the ranges is a guess.
 MOST_VANISHED_CALLS = 0.01
@@ -40,7 +41,7 @@ MOST_VANISHED_CALLS = 0.01
 
 def read_csvs(paths: Sequence[Path]) -> Trace:
     trace = Trace()
-    tables = _one_table_a_report(paths, trace)
+    tables, empty = _one_table_a_report(paths, trace)
     if GPU_TRACE in tables:
         _add_operations(tables[GPU_TRACE], trace)
     if API_TRACE in tables:
@@ -51,12 +52,17 @@ def read_csvs(paths: Sequence[Path]) -> Trace:
         trace.summaries[report] = _summary(tables[report], trace)
     if GPU_TRACE in tables and API_TRACE in tables:
         _assign_process(tables[GPU_TRACE].path, trace)
-    trace.facts = {"csv_reports": sorted(tables)}
-    trace.notes = sorted({*trace.notes, *_what_is_missing(set(tables))})
+    reports = set(tables)
+    # An empty report has only its name to go by. It means "no data", unless a summary shows that there was some.
+    if not trace.summaries:
+        reports |= {report for report, name in _FILE_NAMES.items() for file in empty if re.search(name, file)}
+    trace.facts = {"csv_reports": sorted(reports)}
+    trace.notes = sorted({*trace.notes, *_what_is_missing(reports)})
     return trace
 
 
-def _one_table_a_report(paths: Sequence[Path], trace: Trace) -> dict[str, CsvTable]:
+def _one_table_a_report(paths: Sequence[Path], trace: Trace) -> tuple[dict[str, CsvTable], list[str]]:
+    """Also gives the names of the empty files."""
     tables: dict[str, CsvTable] = {}
     unused, empty = [], []
     for path in paths:
@@ -76,7 +82,7 @@ def _one_table_a_report(paths: Sequence[Path], trace: Trace) -> dict[str, CsvTab
     if empty:
         message = f"Empty, as nsys leaves a report that it has no data for or cannot run: {listed(sorted(empty))}."
         trace.notes.append(Note("csv_empty", message))
-    return tables
+    return tables, empty
 
 
 def _numbers(table: CsvTable, keys: Sequence[str], required: Sequence[str], trace: Trace) -> Numbers:

@@ -55,7 +55,7 @@ class Database:
                 yield from reader
 
     def columns(
-        self, table: str, wanted: Mapping[str, tuple[str, Any, int]], where: str = "1", text: str | None = None
+        self, table: str, wanted: Mapping[str, tuple[str, Any, int]], text: str | None = None
     ) -> tuple[dict[str, Column], pa.ChunkedArray]:
         """Integer columns as `name: (source, dtype, value for NULL)`, and one optional column of text."""
         present = {name: spec for name, spec in wanted.items() if self.has(table, spec[0])}
@@ -65,7 +65,7 @@ class Database:
         selected = [f'"{source}"' for source, _, _ in present.values()]
         # As a BLOB and never NULL, since ADBC infers types from the first batch and does not validate UTF-8.
         selected += [f"CAST(COALESCE(\"{text}\", '') AS BLOB)"] if text and self.has(table, text) else []
-        for batch in self.batches(f"SELECT {', '.join(selected)} FROM {table} WHERE {where}") if present else ():
+        for batch in self.batches(f"SELECT {', '.join(selected)} FROM {table}") if present else ():
             for (name, (_, _, default)), values in zip(present.items(), batch.columns, strict=False):
                 integers = values.cast(pa.int64())
                 integers = integers.fill_null(default) if integers.null_count else integers
