@@ -7,7 +7,7 @@ conda_client() {
 
 # Usage: conda_create FOLDER PACKAGE...
 conda_create() {
-    "$(conda_client)" create --yes --quiet --override-channels --channel conda-forge --prefix "$@"
+    "$(conda_client)" create --yes --override-channels --channel conda-forge --prefix "$@"
 }
 
 make_environment() {
