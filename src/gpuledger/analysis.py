@@ -12,7 +12,7 @@ from gpuledger.capture.export import export_csv, export_sqlite
 from gpuledger.capture.tools import find_tool, remedy
 from gpuledger.config.analysis import Settings
 from gpuledger.errors import InputError
-from gpuledger.files import file_digest, staged, write_json
+from gpuledger.files import staged, write_json
 from gpuledger.ledger.attribute import attribute
 from gpuledger.ledger.checks import nsys_checks
 from gpuledger.ledger.child_kernels import place_children
@@ -20,21 +20,20 @@ from gpuledger.ledger.describe import describe
 from gpuledger.ledger.expectations import expectation_checks, missing_scopes
 from gpuledger.ledger.idle import split_idle_time
 from gpuledger.ledger.table import write_ledger
-from gpuledger.model import Analysis, Check, Notice, TraceFile
+from gpuledger.model import Analysis, Check, Notice, failed_checks
+from gpuledger.outputs import ANALYSIS, ANALYSIS_FILES, LEDGER, PERFETTO, REPORT
 from gpuledger.privacy import public_text
 from gpuledger.progress import Announce, silent
-from gpuledger.report.charts import CHARTS, write_charts
+from gpuledger.report.charts import write_charts
 from gpuledger.report.markdown import render_report
-from gpuledger.report.perfetto import PERFETTO, write_perfetto
+from gpuledger.report.perfetto import write_perfetto
 from gpuledger.trace.csv import read_csvs
 from gpuledger.trace.csv_table import GPU_TRACE, KERNEL_SUM
-from gpuledger.trace.inputs import identify
+from gpuledger.trace.inputs import identify, trace_files
 from gpuledger.trace.model import Note, Trace
 from gpuledger.trace.sqlite import read_sqlite
 from gpuledger.wording import code, printable
 
-ANALYSIS, REPORT, LEDGER = "analysis.json", "report.md", "ledger.parquet"
-OUTPUTS = (ANALYSIS, REPORT, LEDGER, PERFETTO, *CHARTS)
 _FAILURES = {
     "balance": ("unbalanced", "The ledger does not balance, which is a fault in gpuledger. Please report it."),
     "nsys": ("nsys_mismatch", "The totals differ from nsys's own CSV. Do not use them until you know why."),
@@ -56,7 +55,7 @@ def analyze_files(
     kind, files = identify(paths)
     # Not /tmp, which is often too small for an export.
     with (
-        staged(out, OUTPUTS) as scratch,
+        staged(out, ANALYSIS_FILES) as scratch,
         tempfile.TemporaryDirectory(dir=scratch) as exports,
         ThreadPoolExecutor(1) as pool,
     ):
@@ -78,10 +77,6 @@ def analyze_files(
         judge(analysis, settings)
         write_reports(analysis, scratch, template)
     return analysis
-
-
-def trace_files(files: Sequence[Path]) -> list[TraceFile]:
-    return [TraceFile(name=printable(file.name), sha256=file_digest(file)) for file in sorted(files)]
 
 
 def shell_words(words: Sequence[str]) -> str:
@@ -147,10 +142,6 @@ def judge(analysis: Analysis, settings: Settings) -> None:
     if analysis["provenance"]["synthetic"]:
         first.append(Notice(code="synthetic", message="This trace is synthetic: no figure here was measured on a GPU."))
     analysis["warnings"] = [*first, *analysis["warnings"], *missing_scopes(analysis, settings)]
-
-
-def failed_checks(analysis: Analysis) -> list[Check]:
-    return [check for check in analysis["checks"] if not check["passed"]]
 
 
 def write_reports(analysis: Analysis, folder: Path, template: Path | None) -> None:

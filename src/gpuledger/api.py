@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gpuledger.analysis import LEDGER, analyze_files
+from gpuledger.analysis import analyze_files
 from gpuledger.comparison.model import Comparison
 from gpuledger.config.analysis import Scopes
 from gpuledger.config.load import load_config, settings_for, validated
@@ -18,6 +18,7 @@ from gpuledger.config.model import DEFAULT_MARGIN, Config
 from gpuledger.errors import InputError
 from gpuledger.ledger.table import LEDGER_VERSION, VERSION_KEY
 from gpuledger.model import FIGURES, Analysis, figure
+from gpuledger.outputs import LEDGER
 from gpuledger.progress import progress_line
 from gpuledger.stored import load_analysis
 

@@ -13,6 +13,7 @@ import click
 
 import gpuledger
 from gpuledger.errors import InputError
+from gpuledger.outputs import COMPARISON_REPORT, REPORT
 from gpuledger.wording import printable
 
 FAILED, BAD_INPUT = 1, 2
@@ -68,7 +69,7 @@ def main() -> None:
 def analyze(trace: tuple[Path, ...], out: Path, **options: Any) -> None:
     """Analyse one .nsys-rep, .qdrep or .sqlite, or one capture's CSV reports."""
     _tune_for_one_big_job()
-    from gpuledger.analysis import REPORT, failed_checks
+    from gpuledger.model import failed_checks
     from gpuledger.report.terminal import summary_lines
 
     analysis = gpuledger.analyze(trace, out, **options)
@@ -118,7 +119,7 @@ def compare(
     comparison = gpuledger.compare(
         before, after, out, fail_on=fail_on, margin=DEFAULT_MARGIN if margin is None else margin
     )
-    _show([*comparison_lines(comparison), f"Report: {out / 'comparison.md'}"])
+    _show([*comparison_lines(comparison), f"Report: {out / COMPARISON_REPORT}"])
     _show((f"warning: {warning['message']}" for warning in comparison["warnings"]), err=True)
     if not all(gate["passed"] for gate in comparison["gates"]):
         sys.exit(FAILED)

@@ -11,13 +11,22 @@ MOST_CANDIDATES = 5_000
 class InputError(Exception):
     """Bad input or usage. The command line prints the message and exits with 2."""
 
+    @property
+    def reason(self) -> str:
+        """The part of the message that is safe to publish."""
+        return str(self)
+
 
 class RunError(InputError):
-    """A program that we ran failed. `reason` is safe to publish; the message also quotes the program's output."""
+    """A program that we ran failed. The message also quotes the program's output, which `reason` leaves out."""
 
     def __init__(self, reason: str, detail: str = "") -> None:
         super().__init__(f"{reason}\n{detail}".rstrip())
-        self.reason = reason
+        self._reason = reason
+
+    @property
+    def reason(self) -> str:
+        return self._reason
 
 
 def nearest(word: str, candidates: Iterable[str], count: int = 3) -> list[str]:

@@ -365,3 +365,7 @@ def figure(record: Any, name: str) -> int:
 
 def operation_count(figures: Figures) -> int:
     return sum(figure(figures, name) for name in COUNTS)
+
+
+def failed_checks(analysis: Analysis) -> list[Check]:
+    return [check for check in analysis["checks"] if not check["passed"]]

@@ -1,21 +1,28 @@
 """Opens the analysis.json files that users have kept."""
 
+from functools import cache
 from pathlib import Path
 from typing import cast
+
+from pydantic import TypeAdapter, ValidationError
 
 from gpuledger.errors import InputError
 from gpuledger.files import read_json
 from gpuledger.model import SCHEMA_VERSION, Analysis
+from gpuledger.outputs import ANALYSIS
+
+
+@cache
+def _validator() -> TypeAdapter[Analysis]:
+    return TypeAdapter(Analysis)
 
 
 def analysis_path(path: Path) -> Path:
-    return path / "analysis.json" if path.is_dir() else path
+    return path / ANALYSIS if path.is_dir() else path
 
 
 def load_analysis(path: Path) -> Analysis:
     """`path` is an analysis.json or its folder."""
-    from pydantic import TypeAdapter, ValidationError
-
     file = analysis_path(path)
     if file.suffix in (".sqlite", ".nsys-rep", ".qdrep", ".csv"):
         raise InputError(
@@ -28,7 +35,7 @@ def load_analysis(path: Path) -> Analysis:
             f"{file}: has schema version {version}, but this gpuledger reads up to {SCHEMA_VERSION}. Upgrade it."
         )
     try:
-        TypeAdapter(Analysis).validate_python(data, strict=True)
+        _validator().validate_python(data, strict=True)
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"])) or "the top level"
@@ -39,7 +46,7 @@ def load_analysis(path: Path) -> Analysis:
     return cast(Analysis, data)
 
 
-def load_runs(path: Path) -> list[tuple[Path, Analysis]]:
+def load_runs(path: Path) -> list[Analysis]:
     """The analysis at `path`, and its repeats if the pipeline captured any."""
     file = analysis_path(path)
     first = load_analysis(file)
@@ -47,4 +54,4 @@ def load_runs(path: Path) -> list[tuple[Path, Analysis]]:
     for other in others:
         if not other.is_file():
             raise InputError(f"{file}: lists the repeat {other}, which is missing. Copy the target's whole folder.")
-    return [(file, first), *((other, load_analysis(other)) for other in others)]
+    return [first, *map(load_analysis, others)]

@@ -15,11 +15,11 @@ from gpuledger.comparison.timing import compare_times
 from gpuledger.errors import InputError
 from gpuledger.files import staged, write_json
 from gpuledger.model import FIGURES, Analysis, Notice, Provenance
+from gpuledger.outputs import COMPARISON, COMPARISON_REPORT
 from gpuledger.report.markdown import render, title
 from gpuledger.stored import load_runs
 from gpuledger.wording import code, counted, listed
 
-COMPARISON, COMPARISON_REPORT = "comparison.json", "comparison.md"
 _CONDITIONS: dict[str, tuple[str, Callable[[Provenance], Any]]] = {
     "different_gpu": ("GPU", lambda provenance: ", ".join(gpu["name"] for gpu in provenance["gpus"])),
     "different_driver": ("driver", lambda provenance: provenance["driver"]),
@@ -40,7 +40,7 @@ def compare_paths(
         raise InputError("A comparison needs at least one analysis before and one after.")
     for rule in fail_on:
         parse_gate(rule)
-    sides = [[analysis for path in paths for _, analysis in load_runs(path)] for paths in (before, after)]
+    sides = [[analysis for path in paths for analysis in load_runs(path)] for paths in (before, after)]
     comparison = compare_runs(sides[0], sides[1], fail_on, margin)
     with staged(out) as scratch:
         write_json(scratch / COMPARISON, comparison)

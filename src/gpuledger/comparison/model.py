@@ -6,7 +6,6 @@ from typing_extensions import TypedDict
 
 from gpuledger.model import Notice
 
-COMPARISON_VERSION = 1
 Verdict = Literal["faster", "slower", "unchanged", "inconclusive"]
 Basis = Literal["per_iteration", "total"]
 

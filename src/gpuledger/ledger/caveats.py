@@ -9,6 +9,7 @@ from gpuledger.errors import nearest
 from gpuledger.ledger.attribute import Ledger
 from gpuledger.ledger.launches import NO_CALL, is_call
 from gpuledger.model import Status
+from gpuledger.trace.csv_table import API_TRACE, GPU_TRACE
 from gpuledger.trace.model import FIRST_UNIFIED_DIRECTION, GRAPH, ID_BITS, Column, Note, column
 from gpuledger.trace.names import KERNEL_LAUNCH_CALL, LAUNCH_CALL
 from gpuledger.wording import code, counted, listed
@@ -33,7 +34,7 @@ def caveats(ledger: Ledger, settings: Scopes) -> list[Note]:
 
 def _about_operations(ledger: Ledger) -> Iterator[Note]:
     operations, reports = ledger.operations, ledger.trace.facts.get("csv_reports")
-    if reports is not None and not {"cuda_gpu_trace", "cuda_api_trace"} <= set(reports):
+    if reports is not None and not {GPU_TRACE, API_TRACE} <= set(reports):
         return  # the CSV reader has said what is missing
     if capture_status(ledger) == "gpu_activity_missing":
         launches = counted(int(is_call(ledger.trace, ledger.calls, LAUNCH_CALL).sum()), "call")

@@ -16,7 +16,7 @@ from gpuledger.ledger.findings import find_bottlenecks
 from gpuledger.ledger.host_costs import host_costs, unexplained_waits
 from gpuledger.ledger.idle import IdleTime, whole_window
 from gpuledger.ledger.intervals import factorize, group_codes, sum_by
-from gpuledger.ledger.iterations import describe_iterations, suggest_iteration, summarize_iterations
+from gpuledger.ledger.iterations import by_process, describe_iterations, suggest_iteration, summarize_iterations
 from gpuledger.ledger.launches import NO_CALL
 from gpuledger.ledger.nesting import ROOT
 from gpuledger.ledger.per_iteration import per_iteration
@@ -136,9 +136,7 @@ def _by_reason(ledger: Ledger, tally: Tally) -> dict[str, Figures]:
 
 def _processes(ledger: Ledger, tally: Tally, iterations: list[Iteration]) -> list[Process]:
     own = column(ledger.operations, "process")
-    iterations_of: dict[int, list[Iteration]] = {}
-    for process, iteration in zip(column(ledger.iterations, "process").tolist(), iterations, strict=True):
-        iterations_of.setdefault(process, []).append(iteration)
+    iterations_of = by_process(ledger, iterations)
     processes = sorted({*pd.unique(own).tolist(), *iterations_of})
     totals = records(tally.by(np.searchsorted(processes, own), len(processes)))
     return [

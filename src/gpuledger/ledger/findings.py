@@ -9,7 +9,7 @@ from gpuledger.config.analysis import Thresholds
 from gpuledger.ledger.attribute import Ledger
 from gpuledger.ledger.idle import IdleTime
 from gpuledger.ledger.intervals import sum_by
-from gpuledger.ledger.iterations import iteration_scope, summarize
+from gpuledger.ledger.iterations import by_process, iteration_scope, summarize
 from gpuledger.ledger.launches import NO_CALL
 from gpuledger.ledger.nesting import ROOT
 from gpuledger.model import Finding, Iteration, Window
@@ -231,12 +231,9 @@ def _migrations(evidence: _Evidence) -> Iterator[Finding]:
 
 
 def _unstable_iterations(ledger: Ledger, iterations: list[Iteration], limits: Thresholds) -> Iterator[Finding]:
-    by_process: dict[int, list[Iteration]] = {}
-    for process, iteration in zip(column(ledger.iterations, "process").tolist(), iterations, strict=True):
+    for process, own in by_process(ledger, iterations).items():
         # The very first has no earlier work to overlap with, so it is often slow even when all is well.
-        if iteration["index"] and not iteration["warmup"]:
-            by_process.setdefault(process, []).append(iteration)
-    for process, measured in by_process.items():
+        measured = [iteration for iteration in own if iteration["index"] and not iteration["warmup"]]
         times = [iteration["elapsed_ns"] for iteration in measured]
         spread = summarize(times)
         if spread is None or len(times) < limits.min_iterations:

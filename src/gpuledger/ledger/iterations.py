@@ -51,6 +51,13 @@ def describe_iterations(ledger: Ledger, tally: Tally) -> list[Iteration]:
     )
 
 
+def by_process(ledger: Ledger, iterations: list[Iteration]) -> dict[int, list[Iteration]]:
+    grouped: dict[int, list[Iteration]] = {}
+    for process, iteration in zip(column(ledger.iterations, "process").tolist(), iterations, strict=True):
+        grouped.setdefault(process, []).append(iteration)
+    return grouped
+
+
 def summarize(values: Sequence[int | None]) -> Summary | None:
     known = np.array([value for value in values if value is not None], np.int64)
     if not known.size:

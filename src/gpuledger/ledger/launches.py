@@ -59,7 +59,9 @@ def find_launches(operations: pd.DataFrame, calls: pd.DataFrame) -> Column:
 
 def of_launch(values: Column, launch: Column, otherwise: Column | int) -> Column:
     """For each operation, its launch's entry in `values`."""
-    return np.where(launch == NO_CALL, otherwise, np.append(values, values.dtype.type(0))[launch])
+    # NO_CALL indexes the last entry, which is then discarded; so there must be one.
+    entries = values if len(values) else np.zeros(1, values.dtype)
+    return np.where(launch == NO_CALL, otherwise, entries[launch])
 
 
 def has_timestamps(operations: pd.DataFrame, calls: pd.DataFrame, launch: Column) -> Column:

@@ -5,27 +5,17 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from gpuledger.analysis import (
-    ANALYSIS,
-    LEDGER,
-    OUTPUTS,
-    failed_checks,
-    judge,
-    measure,
-    read_trace,
-    shell_words,
-    write_reports,
-)
+from gpuledger.analysis import judge, measure, read_trace, shell_words, write_reports
 from gpuledger.capture.gpus import check_expected_gpu
 from gpuledger.comparison.build import compare_paths
 from gpuledger.config.analysis import Settings
 from gpuledger.files import read_json, staged, write_json
-from gpuledger.model import Analysis, Notice, Run
+from gpuledger.model import Analysis, Notice, Run, failed_checks
+from gpuledger.outputs import ANALYSIS, ANALYSIS_FILES, LEDGER, PERFETTO, REPORT, RUNS
 from gpuledger.pipeline.exporting import CONTENTS
 from gpuledger.pipeline.plan import Pairing
 from gpuledger.pipeline.status import job, make_raw_folder, remove_other_versions, reporting
 from gpuledger.pipeline.targets import STACKS_RUN, Target
-from gpuledger.report.perfetto import PERFETTO
 from gpuledger.trace.csv_table import GPU_TRACE, KERNEL_SUM
 from gpuledger.wording import code, counted, dotted
 
@@ -49,7 +39,7 @@ def attribute(target: Target, run: str, figures: Path, log: Path) -> None:
 def render(target: Target, config_files: list[str], stamp: Path, log: Path) -> None:
     with job(target, "render", log):
         first, *others = analyses = [_with_provenance(target, run, config_files) for run in target.repeats]
-        folders = [Path(), *(Path("runs", run) for run in target.repeats[1:])]
+        folders = [Path(), *(Path(RUNS, run) for run in target.repeats[1:])]
         if target.workload.backtraces:
             _add_stacks(first, read_json(target.figures(STACKS_RUN)))
         _add_metrics(first, target)
@@ -63,14 +53,14 @@ def render(target: Target, config_files: list[str], stamp: Path, log: Path) -> N
             ]
         judge(first, target.settings)
 
-        with staged(target.folder, OUTPUTS) as scratch:
+        with staged(target.folder, ANALYSIS_FILES) as scratch:
             for run, analysis, folder in zip(target.repeats, analyses, folders, strict=True):
                 (scratch / folder).mkdir(parents=True, exist_ok=True)
                 write_reports(analysis, scratch / folder, target.template)
                 for file in (target.figures(run).with_name(name) for name in (LEDGER, PERFETTO)):
                     if file.is_file():
                         _link_or_copy(file, scratch / folder / file.name)
-            shutil.rmtree(target.folder / "runs", ignore_errors=True)
+            shutil.rmtree(target.folder / RUNS, ignore_errors=True)
         stamp.write_text(target.fingerprint)
 
 
@@ -95,7 +85,7 @@ def _with_provenance(target: Target, run: str, config_files: list[str]) -> Analy
         processes = counted(others, "other process", "other processes")
         message = f"{processes} had a visible GPU open when the capture began, which can lengthen times."
         analysis["warnings"].append(Notice(code="gpu_shared", message=message))
-    command = ["gpuledger", "run", f"{target.folder}/report.md", "--forceall"]
+    command = ["gpuledger", "run", f"{target.folder / REPORT}", "--forceall"]
     command += ["--executor", "slurm", "--jobs", "8"] if target.device.slurm else []
     command += ["--configfile", *config_files] if config_files else []
     provenance |= {

@@ -14,7 +14,7 @@ from gpuledger.capture.ncu import measure_scope, scope_path
 from gpuledger.capture.process import machine_to_ourselves
 from gpuledger.capture.profile import profile
 from gpuledger.config.model import Config
-from gpuledger.errors import InputError, RunError
+from gpuledger.errors import InputError
 from gpuledger.files import write_json
 from gpuledger.model import ScopeMetrics
 from gpuledger.pipeline.status import job, retire
@@ -110,5 +110,5 @@ def collect_metrics(target: Target, output: Path, log: Path, scheduled: bool) ->
                 target.workload, target.device, request, folder, log, ncu=target.config.ncu, scheduled=scheduled
             )
         except InputError as error:
-            measured["error"] = public_text(error.reason if isinstance(error, RunError) else str(error))
+            measured["error"] = public_text(error.reason)
         write_json(folder / output.name, measured)

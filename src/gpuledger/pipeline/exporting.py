@@ -9,12 +9,10 @@ from gpuledger.capture.export import REPORTS, SQLITE, export_csv, export_sqlite
 from gpuledger.capture.profile import MANIFEST_VERSION
 from gpuledger.capture.tools import find_tool, require_tool, tool_version
 from gpuledger.errors import InputError
-from gpuledger.files import file_digest, read_json, write_json
+from gpuledger.files import read_json, write_json
 from gpuledger.pipeline.status import job, remove_other_versions
 from gpuledger.pipeline.targets import Target
-from gpuledger.synthetic.example import write_example
-from gpuledger.trace.inputs import identify
-from gpuledger.wording import printable
+from gpuledger.trace.inputs import identify, trace_files
 
 CONTENTS = "contents.json"
 
@@ -31,6 +29,8 @@ def export(target: Target, run: str, folder: Path, log: Path) -> None:
             sources = [target.manifest(run).with_name(manifest["report"])]
             nsys = _nsys_that_captured(manifest["nsys"], manifest["provenance"]["nsys_version"], target, environment)
         elif not sources:
+            from gpuledger.synthetic.example import write_example  # brings pandas, which no other export needs
+
             sources = [write_example(folder / "synthetic-example.sqlite")]
         kind, files = identify(sources)
         readable, references = files, []
@@ -44,7 +44,7 @@ def export(target: Target, run: str, folder: Path, log: Path) -> None:
         contents = {
             "files": list(map(str, readable)),
             "references": list(map(str, references)),
-            "traces": [{"name": printable(file.name), "sha256": file_digest(file)} for file in sorted(files)],
+            "traces": trace_files(files),
         }
         write_json(folder / CONTENTS, contents)
 

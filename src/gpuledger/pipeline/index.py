@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuledger.files import read_json, staged
-from gpuledger.model import Analysis, figure
+from gpuledger.model import Analysis, failed_checks, figure
+from gpuledger.outputs import ANALYSIS, COMPARISON, REPORT
 from gpuledger.pipeline.plan import Pairing, Plan
 from gpuledger.pipeline.status import failure_of, protect_raw_files, retire
 from gpuledger.pipeline.targets import RESULTS, Target
@@ -26,9 +27,8 @@ class Entry:
 
 def entry_for(target: Target, not_run: dict[str, str]) -> Entry:
     if target.is_current:
-        analysis: Analysis = read_json(target.folder / "analysis.json")
-        failed = any(not check["passed"] for check in analysis["checks"])
-        return Entry(target, analysis, "checks failed" if failed else "done")
+        analysis: Analysis = read_json(target.folder / ANALYSIS)
+        return Entry(target, analysis, "checks failed" if failed_checks(analysis) else "done")
     state, reason = (
         "missing",
         "no job has finished for it: it is waiting, was refused or cancelled, or was not asked for",
@@ -37,7 +37,7 @@ def entry_for(target: Target, not_run: dict[str, str]) -> Entry:
         state, reason = "failed", failure
     elif target.name in not_run:
         state, reason = "not run", not_run[target.name]
-    return Entry(target, None, state, reason, (target.folder / "report.md").is_file())
+    return Entry(target, None, state, reason, (target.folder / REPORT).is_file())
 
 
 def write_index(plan: Plan, not_run: dict[str, str]) -> None:
@@ -58,7 +58,7 @@ def write_index(plan: Plan, not_run: dict[str, str]) -> None:
 
 
 def _comparison_of(pairing: Pairing) -> Any:
-    return read_json(pairing.folder / "comparison.json") if pairing.is_current else None
+    return read_json(pairing.folder / COMPARISON) if pairing.is_current else None
 
 
 def _side_by_side(entries: list[Entry]) -> list[tuple[list[str], list[Any]]]:

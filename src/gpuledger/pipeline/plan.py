@@ -14,6 +14,7 @@ from gpuledger.config.load import DEFAULT_CONFIG, parse_config, read_yaml
 from gpuledger.config.model import Comparison, Config
 from gpuledger.errors import InputError, did_you_mean
 from gpuledger.files import data_digest
+from gpuledger.outputs import COMPARISON
 from gpuledger.pipeline.targets import RESULTS, STACKS_RUN, Target, targets_of
 
 
@@ -40,9 +41,7 @@ class Pairing:
     @property
     def is_current(self) -> bool:
         stamp = self.folder / "raw" / "compared"
-        is_compared = (
-            stamp.is_file() and stamp.read_text() == self.fingerprint and (self.folder / "comparison.json").is_file()
-        )
+        is_compared = stamp.is_file() and stamp.read_text() == self.fingerprint and (self.folder / COMPARISON).is_file()
         return is_compared and self.before.is_current and self.after.is_current
 
 

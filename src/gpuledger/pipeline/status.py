@@ -6,16 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gpuledger.errors import InputError, RunError
+from gpuledger.errors import InputError
 from gpuledger.files import read_json, write_json
+from gpuledger.outputs import ANALYSIS_FILES, COMPARISON, COMPARISON_REPORT, RUNS
 from gpuledger.pipeline.targets import RESULTS, Target
 from gpuledger.privacy import public_text
 from gpuledger.wording import printable
 
-PUBLISHED = (
-    *("analysis.json", "report.md", "timeline.svg", "scopes.svg", "iterations.svg", "runs"),
-    *("ledger.parquet", "timeline.perfetto.json.gz", "comparison.json", "comparison.md"),
-)
+PUBLISHED = (*ANALYSIS_FILES, RUNS, COMPARISON, COMPARISON_REPORT)
 IGNORE_RULES = """\
 # Traces, exports and logs embed the environment and the program's output.
 raw/
@@ -26,14 +24,12 @@ timeline.perfetto.json.gz
 """
 
 
-def protect_raw_files(project: Path = Path()) -> bool:
-    """Makes git ignore what must not be committed. Returns whether it had to write the rules."""
-    rules = project / RESULTS / ".gitignore"
-    is_missing = not rules.exists()
-    if is_missing:
-        rules.parent.mkdir(parents=True, exist_ok=True)
+def protect_raw_files() -> None:
+    """Makes git ignore what must not be committed."""
+    rules = RESULTS / ".gitignore"
+    if not rules.exists():
+        RESULTS.mkdir(parents=True, exist_ok=True)
         rules.write_text(IGNORE_RULES)
-    return is_missing
 
 
 def make_raw_folder(folder: Path) -> None:
@@ -91,7 +87,7 @@ def job(target: Target, step: str, log: Path) -> Iterator[None]:
         try:
             yield
         except InputError as error:
-            note(error.reason if isinstance(error, RunError) else str(error))
+            note(error.reason)
             raise
         record.unlink()
 

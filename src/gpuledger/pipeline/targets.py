@@ -10,6 +10,7 @@ from gpuledger.config.load import settings_for
 from gpuledger.config.model import IMPORTED, SYNTHETIC, Config, Device, Workload
 from gpuledger.files import data_digest, file_digest
 from gpuledger.locations import PACKAGE
+from gpuledger.outputs import ANALYSIS
 
 RESULTS = Path("results")
 STACKS_RUN = "stacks"
@@ -128,9 +129,7 @@ class Target:
     def is_current(self) -> bool:
         """Whether the reports in the folder were made here, from the sources and config as they are now."""
         stamp = self.raw / "rendered"
-        is_rendered = (
-            stamp.is_file() and stamp.read_text() == self.fingerprint and (self.folder / "analysis.json").is_file()
-        )
+        is_rendered = stamp.is_file() and stamp.read_text() == self.fingerprint and (self.folder / ANALYSIS).is_file()
         return is_rendered and (self.has_captures or not self.is_captured)
 
 

@@ -12,10 +12,10 @@ import jinja2
 
 from gpuledger.locations import TEMPLATES
 from gpuledger.model import Analysis, figure
+from gpuledger.outputs import CHARTS
 from gpuledger.report.selection import heaviest_scopes
 from gpuledger.wording import duration, printable, scope_label, shortened
 
-CHARTS = ("timeline.svg", "scopes.svg", "iterations.svg")
 WIDTH, TOP, CHARACTER_WIDTH = 860, 44, 6.6
 MOST_SCOPES, MOST_COLUMNS = 10, 200
 TEXT, GRID = "#777e87", "#777e8740"

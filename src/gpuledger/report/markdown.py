@@ -68,9 +68,9 @@ def _bytecode_cache() -> jinja2.BytecodeCache | None:
         return None
 
 
-def _environment(*loaders: jinja2.BaseLoader) -> jinja2.Environment:
+def _environment() -> jinja2.Environment:
     environment = jinja2.sandbox.SandboxedEnvironment(
-        loader=jinja2.ChoiceLoader([*loaders, jinja2.FileSystemLoader(TEMPLATES)]),
+        loader=jinja2.FileSystemLoader(TEMPLATES),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -12,7 +12,6 @@ from gpuledger.ledger.attribute import Ledger
 from gpuledger.trace.model import DIRECTIONS, ID_BITS, ID_MASK, KERNEL, KINDS, TRANSFER
 from gpuledger.wording import dotted
 
-PERFETTO = "timeline.perfetto.json.gz"
 Event = dict[str, Any]
 
 

@@ -5,6 +5,9 @@ from pathlib import Path
 from typing import Literal
 
 from gpuledger.errors import InputError
+from gpuledger.files import file_digest
+from gpuledger.model import TraceFile
+from gpuledger.wording import printable
 
 TraceKind = Literal["report", "sqlite", "csv"]
 REPORT_SUFFIXES = (".nsys-rep", ".qdrep")
@@ -24,6 +27,10 @@ def identify(paths: Sequence[Path]) -> tuple[TraceKind, list[Path]]:
             "Analyse each capture by itself, then use `gpuledger compare`."
         )
     return kinds[0], files
+
+
+def trace_files(files: Sequence[Path]) -> list[TraceFile]:
+    return [TraceFile(name=printable(file.name), sha256=file_digest(file)) for file in sorted(files)]
 
 
 def _files_of(path: Path) -> list[Path]:
