@@ -26,7 +26,7 @@ workloads:
   - name: cooperating_kernels
     builtin: cooperating_kernels
     # Needs ncu, and permission to read GPU counters:
-    # metrics: [{scope: exchange, replay: range}]
+    # metrics: [{scope: exchange, replay: app-range}]
 
 comparisons:
   - {name: batching, before: many_copies, after: one_copy}

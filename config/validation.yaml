@@ -19,7 +19,7 @@ workloads:
   - {name: device_launch, builtin: device_launch}
   - name: cooperating_kernels
     builtin: cooperating_kernels
-    metrics: [{scope: exchange, replay: range, launch_count: 2}]
+    metrics: [{scope: exchange, replay: app-range, launch_count: 2}]
 
 comparisons:
   - {name: batching, before: many_copies, after: one_copy, fail_on: [time, transfer_count, transfer_bytes]}
