@@ -9,13 +9,13 @@ include: "workflow/rules/common.smk"
 rule all:
     default_target: True
     input:
-        goals,
-        "results/README.md",
-        "results/raw/indexed",
+        TOP.path / INDEX,
+        SESSION.stamps,
+        SESSION.event_csvs,
 
 
 include: "workflow/rules/capture.smk"
 include: "workflow/rules/export.smk"
-include: "workflow/rules/attribute.smk"
-include: "workflow/rules/render.smk"
+include: "workflow/rules/analyse.smk"
 include: "workflow/rules/compare.smk"
+include: "workflow/rules/publish.smk"

@@ -1,5 +1,6 @@
 """Wall time and peak memory of a fresh process."""
 
+import json
 import math
 import os
 import subprocess
@@ -18,7 +19,7 @@ class Cost(NamedTuple):
 def measure(command: list[str], temporary_folder: str | None = None) -> Cost:
     environment = os.environ | ({"TMPDIR": temporary_folder} if temporary_folder else {})
     started = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment, cwd=temporary_folder)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
@@ -29,7 +30,21 @@ def measure(command: list[str], temporary_folder: str | None = None) -> Cost:
 def analyze(trace: Path, *options: str) -> Cost:
     """Cold: a new output folder, and a new temporary folder, so no compiled template is reused."""
     with tempfile.TemporaryDirectory() as out:
-        return measure([sys.executable, "-m", "gpuledger", "analyze", str(trace), "--out", out, *options], out)
+        return measure(
+            [sys.executable, "-m", "gpuledger", "analyze", str(trace.absolute()), "--out", out, *options], out
+        )
+
+
+def run_pipeline(trace: Path, iteration: str) -> dict[str, Cost]:
+    """`gpuledger run` in a new project that imports the trace; then again with a new threshold, and with no change."""
+    config = {"workloads": [{"name": "large", "trace": str(trace.absolute()), "scopes": {"iteration": iteration}}]}
+    edited, costs = config | {"thresholds": {"min_share": 0.2}}, {}
+    with tempfile.TemporaryDirectory() as project:
+        Path(project, "config").mkdir()
+        for name, content in (("run", config), ("run, new threshold", edited), ("run, no change", edited)):
+            Path(project, "config", "config.yaml").write_text(json.dumps(content))
+            costs[name] = measure([sys.executable, "-m", "gpuledger", "run"], project)
+    return costs
 
 
 def verdict(name: str, value: float, at_least: float = 0, at_most: float = math.inf) -> bool:

@@ -1,4 +1,4 @@
-"""Times `gpuledger analyze` against nsys's own report, in one run, and checks the targets as ratios.
+"""Times `gpuledger analyze` and `gpuledger run` against nsys's own report, in one run, and checks the ratios.
 
     python benchmarks/speed.py LARGE.sqlite [--tenfold HUGE.sqlite] [--small SMALL.sqlite] [--iteration REGEX]
 
@@ -10,19 +10,16 @@ import shutil
 import statistics
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
-from measuring import Cost, analyze, measure, verdict
+from measuring import Cost, analyze, measure, run_pipeline, verdict
 
 from gpuledger.capture.tools import require_tool
 
 ROUNDS = 3
-LEAST_SPEEDUP, MOST_MEGABYTES = 6, 700
-MOST_TENFOLD_RATIO, MOST_TENFOLD_MEGABYTES = 12, 4_000
-
-
-def median_seconds(costs: list[Cost]) -> float:
-    return statistics.median(cost.seconds for cost in costs)
+LEAST_RUN_SPEEDUP, LEAST_ANALYZE_SPEEDUP, MOST_MEGABYTES = 3, 10, 450
+MOST_TENFOLD_RATIO, MOST_TENFOLD_MEGABYTES = 12, 2_500
 
 
 def main() -> bool:
@@ -32,28 +29,33 @@ def main() -> bool:
     parser.add_argument("--small", type=Path)
     parser.add_argument("--iteration", default=r"Batch \d+")
     options = parser.parse_args()
-    ours, theirs, tenfold = [], [], []
+    costs: dict[str, list[Cost]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:
         copy = shutil.copyfile(options.large, Path(scratch, "copy.sqlite"))  # nsys opens its input for writing
-        # In turns, so that a machine that slows down does so for both.
+        nsys = [require_tool("nsys"), "stats", "-r", "nvtx_gpu_proj_sum", "--format", "csv", str(copy)]
+        # In turns, so that a machine that slows down does so for all.
         for _ in range(ROUNDS):
-            theirs.append(
-                measure([require_tool("nsys"), "stats", "-r", "nvtx_gpu_proj_sum", "--format", "csv", str(copy)])
-            )
-            ours.append(analyze(options.large, "--iteration", options.iteration))
-            tenfold += [analyze(options.tenfold, "--iteration", options.iteration)] if options.tenfold else []
-    print(f"nsys nvtx_gpu_proj_sum: {median_seconds(theirs):.1f} s; gpuledger analyze: {median_seconds(ours):.1f} s")
+            costs["nsys"].append(measure(nsys))
+            costs["analyze"].append(analyze(options.large, "--iteration", options.iteration))
+            for name, cost in run_pipeline(options.large, options.iteration).items():
+                costs[name].append(cost)
+            for name, trace in (("tenfold", options.tenfold), ("small", options.small)):
+                if trace:
+                    costs[name].append(analyze(trace, "--iteration", options.iteration))
+    seconds = {name: statistics.median(cost.seconds for cost in own) for name, own in costs.items()}
+    peak = {name: max(cost.megabytes for cost in own) for name, own in costs.items()}
+    for name, own in costs.items():
+        print(f"{name}: {seconds[name]:.1f} s, the median of {', '.join(f'{cost.seconds:.1f}' for cost in own)}")
     passed = [
-        verdict("speed-up", median_seconds(theirs) / median_seconds(ours), at_least=LEAST_SPEEDUP),
-        verdict("peak MB", max(cost.megabytes for cost in ours), at_most=MOST_MEGABYTES),
+        verdict("run: speed-up", seconds["nsys"] / seconds["run"], at_least=LEAST_RUN_SPEEDUP),
+        verdict("analyze: speed-up", seconds["nsys"] / seconds["analyze"], at_least=LEAST_ANALYZE_SPEEDUP),
+        verdict("analyze: peak MB", peak["analyze"], at_most=MOST_MEGABYTES),
     ]
-    if tenfold:
+    if options.tenfold:
         passed += [
-            verdict("tenfold: time ratio", median_seconds(tenfold) / median_seconds(ours), at_most=MOST_TENFOLD_RATIO),
-            verdict("tenfold: peak MB", max(cost.megabytes for cost in tenfold), at_most=MOST_TENFOLD_MEGABYTES),
+            verdict("tenfold: time ratio", seconds["tenfold"] / seconds["analyze"], at_most=MOST_TENFOLD_RATIO),
+            verdict("tenfold: peak MB", peak["tenfold"], at_most=MOST_TENFOLD_MEGABYTES),
         ]
-    if options.small:
-        print(f"small trace: {median_seconds([analyze(options.small) for _ in range(ROUNDS)]):.2f} s")
     return all(passed)
 
 

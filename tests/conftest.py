@@ -1,13 +1,19 @@
 import itertools
+from contextlib import nullcontext
 
 import pytest
 from click.testing import CliRunner
 
 import gpuledger
 from gpuledger import cli as command_line
+from gpuledger.analyses.describe import describe
+from gpuledger.config.analysis import Settings
+from gpuledger.store.tables import read_tables
 from gpuledger.synthetic.timeline import Timeline
 
 from support.project import Project
+
+ADDED_LATER = ("provenance", "checks", "warnings")
 
 
 @pytest.fixture
@@ -30,6 +36,11 @@ def analyze(tmp_path):
         analysis = gpuledger.analyze(source, run.out, **options)
         assert [check for check in analysis["checks"] if check["kind"] == "balance" and not check["passed"]] == []
         assert gpuledger.read_analysis(run.out) == analysis
+        # The stored tables must be enough to say all of it again.
+        scopes, thresholds = analysis["settings"]["scopes"], analysis["settings"]["thresholds"]
+        again = describe(read_tables(run.out / "tables"), Settings(scopes=scopes, thresholds=thresholds))
+        assert [key for key in again if again[key] != analysis[key] and key not in ADDED_LATER] == []
+        assert all(row in analysis[key] for key in ("checks", "warnings") for row in again[key])
         run.report = (run.out / "report.md").read_text()
         return analysis
 
@@ -39,7 +50,7 @@ def analyze(tmp_path):
 @pytest.fixture
 def cli(monkeypatch):
     """Runs the command in this process. Any exception other than an exit fails the test."""
-    monkeypatch.setattr(command_line, "_tune_for_one_big_job", lambda: None)
+    monkeypatch.setattr("gpuledger.cli.commands.one_big_job", nullcontext)
     return lambda *arguments: CliRunner().invoke(command_line.main, list(map(str, arguments)), catch_exceptions=False)
 
 

@@ -7,7 +7,7 @@ The names in `__all__` are the whole public Python interface; the submodules are
 import sqlite3  # noqa: F401
 from typing import TYPE_CHECKING
 
-from gpuledger.errors import InputError
+from gpuledger.common.errors import InputError
 
 if TYPE_CHECKING:
     from gpuledger.api import analyze, compare, read_analysis, read_ledger, read_scopes

@@ -1,26 +1,29 @@
-"""The Python interface. Bad input raises `gpuledger.InputError`."""
+"""The Python interface. Bad input raises `gpuledger.InputError`.
+
+Each function imports its heavy libraries itself, so that a command pays only for those that it uses.
+"""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import orjson
-import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from gpuledger.analysis import analyze_files
-from gpuledger.comparison.model import Comparison
+from gpuledger.common.errors import InputError
+from gpuledger.common.files import scratch_folder
 from gpuledger.config.analysis import Scopes
 from gpuledger.config.load import load_config, settings_for, validated
 from gpuledger.config.model import DEFAULT_MARGIN, Config
-from gpuledger.errors import InputError
-from gpuledger.ledger.table import LEDGER_VERSION, VERSION_KEY
-from gpuledger.model import FIGURES, Analysis, figure
-from gpuledger.outputs import LEDGER
-from gpuledger.progress import progress_line
-from gpuledger.stored import load_analysis
+from gpuledger.formats.analysis import FIGURES, Analysis, figure
+from gpuledger.formats.comparison import Comparison
+from gpuledger.formats.filenames import LEDGER
+from gpuledger.formats.reading import load_analysis
+from gpuledger.pipeline.ownership import OwnedFolder
+from gpuledger.report.progress import progress_line
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 PathLike = str | os.PathLike[str]
 
@@ -42,6 +45,8 @@ def analyze(
     perfetto: bool = False,
 ) -> Analysis:
     """Does what `gpuledger analyze` does, and returns the content of analysis.json."""
+    from gpuledger.pipeline.standalone import analyze_files
+
     loaded = load_config(Path(config)) if config else Config()
     traces = {path.resolve() for path in _paths(trace)}
     named = (
@@ -64,7 +69,7 @@ def analyze(
             Path(out),
             settings.model_copy(update={"scopes": scopes, "perfetto": perfetto or settings.perfetto}),
             nsys=loaded.nsys,
-            template=Path(template) if template else None,
+            template=Path(template).expanduser() if template else None,
             options=options,
             announce=announce,
         )
@@ -79,13 +84,17 @@ def compare(
     margin: float = DEFAULT_MARGIN,
 ) -> Comparison:
     """Does what `gpuledger compare` does, and returns the content of comparison.json. A failed gate does not raise."""
-    from gpuledger.comparison.build import compare_paths
+    from gpuledger.pipeline.comparing import compare_paths, write_comparison
 
     if not 0 <= margin < 1:
         raise InputError(f"The margin is a fraction from 0 up to 1, such as 0.02 for 2%, not {margin}.")
-    return compare_paths(
-        _paths(before), _paths(after), Path(out), [fail_on] if isinstance(fail_on, str) else fail_on, margin
+    comparison = compare_paths(
+        _paths(before), _paths(after), [fail_on] if isinstance(fail_on, str) else fail_on, margin
     )
+    with scratch_folder(Path(out)) as built:
+        write_comparison(built, comparison)
+        OwnedFolder(Path(out)).publish_beside(built)
+    return comparison
 
 
 def read_analysis(path: PathLike) -> Analysis:
@@ -93,21 +102,14 @@ def read_analysis(path: PathLike) -> Analysis:
     return load_analysis(Path(path))
 
 
-def read_ledger(path: PathLike) -> pd.DataFrame:
+def read_ledger(path: PathLike) -> "pd.DataFrame":
     """One row an operation, given a ledger.parquet or its folder. `scope_path` holds tuples."""
-    file = Path(path) / LEDGER if Path(path).is_dir() else Path(path)
-    try:
-        with file.open("rb") as opened:
-            table = pq.read_table(opened)
-    except (OSError, pa.ArrowInvalid) as error:
-        raise InputError(
-            f"{file}: cannot be read as a ledger ({error}). Ledgers are not committed: analyse the trace."
-        ) from None
-    version = (table.schema.metadata or {}).get(VERSION_KEY, b"")
-    if not version.isdigit() or int(version) > LEDGER_VERSION:
-        raise InputError(
-            f"{file}: is not a ledger of version {LEDGER_VERSION} or older. Upgrade gpuledger, or analyse again."
-        )
+    import pandas as pd
+    import pyarrow as pa
+
+    from gpuledger.store.ledger_file import read_ledger_file
+
+    table = read_ledger_file(Path(path) / LEDGER if Path(path).is_dir() else Path(path))
     # Nullable integers: floats would round nanoseconds.
     ledger: pd.DataFrame = table.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype(), pa.int32(): pd.Int32Dtype()}.get)
     paths = pd.Series([tuple(orjson.loads(text)) for text in ledger["scope_path"].cat.categories], dtype=object)
@@ -115,8 +117,10 @@ def read_ledger(path: PathLike) -> pd.DataFrame:
     return ledger
 
 
-def read_scopes(path: PathLike) -> pd.DataFrame:
+def read_scopes(path: PathLike) -> "pd.DataFrame":
     """One row a scope, given an analysis.json or its folder. The index is the ledger's `scope_index`."""
+    import pandas as pd
+
     columns = [
         "scope",
         "scope_path",

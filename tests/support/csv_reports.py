@@ -1,10 +1,9 @@
-"""Writes a Timeline as `nsys stats --format csv:mem=B` would. test_rule_scripts.py holds it to the real thing."""
+"""Writes a Timeline as `nsys stats --format csv:mem=B` would. test_stages.py holds it to the real thing."""
 
 import csv
 from collections import defaultdict
 
-from gpuledger.synthetic.schema import direction_label, memory_label
-from gpuledger.trace.model import DIRECTIONS, MEMORY_KINDS
+from gpuledger.synthetic.schema import COPY_KINDS, MEMORY_KINDS
 
 GPU_HEADER = (
     "Start (ns),Duration (ns),CorrId,GrdX,GrdY,GrdZ,BlkX,BlkY,BlkZ,Reg/Trd,StcSMem (B),DymSMem (B),Bytes (B),"
@@ -58,12 +57,12 @@ def gpu_rows(trace):
         ]
 
     def memory(code):
-        return memory_label(MEMORY_KINDS[code])
+        return dict(MEMORY_KINDS.values())[code]
 
     for op in trace.tables["CUPTI_ACTIVITY_KIND_KERNEL"]:
         yield row(op, [*(op[name] for name in SHAPE), 0, 0], [""] * 4, text_of(trace, op["demangledName"]))
     for op in trace.tables["CUPTI_ACTIVITY_KIND_MEMCPY"]:
-        name = f"[CUDA memcpy {direction_label(DIRECTIONS[op['copyKind']])}]"
+        name = f"[CUDA memcpy {dict(COPY_KINDS.values())[op['copyKind']]}]"
         yield row(op, [""] * 9, [op["bytes"], "1.500", memory(op["srcKind"]), memory(op["dstKind"])], name)
     for op in trace.tables["CUPTI_ACTIVITY_KIND_MEMSET"]:
         yield row(op, [""] * 9, [op["bytes"], "1.500", memory(op["memKind"]), ""], "[CUDA memset]")

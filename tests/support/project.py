@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 import textwrap
 
@@ -54,15 +55,27 @@ class Project:
         return Plan(load_config(self.folder / "config" / "config.yaml"))
 
     def run(self, module, *arguments, **variables):
+        return run_module(module, *arguments, cwd=self.folder, env=self.environment() | variables)
+
+    def environment(self):
         hidden = ("CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS")
-        environment = {name: value for name, value in os.environ.items() if name not in hidden}
-        return run_module(module, *arguments, cwd=self.folder, env=environment | self.variables | variables)
+        return {name: value for name, value in os.environ.items() if name not in hidden} | self.variables
 
     def snakemake(self, *arguments, status=0, **variables):
         done = self.run("snakemake", *arguments, "--snakefile", ROOT / "Snakefile", "--cores", 4, **variables)
         assert done.returncode == status, done.stdout
         assert "Traceback" not in done.stdout, done.stdout
         return done.stdout
+
+    def gpuledger(self, *arguments, status=0, **variables):
+        done = self.run("gpuledger", *arguments, **variables)
+        assert done.returncode == status, done.stdout
+        assert "Traceback" not in done.stdout, done.stdout
+        return done.stdout
+
+    def git(self, *arguments):
+        command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", *map(str, arguments)]
+        return subprocess.check_output(command, cwd=self.folder, text=True)
 
     def new_captures(self):
         """Those since the last call."""

@@ -1,34 +1,34 @@
-# These call their scripts through `shell`: with `script`, reinstalling gpuledger would capture everything again.
+# Snakemake captures again if the text of one of these commands changes, so an upgrade must leave them as they are.
 
 
 rule capture:
     output:
-        manifest="results/{workload}/{device}/raw/{run}/capture/manifest-{key}.json",
+        manifest=RUN.manifest("{key}"),
     log:
-        "results/{workload}/{device}/raw/logs/capture-{run}-{key}.log",
-    priority: lambda wildcards: PLAN.capture_order(target_of(wildcards), wildcards.run)
+        RUN.log("capture", "{key}"),
+    priority: lambda wildcards: SESSION.plan.capture_order(SESSION.run(wildcards))
     conda:
         CONDA_ENV
     resources:
         **gpu_resources(capture_seconds),
         host=WHOLE_HOST,
     params:
-        **gpu_job_params("capture.py"),
+        **SESSION.job("capture"),
     shell:
         "exec {params.python:q} {params.script:q} {params.job:q} {wildcards.run} {output.manifest:q} {log:q}"
 
 
 rule metrics:
     output:
-        metrics="results/{workload}/{device}/raw/metrics-{number}/metrics-{key}.json",
+        metrics=TARGET.metrics("{number}", "{key}"),
     log:
-        "results/{workload}/{device}/raw/logs/metrics-{number}-{key}.log",
+        TARGET.log("metrics", "{number}", "{key}"),
     conda:
         CONDA_ENV
     resources:
         **gpu_resources(metrics_seconds),
         host=WHOLE_HOST,
     params:
-        **gpu_job_params("metrics.py"),
+        **SESSION.job("metrics"),
     shell:
         "exec {params.python:q} {params.script:q} {params.job:q} {output.metrics:q} {log:q}"

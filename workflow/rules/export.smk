@@ -2,36 +2,78 @@ rule export:
     input:
         manifest_of,
     output:
-        folder=directory("results/{workload}/{device}/raw/{run}/export-{key}"),
+        receipt=RUN.built("export", "{key}") / RECEIPT,
     log:
-        "results/{workload}/{device}/raw/logs/export-{run}-{key}.log",
+        RUN.log("export", "{key}"),
     wildcard_constraints:
-        device=r"(?!(imported|synthetic)/)[\w.-]+",
+        device=CAPTURED,
     conda:
         CONDA_ENV
     resources:
         **export_resources(),
         host=1,
     params:
-        target=untracked(target_of),
-    script:
-        "../scripts/export.py"
+        **SESSION.job("export"),
+    shell:
+        "exec {params.python:q} {params.script:q} {params.job:q} {wildcards.run} {output.receipt:q} {log:q}"
 
 
-# A trace that exists already has no device to go back to.
 rule export_existing:
     output:
-        folder=directory("results/{workload}/{device}/raw/{run}/export-{key}"),
+        receipt=RUN.built("export", "{key}") / RECEIPT,
     log:
-        "results/{workload}/{device}/raw/logs/export-{run}-{key}.log",
+        RUN.log("export", "{key}"),
     wildcard_constraints:
-        device="imported|synthetic",
+        device=EXISTING,
     localrule: True
     conda:
         CONDA_ENV
     resources:
         host=1,
     params:
-        target=untracked(target_of),
-    script:
-        "../scripts/export.py"
+        **SESSION.job("export"),
+    shell:
+        "exec {params.python:q} {params.script:q} {params.job:q} {wildcards.run} {output.receipt:q} {log:q}"
+
+
+# No report waits for these two.
+rule export_events:
+    input:
+        export_of,
+    output:
+        receipt=RUN.event_csvs / RECEIPT,
+    log:
+        RUN.log("events"),
+    wildcard_constraints:
+        device=CAPTURED,
+    priority: -1
+    conda:
+        CONDA_ENV
+    resources:
+        **export_resources(),
+        host=1,
+    params:
+        **SESSION.job("events"),
+    shell:
+        "exec {params.python:q} {params.script:q} {params.job:q} {wildcards.run} {output.receipt:q} {log:q}"
+
+
+rule export_existing_events:
+    input:
+        export_of,
+    output:
+        receipt=RUN.event_csvs / RECEIPT,
+    log:
+        RUN.log("events"),
+    wildcard_constraints:
+        device=EXISTING,
+    priority: -1
+    localrule: True
+    conda:
+        CONDA_ENV
+    resources:
+        host=1,
+    params:
+        **SESSION.job("events"),
+    shell:
+        "exec {params.python:q} {params.script:q} {params.job:q} {wildcards.run} {output.receipt:q} {log:q}"

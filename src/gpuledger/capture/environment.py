@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuledger.capture.tools import workload_path
+from gpuledger.common.errors import RunError
+from gpuledger.common.locations import CUDA_TARGETS
 from gpuledger.config.model import Device, Workload
-from gpuledger.errors import RunError
-from gpuledger.locations import CUDA_TARGETS
 
 SETUP_SECONDS = 300
 # `module` is a shell function, which a batch job does not always inherit.

@@ -4,17 +4,34 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from gpuledger.capture.tools import tool_version
-from gpuledger.errors import InputError
-from gpuledger.wording import printable
+from gpuledger.capture.tools import ask, tool_version
+from gpuledger.common.errors import InputError
+from gpuledger.common.formatting import printable
 
 SQLITE = "trace.sqlite"
-REPORTS = ("cuda_gpu_kern_sum", "cuda_gpu_trace", "cuda_api_trace", "nvtx_pushpop_trace", "nvtx_gpu_proj_trace")
-# Before 2023 the reports had other names.
-OLD_REPORTS = dict(zip(REPORTS, ("gpukernsum", "gputrace", "cudaapitrace", "nvtxpptrace", "nvtxgpuproj"), strict=True))
+REPORT_SUFFIXES = (".nsys-rep", ".qdrep")
+KERNEL_SUMMARY = "cuda_gpu_kern_sum"
+# Each with the name that it had before 2023. The summaries take seconds; those with a row an event take minutes.
+SUMMARY_REPORTS = {
+    KERNEL_SUMMARY: "gpukernsum",
+    "cuda_gpu_mem_time_sum": "gpumemtimesum",
+    "cuda_gpu_mem_size_sum": "gpumemsizesum",
+}
+EVENT_REPORTS = {
+    "cuda_gpu_trace": "gputrace",
+    "cuda_api_trace": "cudaapitrace",
+    "nvtx_pushpop_trace": "nvtxpptrace",
+    "nvtx_gpu_proj_trace": "nvtxgpuproj",
+}
+# What the reader and those reports use, as patterns for whole names. CPU samples, scheduling and OS calls are most
+# of a typical report, and of the time that its export takes.
+TABLES = (
+    *("CUPTI_.*", "CUDA_.*", "NVTX_.*", "TARGET_INFO_.*", "ENUM_.*", ".*META_DATA.*", "StringIds", "ThreadNames"),
+    *("PROCESSES", "DIAGNOSTIC_EVENT", "ANALYSIS_DETAILS", "PROFILER_OVERHEAD"),
+)
 
 
 def _nsys(nsys: str, arguments: list[str], folder: Path, environment: Mapping[str, str]) -> tuple[bool, str]:
@@ -33,7 +50,10 @@ def _nsys(nsys: str, arguments: list[str], folder: Path, environment: Mapping[st
 def export_sqlite(nsys: str, report: Path, folder: Path, environment: Mapping[str, str] = os.environ) -> Path:
     link = folder / ("input.qdrep" if report.suffix == ".qdrep" else "input.nsys-rep")
     shutil.copyfile(report, link)
-    succeeded, said = _nsys(nsys, ["export", "--type", "sqlite", "--output", SQLITE, link.name], folder, environment)
+    arguments = ["export", "--type", "sqlite", "--output", SQLITE]
+    if "--tables" in ask(nsys, "export", "--help", environment=environment):
+        arguments.append(f"--tables={','.join(TABLES)}")
+    succeeded, said = _nsys(nsys, [*arguments, link.name], folder, environment)
     for leftover in folder.glob("input.*"):
         leftover.unlink()
     if succeeded and (folder / SQLITE).is_file():
@@ -51,7 +71,7 @@ def export_sqlite(nsys: str, report: Path, folder: Path, environment: Mapping[st
 
 
 def export_csv(
-    nsys: str, folder: Path, reports: Sequence[str], environment: Mapping[str, str] = os.environ
+    nsys: str, folder: Path, reports: Iterable[str], environment: Mapping[str, str] = os.environ
 ) -> list[Path]:
     """CSV reports of the SQLite file in `folder`. One that nsys has no data for, or cannot run, is left empty."""
     is_old = int((tool_version(nsys, environment) or "9999").partition(".")[0]) < 2023
@@ -59,7 +79,7 @@ def export_csv(
     files = []
     # One at a time: given several, nsys gives up on all that follow one that it cannot run.
     for report in reports:
-        name = OLD_REPORTS[report] if is_old else report
+        name = (SUMMARY_REPORTS | EVENT_REPORTS)[report] if is_old else report
         succeeded, _ = _nsys(nsys, [*arguments, "--report", name, SQLITE], folder, environment)
         written, file = folder / f"stats_{name}.csv", folder / f"{report}.csv"
         if not succeeded or not written.is_file():

@@ -7,8 +7,8 @@ from typing import Any
 
 import pynvml
 
-from gpuledger.errors import RunError
-from gpuledger.model import Gpu
+from gpuledger.common.errors import RunError
+from gpuledger.formats.analysis import Gpu
 
 
 @dataclass

@@ -12,9 +12,9 @@ from gpuledger.capture.gpus import check_expected_gpu, probe_machine, visible_gp
 from gpuledger.capture.process import Outcome, log_tail, run_logged
 from gpuledger.capture.profile import check_outcome
 from gpuledger.capture.tools import require_tool
+from gpuledger.common.errors import RunError
 from gpuledger.config.model import Device, Metrics, Workload
-from gpuledger.errors import RunError
-from gpuledger.model import Measured, Metric
+from gpuledger.formats.analysis import Measured, Metric
 
 NCU_REPORT = "metrics.ncu-rep"
 _EXPLANATIONS = {

@@ -1,24 +1,19 @@
-"""Runs a workload under a time limit, and leaves none of its processes behind."""
+"""Runs a workload through the supervisor, reads its log, and keeps captures on one machine apart."""
 
-import ctypes
 import fcntl
+import json
 import os
-import signal
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
+from gpuledger.common.errors import RunError
+from gpuledger.common.messages import say
 
-from gpuledger.errors import RunError
-
-PR_SET_CHILD_SUBREAPER = 36
-GRACE_SECONDS = 2
 TAIL_LINES, TAIL_BYTES = 20, 8_000
 
 
@@ -28,48 +23,26 @@ class Outcome(NamedTuple):
 
 
 def run_logged(argv: Sequence[str], folder: Path, environment: Mapping[str, str], timeout: float, log: Path) -> Outcome:
-    # Orphans, such as daemons and nsys's agent, then become our children and not init's, so we can find them.
-    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    bystanders = set(psutil.Process().children(recursive=True))
     log.parent.mkdir(parents=True, exist_ok=True)
-    with log.open("ab") as output:
-        started = time.perf_counter_ns()
-        try:
-            process = subprocess.Popen(
-                argv,
-                cwd=folder,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise RunError(f"{Path(argv[0]).name} could not be started ({error.strerror}).") from None
-        try:
-            status = _wait(process, timeout)
-            return Outcome(status, time.perf_counter_ns() - started)
-        finally:
-            _stop_descendants(bystanders)
-            process.poll()
-
-
-def _wait(process: subprocess.Popen[bytes], timeout: float) -> int | None:
-    """`Popen.wait(timeout)` polls only every 50 ms, which would blur the time of a run without the profiler."""
-    deadline = time.monotonic() + timeout
-    while process.poll() is None and time.monotonic() < deadline:
-        time.sleep(0.001)
-    return process.returncode
-
-
-def _stop_descendants(bystanders: set[psutil.Process]) -> None:
-    # Several rounds, since a dying process can still fork.
-    for stop in (signal.SIGTERM, signal.SIGKILL, signal.SIGKILL):
-        left = [child for child in psutil.Process().children(recursive=True) if child not in bystanders]
-        for child in left:
-            with suppress(psutil.Error):
-                child.send_signal(stop)
-        psutil.wait_procs(left, GRACE_SECONDS)
+    request = {
+        "argv": argv,
+        "folder": str(folder),
+        "environment": dict(environment),
+        "timeout": timeout,
+        "log": str(log),
+    }
+    command = [sys.executable, "-P", "-m", "gpuledger.capture.supervisor"]
+    # It inherits the machine's lock, so that the next capture waits until this one's processes are really gone.
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, close_fds=False, start_new_session=True
+    ) as supervisor:
+        assert supervisor.stdin and supervisor.stdout
+        supervisor.stdin.write(json.dumps(request).encode() + b"\n")
+        supervisor.stdin.flush()
+        answer = json.loads(supervisor.stdout.read() or '{"error": "it was stopped from outside"}')
+    if "error" in answer:
+        raise RunError(f"{Path(argv[0]).name} could not be run ({answer['error']}).")
+    return Outcome(answer["status"], answer["wall_ns"])
 
 
 def log_tail(log: Path) -> str:
@@ -87,13 +60,14 @@ def machine_to_ourselves() -> Iterator[None]:
     path = Path(tempfile.gettempdir()) / "gpuledger-capture.lock"
     # Linux refuses O_CREAT on another user's file in /tmp.
     descriptor = os.open(path, os.O_RDONLY | (0 if path.exists() else os.O_CREAT), 0o644)
+    os.set_inheritable(descriptor, True)
     try:
         with suppress(PermissionError):
             os.fchmod(descriptor, 0o644)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            print("Waiting for another gpuledger capture on this machine to finish.", file=sys.stderr)
+            say("Waiting for another gpuledger capture on this machine to finish.")
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
     finally:

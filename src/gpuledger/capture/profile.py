@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from gpuledger.capture.environment import workload_argv, workload_environment
+from gpuledger.capture.export import REPORT_SUFFIXES
 from gpuledger.capture.gpus import check_expected_gpu, probe_machine, visible_gpus
 from gpuledger.capture.process import Outcome, log_tail, run_logged
-from gpuledger.capture.sources import git_state, source_digests
+from gpuledger.capture.sources import git_state
 from gpuledger.capture.tools import require_tool, tool_version
+from gpuledger.common.errors import RunError
+from gpuledger.common.privacy import public_arguments, public_environment, public_text
 from gpuledger.config.model import Device, Workload
-from gpuledger.errors import RunError
-from gpuledger.privacy import public_arguments, public_environment, public_text
-from gpuledger.trace.inputs import REPORT_SUFFIXES
+from gpuledger.formats.manifest import MANIFEST_VERSION, Manifest
 
-MANIFEST_VERSION = 1
 _SHORT_OPTIONS = {
     "-t": "--trace",
     "-s": "--sample",
@@ -53,11 +53,12 @@ def profile(
     folder: Path,
     log: Path,
     *,
+    sources: Mapping[str, str],
     nsys: str | None,
     scheduled: bool,
     backtraces: bool = False,
-) -> dict[str, Any]:
-    """Leaves the report in `folder`, and returns the manifest. Only its `provenance` is fit to publish."""
+) -> Manifest:
+    """Leaves the report in `folder`. `sources` are the digests of the workload's files."""
     environment = workload_environment(workload, device, scheduled)
     nsys, argv = require_tool("nsys", nsys, environment), workload_argv(workload, environment)
     machine, workdir, flags = probe_machine(), Path(workload.workdir), nsys_flags(workload, backtraces)
@@ -69,7 +70,7 @@ def profile(
         "environment": public_environment(environment),
         "git_commit": commit,
         "git_dirty": dirty,
-        "source_digests": {public_text(name): digest for name, digest in source_digests(workload).items()},
+        "source_digests": {public_text(name): digest for name, digest in sources.items()},
         "captured_at": datetime.now(UTC).isoformat(timespec="seconds"),
         "nsys_version": tool_version(nsys, environment),
         "nsys_flags": public_arguments(flags),
@@ -90,7 +91,7 @@ def profile(
         outcome = run_logged(argv, workdir, environment, workload.timeout, log)
         check_outcome(outcome, workload.timeout, log, "The run without the profiler")
         provenance["unprofiled_wall_ns"] = outcome.wall_ns
-    return {"manifest_version": MANIFEST_VERSION, "report": report.name, "nsys": nsys, "provenance": provenance}
+    return Manifest(manifest_version=MANIFEST_VERSION, report=report.name, nsys=nsys, provenance=provenance)
 
 
 def scheduler_job() -> dict[str, str]:

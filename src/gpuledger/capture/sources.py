@@ -5,21 +5,25 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from gpuledger.common.digests import DigestCache, Signature, signature
+from gpuledger.common.errors import InputError
+from gpuledger.common.locations import CUDA_TARGETS, RESULTS
 from gpuledger.config.model import Workload
-from gpuledger.errors import InputError
-from gpuledger.files import file_digest
-from gpuledger.locations import CUDA_TARGETS
 
 SCRIPT_SUFFIXES = (".py", ".sh", ".jl")
 
 
-def source_digests(workload: Workload) -> dict[str, str]:
-    try:
-        return {name: file_digest(file) for name, file in sorted(dict(_source_files(workload)).items())}
-    except OSError as error:
-        raise InputError(
-            f"{error.filename}: a source of '{workload.name}' cannot be read ({error.strerror})."
-        ) from None
+def source_digests(workload: Workload, cache: DigestCache) -> dict[str, str]:
+    digests = {}
+    for name, file in sorted(dict(_source_files(workload)).items()):
+        if (digest := cache.of(file)) is None:
+            raise InputError(f"{file}: a source of '{workload.name}' cannot be read. Check its permissions.")
+        digests[name] = digest
+    return digests
+
+
+def source_signatures(workload: Workload) -> dict[Path, Signature | None]:
+    return {file: signature(file) for _, file in _source_files(workload)}
 
 
 def _source_files(workload: Workload) -> Iterator[tuple[str, Path]]:
@@ -52,7 +56,7 @@ def _matching(source: Path) -> list[Path]:
     return [
         f
         for f in files
-        if f.is_file() and "__pycache__" not in f.parts and not f.absolute().is_relative_to(Path("results").absolute())
+        if f.is_file() and "__pycache__" not in f.parts and not f.absolute().is_relative_to(RESULTS.absolute())
     ]
 
 
@@ -69,9 +73,7 @@ def git_state(folder: Path) -> tuple[str | None, bool | None]:
     commit, top = git("rev-parse", "HEAD"), git("rev-parse", "--show-toplevel")
     if not commit or not top:
         return None, None
-    ours = [
-        path for path in (Path("results").resolve(), Path(".snakemake").resolve()) if path.is_relative_to(top.strip())
-    ]
+    ours = [path for path in (RESULTS.resolve(), Path(".snakemake").resolve()) if path.is_relative_to(top.strip())]
     changes = git(
         "status",
         "--porcelain",

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from gpuledger.errors import InputError
+from gpuledger.common.errors import InputError
 
 HOW_TO_GET = {
     "nsys": "Install Nsight Systems (developer.nvidia.com/nsight-systems) or the CUDA toolkit",

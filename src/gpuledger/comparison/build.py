@@ -1,24 +1,18 @@
-"""Compares two sets of runs, and writes comparison.json and comparison.md."""
+"""Compares two sets of runs, giving the content of comparison.json."""
 
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, Literal
 
 import orjson
 
+from gpuledger.common.formatting import code, counted, listed
 from gpuledger.comparison import changes
-from gpuledger.comparison.gates import parse_gate
-from gpuledger.comparison.judge import decide
-from gpuledger.comparison.loads import EXACT, Run, pairs
-from gpuledger.comparison.model import Comparison, Side, Timing
+from gpuledger.comparison.gates import decide
+from gpuledger.comparison.scope_stats import EXACT, AnalysedRun, pairs
 from gpuledger.comparison.timing import compare_times
-from gpuledger.errors import InputError
-from gpuledger.files import staged, write_json
-from gpuledger.model import FIGURES, Analysis, Notice, Provenance
-from gpuledger.outputs import COMPARISON, COMPARISON_REPORT
-from gpuledger.report.markdown import render, title
-from gpuledger.stored import load_runs
-from gpuledger.wording import code, counted, listed
+from gpuledger.config.gates import parse_gate
+from gpuledger.formats.analysis import FIGURES, Analysis, Provenance, ResultWarning, title
+from gpuledger.formats.comparison import Comparison, Side, Timing
 
 _CONDITIONS: dict[str, tuple[str, Callable[[Provenance], Any]]] = {
     "different_gpu": ("GPU", lambda provenance: ", ".join(gpu["name"] for gpu in provenance["gpus"])),
@@ -30,23 +24,8 @@ _CONDITIONS: dict[str, tuple[str, Callable[[Provenance], Any]]] = {
 _PASSED_ON = {
     *("unbalanced", "nsys_mismatch", "gpu_activity_missing", "events_lost", "launches_without_operations"),
     *("approximate_bytes", "approximate_times", "csv_incomplete", "opaque_graphs", "gpu_shared", "all_warmup"),
+    *("sources_changed", "out_of_date"),
 }
-
-
-def compare_paths(
-    before: Sequence[Path], after: Sequence[Path], out: Path, fail_on: Sequence[str], margin: float
-) -> Comparison:
-    if not before or not after:
-        raise InputError("A comparison needs at least one analysis before and one after.")
-    for rule in fail_on:
-        parse_gate(rule)
-    sides = [[analysis for path in paths for analysis in load_runs(path)] for paths in (before, after)]
-    comparison = compare_runs(sides[0], sides[1], fail_on, margin)
-    with staged(out) as scratch:
-        write_json(scratch / COMPARISON, comparison)
-        text = render("comparison.md.j2", c=comparison, by_time_change=changes.by_time_change)
-        (scratch / COMPARISON_REPORT).write_text(text, encoding="utf-8")
-    return comparison
 
 
 def compare_runs(old: Sequence[Analysis], new: Sequence[Analysis], fail_on: Sequence[str], margin: float) -> Comparison:
@@ -86,15 +65,15 @@ def _digest(analysis: Analysis) -> str:
     return ",".join(trace["sha256"] for trace in analysis["provenance"]["traces"])
 
 
-def _distinct(analyses: Sequence[Analysis]) -> list[Run]:
+def _distinct(analyses: Sequence[Analysis]) -> list[AnalysedRun]:
     """One capture given three times is still one sample, and would otherwise look free of noise."""
     runs: dict[object, Analysis] = {}
     for position, analysis in enumerate(analyses):
         runs.setdefault((_digest(analysis) or position, analysis["provenance"]["profiled_wall_ns"]), analysis)
-    return [Run(analysis) for analysis in runs.values()]
+    return [AnalysedRun(analysis) for analysis in runs.values()]
 
 
-def _timings(before: list[Run], after: list[Run], margin: float) -> dict[str, Timing]:
+def _timings(before: list[AnalysedRun], after: list[AnalysedRun], margin: float) -> dict[str, Timing]:
     def summary(name: str, statistic: str) -> Callable[[Any], int | None]:
         return lambda analysis: ((analysis["iteration_summary"] or {}).get(name) or {}).get(statistic)
 
@@ -116,7 +95,7 @@ def _timings(before: list[Run], after: list[Run], margin: float) -> dict[str, Ti
     return timings
 
 
-def _describe(side: list[Run]) -> Side:
+def _describe(side: list[AnalysedRun]) -> Side:
     provenances = [run.analysis["provenance"] for run in side]
     return Side(
         name=title(side[0].analysis),
@@ -128,42 +107,46 @@ def _describe(side: list[Run]) -> Side:
     )
 
 
-def _about_conditions(before: list[Run], after: list[Run]) -> Iterator[Notice]:
+def _about_conditions(before: list[AnalysedRun], after: list[AnalysedRun]) -> Iterator[ResultWarning]:
     for warning, (subject, read) in _CONDITIONS.items():
         old, new = (sorted({read(run.analysis["provenance"]) or "unknown" for run in side}) for side in (before, after))
         if len({*old, *new}) > 1:
             message = (
                 f"The runs differ in {subject}: {listed(old)} before, {listed(new)} after. That alone can change times."
             )
-            yield Notice(code=warning, message=message)
+            yield ResultWarning(code=warning, message=message)
     settings = {orjson.dumps(run.analysis["settings"]["scopes"] | {"expect": []}) for run in (*before, *after)}
     if len(settings) > 1:
-        yield Notice(code="different_settings", message="The runs were analysed with different `scopes` settings.")
+        yield ResultWarning(
+            code="different_settings", message="The runs were analysed with different `scopes` settings."
+        )
     for name, side in (("Before", before), ("After", after)):
         passed_on = {
             w["code"]: w["message"] for run in side for w in run.analysis["warnings"] if w["code"] in _PASSED_ON
         }
-        yield from (Notice(code=warning, message=f"{name}: {message}") for warning, message in passed_on.items())
+        yield from (ResultWarning(code=warning, message=f"{name}: {message}") for warning, message in passed_on.items())
 
 
-def _about_runs(before: list[Run], after: list[Run], given: int, timing: dict[str, Timing]) -> Iterator[Notice]:
+def _about_runs(
+    before: list[AnalysedRun], after: list[AnalysedRun], given: int, timing: dict[str, Timing]
+) -> Iterator[ResultWarning]:
     runs = [*before, *after]
     if repeated := given - len(runs):
-        yield Notice(
+        yield ResultWarning(
             code="duplicate_runs", message=f"Left out {counted(repeated, 'repeat')} of a capture already given."
         )
     if min(len(before), len(after)) < 2:
         message = "A side has one run, which says nothing about noise. Capture at least 3 runs a side for a verdict."
-        yield Notice(code="single_run", message=message)
+        yield ResultWarning(code="single_run", message=message)
     for name, side in (("before", before), ("after", after)):
-        if len({tuple(run.load((), "total")[figure] for figure in EXACT) for run in side}) > 1:
+        if len({tuple(run.stats((), "total")[figure] for figure in EXACT) for run in side}) > 1:
             message = f"Counts or bytes vary among the runs {name}; their medians are compared."
-            yield Notice(code="counts_vary", message=message)
+            yield ResultWarning(code="counts_vary", message=message)
     if "iteration" not in timing and any(run.analysis["iterations"] for run in runs):
         message = "Only some runs have measured iterations, so whole runs are compared."
-        yield Notice(code="iterations_missing", message=message)
+        yield ResultWarning(code="iterations_missing", message=message)
     headline = timing.get("iteration") or timing["span"]
     for name, subject in (("period", "With the time between iterations"), ("unprofiled", "Without the profiler")):
         if name in timing and timing[name]["verdict"] not in ("inconclusive", headline["verdict"]):
             message = f"{subject}, the verdict is {code(timing[name]['verdict'])}, not {code(headline['verdict'])}."
-            yield Notice(code=f"{name}_disagrees", message=message)
+            yield ResultWarning(code=f"{name}_disagrees", message=message)

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from gpuledger.comparison.loads import EXACT, Run, ScopePath, basis_for, differs, pairs
-from gpuledger.comparison.model import IterationChange, MovedWait, Pair, RouteChange, ScopeChange
-from gpuledger.model import Iteration, Transfer
-from gpuledger.wording import counted, number, size
+from gpuledger.common.formatting import counted, number, size
+from gpuledger.comparison.scope_stats import EXACT, AnalysedRun, ScopePath, basis_for, differs, pairs
+from gpuledger.formats.analysis import Iteration, Transfer
+from gpuledger.formats.comparison import IterationChange, MovedWait, Pair, RouteChange, ScopeChange
 
 # A wait has moved when what one scope lost and another gained are within this factor, and both matter.
 SIMILAR, NOTICEABLE_SHARE, NOTICEABLE_NS = 2, 0.1, 20_000
-Side = Sequence[Run]
+Side = Sequence[AnalysedRun]
 
 
 def scope_changes(before: Side, after: Side) -> list[ScopeChange]:
@@ -20,8 +20,8 @@ def scope_changes(before: Side, after: Side) -> list[ScopeChange]:
     changes = []
     for path in known[0] | known[1]:
         basis = basis_for(path, [*before, *after])
-        loads = [[run.load(path, basis) for run in side] for side in (before, after)]
-        figures = pairs(loads[0], loads[1], list(loads[0][0]))
+        stats = [[run.stats(path, basis) for run in side] for side in (before, after)]
+        figures = pairs(stats[0], stats[1], list(stats[0][0]))
         presence: Literal["both", "new", "vanished"] = (
             "new" if path not in known[0] else "both" if path in known[1] else "vanished"
         )
@@ -52,7 +52,7 @@ def _count_statements(figures: dict[str, Pair]) -> Iterator[str]:
             yield became(name, noun)
 
 
-def _host_memory(run: Run) -> dict[ScopePath, dict[str, set[str]]]:
+def _host_memory(run: AnalysedRun) -> dict[ScopePath, dict[str, set[str]]]:
     """For each scope's own transfers, the kinds of host memory used in each direction."""
     rows: dict[ScopePath, list[Transfer]] = {path: scope.get("transfers", []) for path, scope in run.scopes.items()}
     rows[()] = run.analysis["transfers"]
@@ -95,7 +95,7 @@ def route_changes(before: Side, after: Side) -> list[RouteChange]:
 def iteration_changes(before: Side, after: Side) -> list[IterationChange]:
     """The iterations, of those that every run has, whose counts or bytes differ."""
 
-    def by_position(run: Run) -> dict[tuple[int, int], Iteration]:
+    def by_position(run: AnalysedRun) -> dict[tuple[int, int], Iteration]:
         order = {pid: place for place, pid in enumerate(dict.fromkeys(it["pid"] for it in run.analysis["iterations"]))}
         return {(order[it["pid"]], it["index"]): it for it in run.analysis["iterations"]}
 

@@ -1,30 +1,77 @@
-"""`--fail-on` rules: METRIC[+ALLOWANCE][@SCOPE], as in `time+5%@preprocessing.resize`."""
+"""Decides the gates. A gate that lacks the data to decide fails: a check that cannot fail protects nothing."""
 
-import re
-from typing import NamedTuple
+from collections.abc import Sequence
 
-from gpuledger.errors import InputError, did_you_mean
+from gpuledger.analyses.expectations import nearest_scopes, scopes_named
+from gpuledger.common.errors import InputError
+from gpuledger.common.formatting import dotted, listed, number
+from gpuledger.comparison.scope_stats import AnalysedRun, ScopePath, basis_for, pair
+from gpuledger.comparison.timing import compare_times
+from gpuledger.config.gates import Gate
+from gpuledger.formats.comparison import Comparison, GateResult, Pair
 
-METRICS = ("time", "kernel_count", "transfer_count", "transfer_bytes")
-
-
-class Gate(NamedTuple):
-    rule: str
-    metric: str
-    allowance: float
-    is_relative: bool
-    scope: str | None
+Side = Sequence[AnalysedRun]
+TIMING_NAMES = {"iteration": "an iteration", "period": "an iteration with the time before it", "span": "the whole run"}
 
 
-def parse_gate(rule: str) -> Gate:
-    match = re.fullmatch(r"\s*([\w-]+)\s*(?:\+\s*(\d+(?:\.\d+)?)\s*(%)?)?\s*(?:@(.+))?", rule, re.DOTALL)
-    if not match:
-        raise InputError(
-            f"'{rule}' is not a gate. Write METRIC[+ALLOWANCE][@SCOPE], as in time+5% or kernel_count@decode."
+def decide(gate: Gate, comparison: Comparison, before: Side, after: Side) -> GateResult:
+    path = _resolve(gate, [*before, *after])
+    if any(run.analysis["status"] == "gpu_activity_missing" for run in (*before, *after)):
+        passed, reason = False, "Cannot be decided: a run's GPU work was not recorded."
+    elif not all(path in run.scopes for run in after):
+        passed, reason = False, "Cannot be decided: the scope has vanished. If it was renamed, rename it on both sides."
+    elif gate.metric == "time":
+        passed, reason = _time(gate, path, comparison, before, after)
+    else:
+        passed, reason = _count(gate, path, before, after)
+    return GateResult(rule=gate.rule, passed=passed, reason=reason)
+
+
+def _resolve(gate: Gate, runs: Side) -> ScopePath:
+    if gate.scope is None:
+        return ()
+    paths = sorted({tuple(scope["path"]) for run in runs for scope in scopes_named(run.analysis, gate.scope)})
+    paths = [path for path in paths if dotted(path) == gate.scope] or paths
+    if not paths:
+        raise InputError(f"'{gate.rule}': neither side has this scope.{nearest_scopes(runs[0].analysis, gate.scope)}")
+    if len(paths) > 1:
+        raise InputError(f"'{gate.rule}' fits several scopes: {listed(map(dotted, paths[:5]))}. Give more of the path.")
+    return paths[0]
+
+
+def _time(gate: Gate, path: ScopePath, comparison: Comparison, before: Side, after: Side) -> tuple[bool, str]:
+    timings = {
+        TIMING_NAMES[name]: comparison["timing"][name]
+        for name in (comparison["measure"], "period")
+        if name in comparison["timing"]
+    }
+    if path:
+        basis = basis_for(path, [*before, *after])
+        old, new = ([run.scope_time(path, basis) for run in side] for side in (before, after))
+        timings = {"the scope": compare_times(old, new, comparison["margin"])}
+    reasons, passed = [], True
+    for subject, timing in timings.items():
+        if timing["interval"] is None or timing["change"] is None:
+            return False, "Cannot be decided: a gate on time needs at least two runs a side, each with a time."
+        passed &= not (timing["verdict"] == "slower" and timing["change"] > gate.allowance)
+        reasons.append(f"{timing['change']:+.1%} for {subject} ({timing['verdict']})")
+    return passed, "; ".join(reasons) + "."
+
+
+def _count(gate: Gate, path: ScopePath, before: Side, after: Side) -> tuple[bool, str]:
+    runs = [*before, *after]
+    bases = [basis_for(path, runs)]
+    # Work outside the loop counts too, wherever the totals can be compared.
+    if bases == ["per_iteration"] and len({len(run.analysis["iterations"]) for run in runs}) == 1:
+        bases.append("total")
+    reasons, passed = [], True
+    for basis in bases:
+        values: Pair = pair(*([run.stats(path, basis)[gate.metric] for run in side] for side in (before, after)))
+        old, new = values["before"], values["after"]
+        if old is None or new is None:
+            return False, "Cannot be decided: the CSV reports do not hold this figure."
+        passed &= round(new - old, 9) <= round(gate.allowance * (old if gate.is_relative else 1), 9)
+        reasons.append(
+            f"{number(old)} became {number(new)} {'per iteration' if basis == 'per_iteration' else 'in total'}"
         )
-    metric, amount, percent_sign, scope = match.groups()
-    if metric not in METRICS:
-        raise InputError(f"'{rule}': the metrics are {', '.join(METRICS)}.{did_you_mean(metric, METRICS)}")
-    if metric == "time" and amount and not percent_sign:
-        raise InputError(f"'{rule}': an allowance on time is a percentage, as in time+{amount}%.")
-    return Gate(rule, metric, float(amount or 0) / (100 if percent_sign else 1), bool(percent_sign), scope)
+    return passed, "; ".join(reasons) + "."

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean, variance
 
-from gpuledger.comparison.model import Timing, Verdict
+from gpuledger.formats.comparison import Timing, Verdict
 
 CONFIDENCE = 0.95
 

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from gpuledger.common.errors import InputError, did_you_mean
+from gpuledger.common.files import read_text
+from gpuledger.common.locations import CUDA_TARGETS
 from gpuledger.config.analysis import Settings
 from gpuledger.config.model import Config, Workload
-from gpuledger.errors import InputError, did_you_mean
-from gpuledger.files import read_text
-from gpuledger.locations import CUDA_TARGETS
 
 DEFAULT_CONFIG = Path("config/config.yaml")
 Model = TypeVar("Model", bound=BaseModel)

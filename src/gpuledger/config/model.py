@@ -16,10 +16,10 @@ from pydantic import (
     model_validator,
 )
 
-from gpuledger.comparison.gates import parse_gate
+from gpuledger.common.errors import InputError, did_you_mean
 from gpuledger.config.analysis import Expectation, Scopes, Thresholds
 from gpuledger.config.base import Arguments, Name, OneOrMore, Scalar, ScopeName, Section, Texts
-from gpuledger.errors import InputError, did_you_mean
+from gpuledger.config.gates import parse_gate
 
 CONFIG_VERSION = 1
 IMPORTED, SYNTHETIC = "imported", "synthetic"
@@ -158,13 +158,14 @@ class Workload(Section):
     thresholds: Thresholds = Field(default_factory=Thresholds)
     expect: list[Expectation] = []
     perfetto: bool | None = None
+    event_csvs: bool | None = None
     template: str | None = None
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
         if sum(map(bool, (self.command, self.trace, self.builtin))) != 1:
             raise ValueError(f"workload '{self.name}' needs exactly one of `command`, `trace` and `builtin`")
-        analysis_keys = {"name", "trace", "scopes", "thresholds", "expect", "perfetto", "template"}
+        analysis_keys = {"name", "trace", "scopes", "thresholds", "expect", "perfetto", "event_csvs", "template"}
         if self.trace and (useless := self.model_dump(exclude_defaults=True).keys() - analysis_keys):
             raise ValueError(f"`{min(useless)}` has no effect on an existing `trace`. Remove it.")
         for flag in self.nsys_flags:
@@ -195,6 +196,8 @@ class Config(Section):
     thresholds: Thresholds = Field(default_factory=Thresholds)
     perfetto: bool = False
     """Also write a timeline for ui.perfetto.dev."""
+    event_csvs: bool = False
+    """Also write nsys's CSVs with a row for each event, in raw/RUN/csv/. They are slow, and no report needs them."""
     template: str | None = None
     """A Jinja template for report.md."""
     workloads: list[Workload] = []

@@ -1,1 +1,1 @@
-"""What the Snakemake rules call: the plan of targets, and one function a stage."""
+"""What the commands and the Snakemake rules do: runs, their paths and keys, the stages, and publishing."""

@@ -1,41 +1,30 @@
-"""Fails the run when checks or gates did.
+"""Fails the run when checks or gates did. It judges what was built, whatever has become of the published copy.
 
 This is a stage of its own, because a failing job loses its outputs and the reports must stay to be read.
 """
 
-from pathlib import Path
+from typing import Any
 
-from gpuledger.errors import InputError
-from gpuledger.files import read_json
-from gpuledger.model import Analysis, failed_checks
-from gpuledger.outputs import ANALYSIS, COMPARISON, COMPARISON_REPORT, REPORT
-from gpuledger.pipeline.plan import Pairing
-from gpuledger.pipeline.status import reporting
-from gpuledger.pipeline.targets import Target
-
-
-def check_target(target: Target, stamp: Path, log: Path) -> None:
-    with reporting(target.name, log):
-        analysis: Analysis = read_json(target.folder / ANALYSIS)
-        problems = [
-            f"{c['subject']} is {c['actual']}, expected {c['expected']} ({c['kind']})" for c in failed_checks(analysis)
-        ]
-        for file, measured in zip(target.metric_files, analysis["metrics"], strict=True):
-            if measured["error"]:
-                problems.append(f"{measured['error']} Its log is in {target.raw / 'logs'}.")
-                file.unlink(missing_ok=True)  # so that the next run tries again
-        if problems:
-            raise InputError("\n  ".join([f"CHECKS FAILED; see {target.folder / REPORT}", *problems]))
-        stamp.touch()
+from gpuledger.common.errors import InputError
+from gpuledger.common.files import read_json, write_atomically
+from gpuledger.formats.analysis import failed_checks
+from gpuledger.formats.filenames import ANALYSIS, COMPARISON, COMPARISON_REPORT, REPORT
+from gpuledger.pipeline.publishing import passing_stamp
+from gpuledger.pipeline.targets import Result, Target
 
 
-def check_gates(pairing: Pairing, stamp: Path, log: Path) -> None:
-    with reporting(f"comparison {pairing.name}", log):
-        failed = [
-            f"{gate['rule']}: {gate['reason']}"
-            for gate in read_json(pairing.folder / COMPARISON)["gates"]
-            if not gate["passed"]
-        ]
-        if failed:
-            raise InputError("\n  ".join([f"GATES FAILED; see {pairing.folder / COMPARISON_REPORT}", *failed]))
-        stamp.touch()
+def check(result: Result) -> None:
+    is_target = isinstance(result, Target)
+    if found := problems(result, read_json(result.reports.opened() / (ANALYSIS if is_target else COMPARISON))):
+        heading, report = ("CHECKS", REPORT) if is_target else ("GATES", COMPARISON_REPORT)
+        raise InputError("\n  ".join([f"{heading} FAILED; see {result.result.path / report}", *found]))
+    write_atomically(result.result.checked, passing_stamp(result).encode())
+
+
+def problems(result: Result, content: Any) -> list[str]:
+    """`content` is the result's analysis.json or comparison.json."""
+    if not isinstance(result, Target):
+        return [f"{gate['rule']}: {gate['reason']}" for gate in content["gates"] if not gate["passed"]]
+    found = [f"{c['subject']} is {c['actual']}, expected {c['expected']} ({c['kind']})" for c in failed_checks(content)]
+    errors = [measured["error"] for measured in content["metrics"] if measured["error"]]
+    return found + [f"{error} Its log is in {result.result.logs}." for error in errors]

@@ -1,62 +1,139 @@
-"""The export stage: a report, a SQLite file or CSV files become a folder that the attribute stage can read."""
+"""The stages that need nsys but no GPU: export, and the optional CSVs with a row for each event."""
 
 import os
 import shutil
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import TypedDict
 
 from gpuledger.capture.environment import after_setup
-from gpuledger.capture.export import REPORTS, SQLITE, export_csv, export_sqlite
-from gpuledger.capture.profile import MANIFEST_VERSION
+from gpuledger.capture.export import EVENT_REPORTS, SQLITE, SUMMARY_REPORTS, export_csv, export_sqlite
 from gpuledger.capture.tools import find_tool, require_tool, tool_version
-from gpuledger.errors import InputError
-from gpuledger.files import read_json, write_json
-from gpuledger.pipeline.status import job, remove_other_versions
+from gpuledger.common.errors import InputError
+from gpuledger.common.files import link_or_copy, read_json, write_json
+from gpuledger.common.formatting import printable
+from gpuledger.formats.analysis import TraceFile
+from gpuledger.formats.manifest import Manifest, read_manifest
+from gpuledger.pipeline.paths import CONTENTS, Run
 from gpuledger.pipeline.targets import Target
+from gpuledger.synthetic.example import write_example
 from gpuledger.trace.inputs import identify, trace_files
 
-CONTENTS = "contents.json"
+
+class Contents(TypedDict):
+    traces: list[TraceFile]  # what was exported
 
 
-def export(target: Target, run: str, folder: Path, log: Path) -> None:
-    with job(target, f"export {run}", log):
-        remove_other_versions(folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        environment, sources, nsys = dict(os.environ), target.traces, None
-        if target.is_captured:
-            manifest, environment = read_json(target.manifest(run)), after_setup(target.device.setup)
-            if manifest["manifest_version"] > MANIFEST_VERSION:
-                raise InputError("A newer gpuledger made this capture. Upgrade gpuledger, or use `--forcerun capture`.")
-            sources = [target.manifest(run).with_name(manifest["report"])]
-            nsys = _nsys_that_captured(manifest["nsys"], manifest["provenance"]["nsys_version"], target, environment)
-        elif not sources:
-            from gpuledger.synthetic.example import write_example  # brings pandas, which no other export needs
-
-            sources = [write_example(folder / "synthetic-example.sqlite")]
-        kind, files = identify(sources)
-        readable, references = files, []
-        if kind == "report":
-            nsys = nsys or require_tool("nsys", target.config.nsys)
-            readable = [export_sqlite(nsys, files[0], folder, environment)]
-            references = export_csv(nsys, folder, REPORTS, environment)
-        elif kind == "sqlite" and (nsys := nsys or find_tool("nsys", target.config.nsys)):
-            shutil.copyfile(files[0], folder / SQLITE)  # nsys opens it for writing
-            references = export_csv(nsys, folder, REPORTS, environment)
-        contents = {
-            "files": list(map(str, readable)),
-            "references": list(map(str, references)),
-            "traces": trace_files(files),
-        }
-        write_json(folder / CONTENTS, contents)
+def export(target: Target, run: Run) -> None:
+    """Leaves a SQLite file and nsys's summary CSVs."""
+    with target.export(run).building() as folder:
+        traces = _export_capture(target, run, folder) if target.is_captured else _export_existing(target, folder)
+        write_json(folder / CONTENTS, Contents(traces=traces))
 
 
-def _nsys_that_captured(path: str, version: str | None, target: Target, environment: dict[str, str]) -> str:
-    """An older nsys cannot read the report, and a newer one would not be what provenance says."""
-    if tool_version(path, environment) == version:
-        return path
-    other = find_tool("nsys", target.config.nsys, environment)
-    if other and tool_version(other, environment) == version:
-        return other
+def readable_files(target: Target, run: Run) -> list[Path]:
+    """What a reader is given: the export, or else the imported files themselves."""
+    return [target.export(run).opened() / SQLITE] if target.needs_export else identify(target.trace_paths)[1]
+
+
+def describe_import(target: Target, folder: Path) -> list[Path]:
+    """What `export` leaves beside the SQLite file, for a trace that can be read as it is. Returns the summaries."""
+    kind, files = identify(target.trace_paths)
+    if kind == "sqlite":
+        _summarise(find_tool("nsys", target.config.nsys), files[0], folder)
+    write_json(folder / CONTENTS, Contents(traces=_imported_traces(target, files)))
+    return summary_files(folder)
+
+
+def summary_files(folder: Path) -> list[Path]:
+    return [file for report in SUMMARY_REPORTS if (file := folder / f"{report}.csv").is_file()]
+
+
+def _export_capture(target: Target, run: Run, folder: Path) -> list[TraceFile]:
+    manifest, environment = read_manifest(target.manifest(run)), after_setup(target.device.setup)
+    report = target.manifest(run).with_name(manifest["report"])
+    nsys = _nsys_that_captured(manifest, target, environment)
+    if nsys and report.is_file():
+        _export_file(nsys, report, folder, environment)
+        return trace_files([report])
+    if traces := _reuse_earlier_export(target.export(run).folder, report, folder):
+        return traces
+    if not report.is_file():
+        raise InputError(f"{report} was deleted. Capture again with `--forcerun capture`.")
     raise InputError(
-        f"nsys {version}, which captured this report, is not at {path} here. "
-        "Export on a node that has it, or capture again with `--forcerun capture`."
+        f"nsys {manifest['provenance']['nsys_version']}, which captured this report, is not at {manifest['nsys']} "
+        "here. Export on a node that has it, or capture again with `--forcerun capture`."
     )
+
+
+def _nsys_that_captured(manifest: Manifest, target: Target, environment: Mapping[str, str]) -> str | None:
+    """An older nsys cannot read the report, and a newer one would not be what provenance says."""
+    version = manifest["provenance"]["nsys_version"]
+    if tool_version(manifest["nsys"], environment) == version:
+        return manifest["nsys"]
+    other = find_tool("nsys", target.config.nsys, environment)
+    return other if other and tool_version(other, environment) == version else None
+
+
+def _reuse_earlier_export(earlier: Path, report: Path, folder: Path) -> list[TraceFile]:
+    """An upgrade of gpuledger must not cost a capture whose nsys, or whose report, has gone since it was exported."""
+    with suppress(InputError, LookupError):
+        traces: list[TraceFile] = read_json(earlier / CONTENTS)["traces"]
+        if (earlier / SQLITE).is_file() and (not report.is_file() or traces == trace_files([report])):
+            for file in (earlier / SQLITE, *summary_files(earlier)):
+                link_or_copy(file, folder / file.name)
+            return traces
+    return []
+
+
+def _export_existing(target: Target, folder: Path) -> list[TraceFile]:
+    if not target.trace_paths:
+        example = write_example(folder / SQLITE)
+        _summarise(find_tool("nsys", target.config.nsys), example, folder)
+        return [TraceFile(name="synthetic-example.sqlite", sha256=trace_files([example])[0]["sha256"])]
+    _, files = identify(target.trace_paths)
+    _export_file(require_tool("nsys", target.config.nsys), files[0], folder, os.environ)
+    for file in target.imported_files:
+        file.check_unchanged()
+    return _imported_traces(target, files)
+
+
+def _imported_traces(target: Target, files: list[Path]) -> list[TraceFile]:
+    digests = {file.path: file.digest for file in target.imported_files}
+    return [TraceFile(name=printable(file.name), sha256=digests[file]) for file in sorted(files)]
+
+
+def _export_file(nsys: str, trace: Path, folder: Path, environment: Mapping[str, str]) -> None:
+    if identify([trace])[0] == "report":
+        export_sqlite(nsys, trace, folder, environment)
+    else:
+        shutil.copyfile(trace, folder / SQLITE)
+    _summarise(nsys, folder / SQLITE, folder, environment)
+
+
+def _summarise(nsys: str | None, sqlite: Path, folder: Path, environment: Mapping[str, str] = os.environ) -> None:
+    if nsys:
+        _write_csvs(nsys, sqlite, folder, SUMMARY_REPORTS, environment)
+
+
+def _write_csvs(nsys: str, sqlite: Path, folder: Path, reports: Iterable[str], environment: Mapping[str, str]) -> None:
+    """nsys opens its input for writing, so it is never given a file that is not this job's own."""
+    if sqlite == folder / SQLITE:
+        export_csv(nsys, folder, reports, environment)
+        return
+    shutil.copyfile(sqlite, folder / SQLITE)
+    export_csv(nsys, folder, reports, environment)
+    (folder / SQLITE).unlink()
+
+
+def export_events(target: Target, run: Run) -> None:
+    with target.event_csvs(run).building() as folder:
+        kind, files = identify(readable_files(target, run))
+        if kind == "sqlite":  # an imported trace that is CSV already has nothing to export
+            environment = after_setup(target.device.setup)
+            _write_csvs(
+                require_tool("nsys", target.config.nsys, environment), files[0], folder, EVENT_REPORTS, environment
+            )
+        for file in target.imported_files:
+            file.check_unchanged()

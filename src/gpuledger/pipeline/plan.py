@@ -2,67 +2,54 @@
 
 import importlib.util
 import os
+import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from gpuledger.capture.gpus import Machine, probe_machine
 from gpuledger.capture.tools import find_nvcc, find_tool, remedy
+from gpuledger.common.digests import DigestCache
+from gpuledger.common.errors import InputError, did_you_mean
 from gpuledger.config.load import DEFAULT_CONFIG, parse_config, read_yaml
 from gpuledger.config.model import Comparison, Config
-from gpuledger.errors import InputError, did_you_mean
-from gpuledger.files import data_digest
-from gpuledger.outputs import COMPARISON
-from gpuledger.pipeline.targets import RESULTS, STACKS_RUN, Target, targets_of
-
-
-@dataclass(frozen=True)
-class Pairing:
-    """A comparison on one device."""
-
-    comparison: Comparison
-    before: Target
-    after: Target
-
-    @property
-    def name(self) -> str:
-        return f"{self.comparison.name}/{self.before.device.name}"
-
-    @property
-    def folder(self) -> Path:
-        return RESULTS / "comparisons" / self.name
-
-    @property
-    def fingerprint(self) -> str:
-        return data_digest([self.comparison.model_dump(), self.before.fingerprint, self.after.fingerprint])
-
-    @property
-    def is_current(self) -> bool:
-        stamp = self.folder / "raw" / "compared"
-        is_compared = stamp.is_file() and stamp.read_text() == self.fingerprint and (self.folder / COMPARISON).is_file()
-        return is_compared and self.before.is_current and self.after.is_current
+from gpuledger.pipeline.outdated import measurements_to_make
+from gpuledger.pipeline.paths import DIGEST_CACHE, STACKS, Run
+from gpuledger.pipeline.targets import ComparisonJob, Result, Target, devices_of
 
 
 class Plan:
-    def __init__(self, config: Config) -> None:
-        self.config = config
-        self.targets = {target.name: target for target in targets_of(config)}
-        self.pairings = {
-            pairing.name: pairing for comparison in config.comparisons for pairing in self._pair(comparison)
-        }
+    def __init__(self, config: Config, config_files: Sequence[str] = (), scheduled: bool = False) -> None:
+        self.config, self.scheduled = config, scheduled  # whether captures go to a scheduler
+        self.digests, self.started_ns = DigestCache(DIGEST_CACHE), time.time_ns()
+        targets = [
+            Target(config, workload, device, tuple(config_files), self.digests)
+            for workload in config.workloads
+            for device in devices_of(config, workload)
+        ]
+        self.targets = {target.name: target for target in targets}
+        self.comparisons = {job.name: job for comparison in config.comparisons for job in self._pair(comparison)}
+        self.results: list[Result] = [*targets, *self.comparisons.values()]
 
-    def _pair(self, comparison: Comparison) -> list[Pairing]:
+    def _pair(self, comparison: Comparison) -> list[ComparisonJob]:
         befores = [target for target in self.targets.values() if target.workload.name == comparison.before]
         afters = [self.targets.get(f"{comparison.after}/{target.device.name}") for target in befores]
-        pairings = [Pairing(comparison, before, after) for before, after in zip(befores, afters, strict=True) if after]
-        if not pairings:
+        jobs = [
+            ComparisonJob(comparison, before, after) for before, after in zip(befores, afters, strict=True) if after
+        ]
+        if not jobs:
             raise InputError(
                 f"comparison '{comparison.name}': its two workloads share no device. "
                 "Run both on one device, or give both as traces; `gpuledger compare` takes any two results."
             )
-        return pairings
+        return jobs
+
+    def result(self, subject: str) -> Result:
+        by_subject = {result.subject: result for result in self.results}
+        if subject not in by_subject:
+            raise InputError(f"The config has no '{subject}'.{did_you_mean(subject, by_subject)}")
+        return by_subject[subject]
 
     def target(self, workload: str, device: str) -> Target:
         name = f"{workload}/{device}"
@@ -70,39 +57,51 @@ class Plan:
             raise InputError(f"The config has no target '{name}'.{did_you_mean(name, self.targets)}")
         return self.targets[name]
 
+    def select(self, words: Sequence[str]) -> list[Result]:
+        """The targets that WORKLOAD[/DEVICE] name, and the comparisons among them. With no words, everything."""
+        names = {name: {name, target.workload.name} for name, target in self.targets.items()}
+        known = sorted({name for own in names.values() for name in own})
+        for word in words:
+            if word not in known:
+                raise InputError(f"The config has no workload or target '{word}'.{did_you_mean(word, known)}")
+        chosen = [target for name, target in self.targets.items() if not words or names[name].intersection(words)]
+        return [*chosen, *(job for job in self.comparisons.values() if job.before in chosen and job.after in chosen)]
+
     def check_files(self) -> None:
         """Finds missing traces, sources and templates before anything runs."""
         if not self.targets:
             raise InputError("has no `workloads`. Add one, such as {name: detect, command: [python, detect.py]}.")
         for target in self.targets.values():
-            for path in (*target.traces, *filter(None, [target.template])):
+            for path in (*target.trace_paths, *filter(None, [target.template_path])):
                 if not path.exists():
                     raise InputError(
                         f"workload '{target.workload.name}': {path} does not exist. "
                         "Paths start at the project's folder."
                     )
-            if target.template:
+            if target.template_path:
                 from gpuledger.report.markdown import load_template
 
-                load_template(target.template)
-            _ = target.capture_key  # reads the sources
+                load_template(target.template_path)
+            _ = target.outputs  # reads the sources, and fixes every key for the rest of the run
 
-    def capture_order(self, target: Target, run: str) -> int:
+    def capture_order(self, run: Run) -> int:
         """Run 1 of everything, then run 2, and so on: drift in the machine then touches both sides of a comparison."""
-        sides = [side.name for pairing in self.pairings.values() for side in (pairing.before, pairing.after)]
+        sides = [side.name for job in self.comparisons.values() for side in job.sides.values()]
         names = list(dict.fromkeys([*sides, *self.targets]))
         most_runs = max(workload.repeats for workload in self.config.workloads)
-        round_number = most_runs if run == STACKS_RUN else int(run) - 1
-        return (most_runs + 1 - round_number) * len(names) - names.index(target.name)
+        round_number = most_runs if run.repeat == STACKS else int(run.repeat) - 1
+        return (most_runs + 1 - round_number) * len(names) - names.index(self.target(run.workload, run.device).name)
 
     @cached_property
     def _machine(self) -> Machine:
         return probe_machine()
 
-    def why_not_run(self, target: Target, scheduled: bool) -> str | None:
-        needs_no_gpu = target.has_captures and all(file.is_file() for file in target.metric_files)
-        if not target.is_captured or scheduled or needs_no_gpu:
-            return None
+    def why_not_run(self, result: Result) -> str | None:
+        if isinstance(result, ComparisonJob):
+            return "a side cannot be run here" if any(map(self.why_not_run, result.sides.values())) else None
+        return None if self.scheduled or not measurements_to_make(result) else self._why_not_captured(result)
+
+    def _why_not_captured(self, target: Target) -> str | None:
         if target.device.slurm:
             return "it is a SLURM device: run with `--executor slurm --jobs N`"
         requires = target.workload.requires
@@ -117,21 +116,6 @@ class Plan:
         if target.workload.builtin and not find_tool("nsys", self.config.nsys):
             return f"nsys was not found. {remedy('nsys').removesuffix('.')}"
         return None
-
-    def not_run(self, scheduled: bool) -> dict[str, str]:
-        reasons = {name: self.why_not_run(target, scheduled) for name, target in self.targets.items()}
-        return {name: reason for name, reason in reasons.items() if reason}
-
-    def goals(self, scheduled: bool) -> list[str]:
-        """Git-ignored stamps and not the reports, which may have come with a clone."""
-        skipped = self.not_run(scheduled)
-        targets = [target for name, target in self.targets.items() if name not in skipped]
-        # Snakemake makes a missing intermediate file again only if it is asked for.
-        steps = [f for t in targets if t.is_captured for f in (*map(t.manifest, t.runs), *t.metric_files)]
-        steps += [target.figures(run) for target in targets for run in target.runs]
-        folders = [target.folder for target in targets]
-        folders += [p.folder for p in self.pairings.values() if not skipped.keys() & {p.before.name, p.after.name}]
-        return [str(file) for file in (*steps, *(folder / "raw" / "checked" for folder in folders))]
 
 
 def load_plan(
@@ -151,7 +135,7 @@ def load_plan(
         origin = ", ".join(os.path.relpath(file) for file in files)
     config = parse_config(data, origin)
     try:
-        plan = Plan(config)
+        plan = Plan(config, list(map(str, config_files)))
         if check:
             plan.check_files()
     except InputError as error:

@@ -1,100 +1,59 @@
-"""Records why a job failed, and moves outdated reports aside so that they never pass for new."""
+"""Where each target and comparison stands: for the index, the summary of a run, and validation."""
 
-import shutil
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from gpuledger.errors import InputError
-from gpuledger.files import read_json, write_json
-from gpuledger.outputs import ANALYSIS_FILES, COMPARISON, COMPARISON_REPORT, RUNS
-from gpuledger.pipeline.targets import RESULTS, Target
-from gpuledger.privacy import public_text
-from gpuledger.wording import printable
+from gpuledger.common.files import read_json
+from gpuledger.common.locations import RESULTS
+from gpuledger.formats.filenames import ANALYSIS, COMPARISON, COMPARISON_REPORT, REPORT
+from gpuledger.pipeline.failures import Failure, failure_of
+from gpuledger.pipeline.ownership import read_record
+from gpuledger.pipeline.paths import COMPARISONS, ResultFolder
+from gpuledger.pipeline.plan import Plan
+from gpuledger.pipeline.targets import Result, Target
 
-PUBLISHED = (*ANALYSIS_FILES, RUNS, COMPARISON, COMPARISON_REPORT)
-IGNORE_RULES = """\
-# Traces, exports and logs embed the environment and the program's output.
-raw/
-.partial-*/
-# Large, and made again from the trace.
-ledger.parquet
-timeline.perfetto.json.gz
-"""
+State = Literal["done", "checks failed", "failed", "not run", "missing"]
+_DESCRIBING = (ANALYSIS, REPORT, COMPARISON, COMPARISON_REPORT)
+_MISSING = "no job has finished for it: it is waiting, was refused or cancelled, or was not asked for"
 
 
-def protect_raw_files() -> None:
-    """Makes git ignore what must not be committed."""
-    rules = RESULTS / ".gitignore"
-    if not rules.exists():
-        RESULTS.mkdir(parents=True, exist_ok=True)
-        rules.write_text(IGNORE_RULES)
+@dataclass(frozen=True)
+class Status:
+    result: Result
+    state: State
+    content: Any = None  # its analysis.json or comparison.json, if that is current
+    reason: str = ""  # why there is none
+    failure: Failure | None = None
+    has_older_report: bool = False
+    out_of_date: str | None = None  # the label on that report
 
 
-def make_raw_folder(folder: Path) -> None:
-    """It ignores itself, whatever became of the project's own rules."""
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / ".gitignore").write_text("*\n")
+def status_of(plan: Plan, result: Result) -> Status:
+    is_target = isinstance(result, Target)
+    if result.reports.is_intact():
+        content = read_json(result.reports.folder / (ANALYSIS if is_target else COMPARISON))
+        passed = all(check["passed"] for check in content["checks" if is_target else "gates"])
+        return Status(result, "done" if passed else "checks failed", content)
+    failure, not_run = failure_in(result), plan.why_not_run(result)
+    state: State = "failed" if failure else "not run" if not_run else "missing"
+    record = read_record(result.result.path)
+    has_report = any(name in record.files and (result.result.path / name).exists() for name in _DESCRIBING)
+    reason = failure.reason if failure else not_run or _MISSING
+    return Status(result, state, None, reason, failure, has_report, record.out_of_date)
 
 
-def retire(folder: Path) -> None:
-    """Moves a folder's reports to raw/previous/."""
-    previous = folder / "raw" / "previous"
-    for name in PUBLISHED:
-        # Two runs of one target can start at the same moment on a cluster.
-        with suppress(FileNotFoundError):
-            if (folder / name).exists():
-                previous.mkdir(parents=True, exist_ok=True)
-                shutil.rmtree(previous / name, ignore_errors=True)
-                (folder / name).replace(previous / name)
+def failure_in(result: Result) -> Failure | None:
+    return failure_of(result.result, [output for output in result.outputs if not output.exists()])
 
 
-def remove_other_versions(folder: Path) -> None:
-    """Of `export-DIGEST`, say, those with another digest."""
-    for other in folder.parent.glob(f"{folder.name.partition('-')[0]}-*"):
-        if other != folder:
-            shutil.rmtree(other)
-
-
-@contextmanager
-def reporting(subject: str, log: Path) -> Iterator[None]:
-    """Turns an error that is the user's to fix into a message without a traceback, and a failed job."""
-    try:
-        yield
-    except (InputError, OSError) as error:
-        message = "\n".join(map(printable, f"error: {subject}: {error}".split("\n")))
-        print(message, file=sys.stderr)
-        with suppress(OSError), log.open("a", encoding="utf-8") as file:
-            print(message, file=file)
-        sys.exit(1)
-
-
-@contextmanager
-def job(target: Target, step: str, log: Path) -> Iterator[None]:
-    """The record of failure is written first, because a job that is killed cannot write one."""
-    record = target.raw / "failures" / f"{step.replace(' ', '-')}.json"
-
-    def note(reason: str) -> None:
-        write_json(record, {"capture_key": target.capture_key, "reason": f"{step}: {public_text(reason)}"})
-
-    with reporting(f"{target.name}, {step}", log):
-        make_raw_folder(target.raw)
-        record.parent.mkdir(exist_ok=True)
-        log.parent.mkdir(parents=True, exist_ok=True)
-        log.write_text("")
-        note("the job stopped before it finished. It was cancelled, pre-empted, or ran out of time or memory.")
-        try:
-            yield
-        except InputError as error:
-            note(error.reason)
-            raise
-        record.unlink()
-
-
-def failure_of(target: Target) -> str | None:
-    for file in sorted((target.raw / "failures").glob("*.json")):
-        with suppress(InputError):
-            if (record := read_json(file))["capture_key"] == target.capture_key:
-                return str(record["reason"])
-    return None
+def leftovers(plan: Plan) -> list[ResultFolder]:
+    """What the pipeline published for targets and comparisons that the config no longer has."""
+    known = {result.result.path for result in plan.results}
+    targets = [file.parent for file in sorted(RESULTS.glob(f"*/*/{ANALYSIS}")) if file.parent not in known]
+    comparisons = [file.parent for file in sorted(COMPARISONS.glob(f"*/*/{COMPARISON}")) if file.parent not in known]
+    # Not what someone put there with `gpuledger analyze` or `gpuledger compare`.
+    folders = [path for path in targets if read_record(path).made_from]
+    folders += [
+        path for path in comparisons if (record := read_record(path)).made_from or (record.is_guess and record.files)
+    ]
+    return list(map(ResultFolder, folders))

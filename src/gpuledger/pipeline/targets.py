@@ -1,92 +1,140 @@
-"""A target is a workload on a device. It knows its files, and the digests that say when they are out of date."""
+"""A target is a workload on a device. It knows its runs, and the product that each stage makes of them."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from gpuledger.capture.sources import source_digests
+from gpuledger.common.digests import DigestCache, Signature, data_digest, signature
+from gpuledger.common.errors import InputError
+from gpuledger.common.formatting import printable
+from gpuledger.common.privacy import public_command
 from gpuledger.config.analysis import Settings
 from gpuledger.config.load import settings_for
-from gpuledger.config.model import IMPORTED, SYNTHETIC, Config, Device, Workload
-from gpuledger.files import data_digest, file_digest
-from gpuledger.locations import PACKAGE
-from gpuledger.outputs import ANALYSIS
+from gpuledger.config.model import IMPORTED, SYNTHETIC, Comparison, Config, Device, Workload
+from gpuledger.formats.filenames import REPORT
+from gpuledger.pipeline import keys
+from gpuledger.pipeline.keys import key_of
+from gpuledger.pipeline.paths import STACKS, ResultFolder, Run, comparison_folder, target_folder
+from gpuledger.pipeline.products import Product
+from gpuledger.trace.inputs import identify
 
-RESULTS = Path("results")
-STACKS_RUN = "stacks"
-KEY_LENGTH = 16
-# Larger traces are told apart by size and time, so that starting the pipeline never reads gigabytes.
-LARGEST_HASHED_TRACE = 64 << 20
 _CAPTURE_KEYS = {"command", "builtin", "env", "workdir", "capture_range", "graphs", "nsys_flags", "gpus", "unprofiled"}
 
 
-@cache
-def package_digest() -> str:
-    """Snakemake does not see the modules that a script imports."""
-    files = sorted(file for pattern in ("*.py", "*.j2") for file in PACKAGE.rglob(pattern))
-    return data_digest([file_digest(file) for file in files if "bundled" not in file.relative_to(PACKAGE).parts])
+class InputFile(NamedTuple):
+    """A trace or a template, as it was when the pipeline started."""
+
+    path: Path
+    signature: Signature | None
+    digest: str
+
+    def check_unchanged(self) -> None:
+        if signature(self.path) != self.signature:
+            raise InputError(f"{self.path} changed after the pipeline started. Run the pipeline again.")
 
 
-@dataclass(frozen=True)
+class StageKeys(NamedTuple):
+    attribute: str
+    analyse: str
+    render: str
+
+
+@dataclass(frozen=True, eq=False)
 class Target:
+    """What it reads from the disk it reads once, so that all jobs of one pipeline agree on their keys."""
+
     config: Config
     workload: Workload
     device: Device
-
-    def __repr__(self) -> str:
-        return self.name  # Snakemake prints params, and the config holds environment values
+    config_files: tuple[str, ...]  # those given with --configfile
+    digests: DigestCache
 
     @property
     def name(self) -> str:
         return f"{self.workload.name}/{self.device.name}"
 
     @property
-    def folder(self) -> Path:
-        return RESULTS / self.name
+    def subject(self) -> str:
+        """How messages and jobs name it."""
+        return self.name
 
     @property
-    def raw(self) -> Path:
-        return self.folder / "raw"
+    def result(self) -> ResultFolder:
+        return target_folder(self.workload.name, self.device.name)
 
     @property
     def is_captured(self) -> bool:
         return self.device.name not in (IMPORTED, SYNTHETIC)
 
-    @property
-    def repeats(self) -> list[str]:
-        return [str(run) for run in range(1, self.workload.repeats + 1)]
+    def run(self, repeat: str) -> Run:
+        return Run(self.workload.name, self.device.name, repeat)
 
     @property
-    def runs(self) -> list[str]:
-        return self.repeats + [STACKS_RUN] * self.workload.backtraces
+    def repeats(self) -> list[Run]:
+        return [self.run(str(number)) for number in range(1, self.workload.repeats + 1)]
 
     @property
+    def runs(self) -> list[Run]:
+        return self.repeats + [self.run(STACKS)] * self.workload.backtraces
+
+    @cached_property
     def settings(self) -> Settings:
         return settings_for(self.config, self.workload)
 
     @property
-    def template(self) -> Path | None:
+    def wants_event_csvs(self) -> bool:
+        return self.config.event_csvs if self.workload.event_csvs is None else self.workload.event_csvs
+
+    @property
+    def template_path(self) -> Path | None:
         chosen = self.workload.template or self.config.template
         return Path(chosen).expanduser() if chosen else None
 
     @property
-    def traces(self) -> list[Path]:
+    def trace_paths(self) -> list[Path]:
         return [Path(trace).expanduser() for trace in self.workload.trace]
+
+    @cached_property
+    def template(self) -> InputFile | None:
+        return self._input_file(self.template_path) if self.template_path else None
+
+    @cached_property
+    def imported_files(self) -> list[InputFile]:
+        files = [file for path in self.trace_paths for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
+        return [self._input_file(file) for file in files if file.is_file()]
+
+    @cached_property
+    def needs_export(self) -> bool:
+        """An imported SQLite or CSV trace is read where it lies."""
+        try:
+            return not self.trace_paths or identify(self.trace_paths)[0] == "report"
+        except InputError:
+            return True  # that job will say what is wrong with the file, and the other targets go on
+
+    def _input_file(self, path: Path) -> InputFile:
+        seen, digest = signature(path), self.digests.of(path)
+        if digest is None:
+            raise InputError(f"workload '{self.workload.name}': {path} cannot be read. Check its permissions.")
+        return InputFile(path, seen, digest)
+
+    @cached_property
+    def sources(self) -> dict[str, str]:
+        return source_digests(self.workload, self.digests)
 
     @cached_property
     def capture_key(self) -> str:
         """Changes exactly when the capture must be made again. Defaults are left out, so new options change no key."""
         if self.device.name == SYNTHETIC:
-            return package_digest()[:KEY_LENGTH]
+            return key_of(keys.synthetic_code())
         if self.device.name == IMPORTED:
-            files = [file for path in self.traces for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
-            return data_digest([_identity(file) for file in files if file.is_file()])[:KEY_LENGTH]
+            return key_of(*([printable(file.path.name), file.digest] for file in self.imported_files))
         booking = {"slurm": {"account", "time_limit", "export_partition"}}
         device = self.device.model_dump(exclude=booking, exclude_defaults=True)
-        workload = self.workload.model_dump(include=_CAPTURE_KEYS, exclude_defaults=True)
-        return data_digest([workload, device, source_digests(self.workload)])[:KEY_LENGTH]
+        return key_of(self.workload.model_dump(include=_CAPTURE_KEYS, exclude_defaults=True), device, self.sources)
 
-    @property
+    @cached_property
     def config_digest(self) -> str:
         """Of the parts of the config that concern this target, so that editing another leaves its files alone."""
         return data_digest(
@@ -94,59 +142,112 @@ class Target:
         )
 
     @cached_property
-    def fingerprint(self) -> str:
-        """Changes whenever the published results would."""
-        template = file_digest(self.template) if self.template else None
-        return data_digest([self.capture_key, self.config_digest, template, package_digest()])
+    def reproduce(self) -> str:
+        command = ["gpuledger", "run", str(self.result.path / REPORT), "--forceall"]
+        command += ["--executor", "slurm", "--jobs", "8"] if self.device.slurm else []
+        return public_command(command + (["--configfile", *self.config_files] if self.config_files else []))
 
-    # Digests are in these names, so being up to date does not depend on the records in .snakemake/, and a job
-    # that fails deletes no good capture.
+    @cached_property
+    def made_from(self) -> dict[str, str]:
+        """What of the user's a published result depends on. Upgrading gpuledger does not make it wrong."""
+        template = self.template.digest if self.template else ""
+        return {"capture": self.capture_key, "config": self.config_digest, "template": template}
 
-    def manifest(self, run: str) -> Path:
-        return self.raw / run / "capture" / f"manifest-{self.capture_key}.json"
+    @cached_property
+    def keys(self) -> StageKeys:
+        scopes = self.settings.scopes.model_dump(exclude={"expect"})
+        # As a list, since the order of the rules decides which one renames a range.
+        attribute = key_of(self.capture_key, scopes, list(scopes["rename"]), keys.attributing_code())
+        analyse = key_of(attribute, self.settings.model_dump(exclude={"expect"}), keys.all_code())
+        return StageKeys(attribute, analyse, render=key_of(analyse, self.made_from, self.reproduce))
 
-    def exported(self, run: str) -> Path:
-        return self.raw / run / f"export-{self.capture_key}"
+    def manifest(self, run: Run) -> Path:
+        return run.manifest(self.capture_key)
 
-    def figures(self, run: str) -> Path:
-        return self.raw / run / f"attribute-{self.fingerprint[:KEY_LENGTH]}" / "figures.json"
-
-    @property
+    @cached_property
     def metric_files(self) -> list[Path]:
-        keys = (
-            data_digest([self.capture_key, request.model_dump(exclude={"timeout"})])
-            for request in self.workload.metrics
-        )
         return [
-            self.raw / f"metrics-{number}" / f"metrics-{key[:KEY_LENGTH]}.json" for number, key in enumerate(keys, 1)
+            self.result.metrics(str(number), key_of(self.capture_key, request.model_dump(exclude={"timeout"})))
+            for number, request in enumerate(self.workload.metrics, 1)
         ]
 
     @property
-    def has_captures(self) -> bool:
-        return all(self.manifest(run).is_file() for run in self.runs)
+    def measurements(self) -> tuple[Path, ...]:
+        """The outputs of the jobs that need a GPU."""
+        return (*map(self.manifest, self.runs), *self.metric_files) if self.is_captured else ()
+
+    def export(self, run: Run) -> Product:
+        """Its key leaves our code out: the nsys that can read the report may be gone by the next upgrade."""
+        return self._product(run, run.built("export", self.capture_key), self.capture_key)
+
+    def event_csvs(self, run: Run) -> Product:
+        return self._product(run, run.event_csvs, self.capture_key)
+
+    def tables(self, run: Run) -> Product:
+        return self._product(run, run.built("attribute", self.keys.attribute), self.keys.attribute)
+
+    def analysis(self, run: Run) -> Product:
+        return self._product(run, run.built("analyse", self.keys.analyse), self.keys.analyse)
+
+    def _product(self, run: Run, folder: Path, key: str) -> Product:
+        return Product(folder, key, (self.manifest(run),) * self.is_captured, self.digests)
 
     @property
-    def is_current(self) -> bool:
-        """Whether the reports in the folder were made here, from the sources and config as they are now."""
-        stamp = self.raw / "rendered"
-        is_rendered = stamp.is_file() and stamp.read_text() == self.fingerprint and (self.folder / ANALYSIS).is_file()
-        return is_rendered and (self.has_captures or not self.is_captured)
+    def reports(self) -> Product:
+        """All that is published for it."""
+        return Product(self.result.built("render", self.keys.render), self.keys.render, self.measurements, self.digests)
+
+    @property
+    def outputs(self) -> list[Path]:
+        """Of all the jobs that build its reports."""
+        stages = [*[self.export] * self.needs_export, self.tables, self.analysis]
+        of_runs = [stage(run).receipt for run in self.runs for stage in stages]
+        return [*self.measurements, *of_runs, self.reports.receipt]
 
 
-def _identity(file: Path) -> list[object]:
-    status = file.stat()
-    return [
-        file.name,
-        file_digest(file) if status.st_size <= LARGEST_HASHED_TRACE else [status.st_size, status.st_mtime_ns],
-    ]
+@dataclass(frozen=True, eq=False)
+class ComparisonJob:
+    """A comparison on one device."""
+
+    comparison: Comparison
+    before: Target
+    after: Target
+
+    @property
+    def name(self) -> str:
+        return f"{self.comparison.name}/{self.before.device.name}"
+
+    @property
+    def subject(self) -> str:
+        return f"comparison {self.name}"
+
+    @property
+    def result(self) -> ResultFolder:
+        return comparison_folder(self.comparison.name, self.before.device.name)
+
+    @property
+    def sides(self) -> dict[str, Target]:
+        return {"before": self.before, "after": self.after}
+
+    @cached_property
+    def config_digest(self) -> str:
+        return data_digest(self.comparison.model_dump(exclude_defaults=True))
+
+    @property
+    def reports(self) -> Product:
+        key = key_of(self.config_digest, self.before.keys.render, self.after.keys.render)
+        measurements = (*self.before.measurements, *self.after.measurements)
+        return Product(self.result.built("compare", key), key, measurements, self.before.digests)
+
+    @property
+    def outputs(self) -> list[Path]:
+        return [self.reports.receipt]
 
 
-def targets_of(config: Config) -> list[Target]:
-    targets = []
-    for workload in config.workloads:
-        if workload.trace or workload.builtin == "synthetic_example":
-            devices = [Device(name=IMPORTED if workload.trace else SYNTHETIC)]
-        else:
-            devices = [device for device in config.devices if device.name in workload.devices or not workload.devices]
-        targets += [Target(config, workload, device) for device in devices]
-    return targets
+Result = Target | ComparisonJob
+
+
+def devices_of(config: Config, workload: Workload) -> list[Device]:
+    if workload.trace or workload.builtin == "synthetic_example":
+        return [Device(name=IMPORTED if workload.trace else SYNTHETIC)]
+    return [device for device in config.devices if device.name in workload.devices or not workload.devices]

@@ -1,1 +1,1 @@
-"""The analysis.json model, and what is rendered from it."""
+"""Markdown, SVG, Perfetto and terminal output."""

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import jinja2
 
-from gpuledger.locations import TEMPLATES
-from gpuledger.model import Analysis, figure
-from gpuledger.outputs import CHARTS
+from gpuledger.common.formatting import duration, printable, scope_label, shortened
+from gpuledger.common.locations import TEMPLATES
+from gpuledger.formats.analysis import Analysis, figure
+from gpuledger.formats.filenames import CHARTS
 from gpuledger.report.selection import heaviest_scopes
-from gpuledger.wording import duration, printable, scope_label, shortened
 
 WIDTH, TOP, CHARACTER_WIDTH = 860, 44, 6.6
 MOST_SCOPES, MOST_COLUMNS = 10, 200

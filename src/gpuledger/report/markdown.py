@@ -11,12 +11,14 @@ import jinja2
 import jinja2.bccache
 import jinja2.sandbox
 
-from gpuledger import __version__, wording
-from gpuledger.errors import InputError
-from gpuledger.files import read_text
-from gpuledger.locations import TEMPLATES
-from gpuledger.model import Analysis, operation_count
+from gpuledger import __version__
+from gpuledger.common import formatting
+from gpuledger.common.errors import InputError
+from gpuledger.common.files import read_text
+from gpuledger.common.locations import TEMPLATES
+from gpuledger.formats.analysis import Analysis, operation_count, title
 from gpuledger.report import selection
+from gpuledger.report.headline import LOUD_WARNINGS, headline
 
 MOST_CHARACTERS = 60_000
 # Rows shown of each table, and rows more inside its <details>. Tried in order until the text fits.
@@ -29,22 +31,22 @@ def cell(text: str) -> str:
 
 
 def _code_in_table(text: object, limit: int = 100) -> str:
-    return cell(wording.code(text, limit))
+    return cell(formatting.code(text, limit))
 
 
 def _block(text: str) -> str:
-    shown = wording.printable(text)
+    shown = formatting.printable(text)
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", shown)), default=0))
     return f"{fence}sh\n{shown}\n{fence}"
 
 
 FILTERS: dict[str, Any] = {
-    name: getattr(wording, name)
+    name: getattr(formatting, name)
     for name in ("bandwidth", "counted", "dotted", "duration", "listed", "number", "percent", "scope_label", "size")
 } | {
     "code": _code_in_table,
-    "span": wording.code,  # outside tables, where an escaped pipe would show its backslash
-    "scope": lambda path: cell(wording.code(wording.scope_label(path))) if path else wording.OUTSIDE,
+    "span": formatting.code,  # outside tables, where an escaped pipe would show its backslash
+    "scope": lambda path: cell(formatting.code(formatting.scope_label(path))) if path else formatting.OUTSIDE,
     "unscoped_place": selection.unscoped_place,
     "cell": cell,
     "block": _block,
@@ -115,6 +117,8 @@ def render_report(analysis: Analysis, charts: Collection[str], template: Path | 
         "analysis": analysis,
         "charts": charts,
         "title": title(analysis),
+        "headline": headline(analysis, formatting.code),
+        "loud_warnings": LOUD_WARNINGS,
         "kernel_labels": selection.kernel_labels(analysis["kernels"]),
         "heaviest_scopes": lambda count: selection.heaviest_scopes(analysis, count),
         "scope_kernels": selection.rows_by_scope(analysis, "kernels"),
@@ -130,10 +134,3 @@ def render_report(analysis: Analysis, charts: Collection[str], template: Path | 
         raise InputError(
             f"{template}: cannot be rendered ({error}). `gpuledger schema analysis` lists the keys."
         ) from None
-
-
-def title(analysis: Analysis) -> str:
-    provenance = analysis["provenance"]
-    if provenance["workload"]:
-        return f"{provenance['workload']}/{provenance['device']}"
-    return provenance["traces"][0]["name"] if provenance["traces"] else "trace"

@@ -5,21 +5,23 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import orjson
-import pandas as pd
 
-from gpuledger.ledger.attribute import Ledger
-from gpuledger.trace.model import DIRECTIONS, ID_BITS, ID_MASK, KERNEL, KINDS, TRANSFER
-from gpuledger.wording import dotted
+from gpuledger.attribution.ledger import Ledger
+from gpuledger.columns.grouping import blocks
+from gpuledger.columns.table import Column
+from gpuledger.common.formatting import dotted
+from gpuledger.trace.model import DIRECTIONS, KERNEL, KINDS, NONE, TRANSFER
 
 Event = dict[str, Any]
 
 
-def write_perfetto(path: Path, ledger: Ledger, children: pd.DataFrame) -> None:
+def write_perfetto(path: Path, ledger: Ledger) -> None:
     # No name and no time in the gzip header: the same trace gives the same bytes.
     with path.open("wb") as raw, gzip.GzipFile("", "wb", 3, raw, mtime=0) as file:
         file.write(b'{"displayTimeUnit":"ns","traceEvents":[')
-        for position, event in enumerate(_events(ledger, children)):
+        for position, event in enumerate(_events(ledger)):
             file.write((b",\n" if position else b"\n") + orjson.dumps(event))
         file.write(b"\n]}\n")
 
@@ -28,7 +30,7 @@ class _Tracks:
     """Perfetto drops a slice that crosses another on its track, so such a slice gets a further track."""
 
     def __init__(self, ledger: Ledger) -> None:
-        self.origin, self.suffix = ledger.axis.origin, " (synthetic)" * bool(ledger.trace.facts.get("synthetic"))
+        self.origin, self.suffix = ledger.axis.origin, " (synthetic)" * ledger.source.synthetic
         self.groups: dict[str, int] = {}
         self.tracks: dict[tuple[str, str], list[tuple[int, list[int]]]] = {}
         self.count = 0
@@ -56,25 +58,39 @@ class _Tracks:
         yield {"ph": "X", "name": name, "pid": pid, "tid": tid, **times, "args": details}
 
 
-def _events(ledger: Ledger, children: pd.DataFrame) -> Iterator[Event]:
-    tracks, paths, trace = _Tracks(ledger), ledger.scopes.paths, ledger.trace
+def _events(ledger: Ledger) -> Iterator[Event]:
+    tracks, paths = _Tracks(ledger), ledger.scopes.paths
     scopes = [{"scope": dotted(path), "scope_path": path} for path in paths]
-    for start, end, thread, scope in ledger.ranges[1:][["start", "end", "thread", "scope"]].itertuples(index=False):
-        group, track = f"Host process {thread >> ID_BITS & ID_MASK}", f"Thread {thread & ID_MASK}"
-        yield from tracks.slice(group, track, paths[scope][-1], start, end, scopes[scope], nests=True)
+    several_hosts = ledger.processes.host.any()
+    processes = [f"process {pid}{f' on host {host}' * bool(several_hosts)}" for host, pid, _ in ledger.processes.rows()]
 
-    wanted = ["kind", "start", "end", "process", "device", "stream", "name", "direction", "bytes", "scope"]
-    for row in ledger.operations.loc[ledger.operations["timed"], wanted].itertuples(index=False, name=None):
-        kind, start, end, process, device, stream, kernel, direction, byte_count, scope = row
+    ranges, threads = ledger.ranges.take(slice(1, None)), ledger.threads.rows()
+    for start, end, thread, scope in _rows(ranges.start, ranges.end, ranges.thread, ranges.scope):
+        process, tid = threads[thread]
+        group = f"Host {processes[process]}"
+        yield from tracks.slice(group, f"Thread {tid}", paths[scope][-1], start, end, scopes[scope], nests=True)
+
+    timed = ledger.operations.take(ledger.operations.timed)
+    for kind, start, end, process, device, stream, kernel, direction, byte_count, scope in _rows(
+        *(timed.kind, timed.start, timed.end, timed.process, ledger.devices.number[timed.device], timed.stream),
+        *(timed.kernel, timed.direction, timed.bytes, timed.scope),
+    ):
         name, details = KINDS[kind], {"bytes": byte_count} if byte_count else {}
         if kind == KERNEL:
-            name, details = trace.kernel_short_names[kernel], {"kernel": trace.kernel_names[kernel]}
+            name, details = ledger.kernels.short_name[kernel], {"kernel": ledger.kernels.name[kernel]}
         elif kind == TRANSFER:
             name = f"transfer {DIRECTIONS[direction]}"
-        group = f"GPU {device}, process {process & ID_MASK}"
+        group = f"GPU {device}, {processes[process]}"
         yield from tracks.slice(group, f"Stream {stream}", name, start, end, scopes[scope] | details, nests=False)
 
-    placed = children.dropna(subset="start").sort_values("start")
-    for name, scope, start, length in placed[["name", "scope", "start", "approximate_ns"]].itertuples(index=False):
-        group, start = "Launched from the device (approximate)", int(start)
+    children = ledger.child_kernels.take(ledger.child_kernels.device != NONE)
+    children = children.take(np.argsort(children.start, kind="stable"))
+    for name, scope, start, length in _rows(children.name, children.scope, children.start, children.approximate_ns):
+        group = "Launched from the device (approximate)"
         yield from tracks.slice(group, name, name, start, start + length, scopes[scope], nests=False)
+
+
+def _rows(*columns: Column) -> Iterator[tuple[Any, ...]]:
+    """As plain Python values, which take too much memory to make all at once."""
+    for rows in blocks(len(columns[0])):
+        yield from zip(*(values[rows].tolist() for values in columns), strict=True)

@@ -5,9 +5,9 @@ import re
 from collections import Counter
 from typing import Any
 
-from gpuledger.model import Analysis, Finding, Kernel, Scope, figure
+from gpuledger.common.formatting import shortened
+from gpuledger.formats.analysis import Analysis, Finding, Kernel, Scope, figure
 from gpuledger.trace.names import FRAMEWORK_RANGE
-from gpuledger.wording import shortened
 
 LONGEST_KERNEL_LABEL = 64
 # A framework wraps one operation in several layers of ranges, which would crowd out the user's own.

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from gpuledger.comparison.model import Comparison
-from gpuledger.errors import InputError, nearest
-from gpuledger.model import Analysis, Kernel
-from gpuledger.report.markdown import title
+from gpuledger.common.errors import InputError, nearest
+from gpuledger.common.formatting import OUTSIDE, counted, dotted, duration, listed, percent, scope_label, size
+from gpuledger.formats.analysis import Analysis, Kernel, title
+from gpuledger.formats.comparison import Comparison
+from gpuledger.report.headline import LOUD_WARNINGS, headline
 from gpuledger.report.selection import unscoped_place
-from gpuledger.wording import OUTSIDE, counted, dotted, duration, listed, percent, scope_label, size
 
 MOST_FINDINGS = 3
 
@@ -33,6 +33,22 @@ def summary_lines(analysis: Analysis) -> Iterator[str]:
         yield f"  {finding['code']} {place}: up to {duration(finding['gain_ns'])}. {finding['next_step']}"
     if analysis["suggested_iteration"]:
         yield f"  No iterations are defined. The likeliest pattern is: {analysis['suggested_iteration']}"
+
+
+def headline_lines(analysis: Analysis) -> Iterator[str]:
+    """The report's headline, and the warnings that stand above it there."""
+    yield headline(analysis) + " (synthetic)" * analysis["provenance"]["synthetic"]
+    for warning in analysis["warnings"]:
+        if warning["code"] in LOUD_WARNINGS and warning["code"] != "synthetic":
+            yield f"warning: {warning['message']}"
+
+
+def comparison_headline(comparison: Comparison) -> str:
+    timing, verdict = comparison["timing"][comparison["measure"]], comparison["verdict"].capitalize()
+    subject = "an iteration" if comparison["measure"] == "iteration" else "the whole run"
+    change = "" if timing["change"] is None else f" ({timing['change']:+.1%})"
+    times = f"{duration(timing['before_ns'])} became {duration(timing['after_ns'])}{change} for {subject}"
+    return f"{verdict}: {times}." + " (synthetic)" * comparison["synthetic"]
 
 
 def comparison_lines(comparison: Comparison) -> Iterator[str]:

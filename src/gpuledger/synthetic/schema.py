@@ -1,14 +1,10 @@
 """Writes rows as an nsys export does, closely enough for the real `nsys stats` to read them."""
 
-import re
 import sqlite3
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
-
-from gpuledger.trace.model import DIRECTIONS, MEMORY_KINDS
-from gpuledger.trace.sqlite_details import SYNTHETIC_KEY
 
 _ON_GPU = "start end deviceId contextId greenContextId streamId correlationId globalPid"
 COLUMNS = {
@@ -21,21 +17,37 @@ COLUMNS = {
     "NVTX_EVENTS": "start end eventType rangeId category color text globalTid endGlobalTid textId domainId",
 }
 _TEXT_COLUMNS = {"text", "name", "label"}
-_PLACES = {"H": "Host", "D": "Device", "A": "Array", "P": "Peer"}
-
-
-def direction_label(direction: str) -> str:
-    """`HtoD` is `Host-to-Device` to nsys."""
-    spelled = re.sub(r"(\w)to(\w)$", lambda match: f" {_PLACES[match[1]]}-to-{_PLACES[match[2]]}", direction)
-    return spelled.strip().replace("unknown", "Unknown")
-
-
-def memory_label(kind: str) -> str:
-    return kind.replace("_", " ").title()
+# Nsight's own codes and labels, written out here and not taken from the reader, so that a test can catch it out.
+COPY_KINDS = {
+    "unknown": (0, "Unknown"),
+    "HtoD": (1, "Host-to-Device"),
+    "DtoH": (2, "Device-to-Host"),
+    "HtoA": (3, "Host-to-Array"),
+    "AtoH": (4, "Array-to-Host"),
+    "AtoA": (5, "Array-to-Array"),
+    "AtoD": (6, "Array-to-Device"),
+    "DtoA": (7, "Device-to-Array"),
+    "DtoD": (8, "Device-to-Device"),
+    "HtoH": (9, "Host-to-Host"),
+    "PtoP": (10, "Peer-to-Peer"),
+    "UnifiedHtoD": (11, "Unified Host-to-Device"),
+    "UnifiedDtoH": (12, "Unified Device-to-Host"),
+    "UnifiedDtoD": (13, "Unified Device-to-Device"),
+}
+MEMORY_KINDS = {
+    "pageable": (0, "Pageable"),
+    "pinned": (1, "Pinned"),
+    "device": (2, "Device"),
+    "array": (3, "Array"),
+    "managed": (4, "Managed"),
+    "device_static": (5, "Device Static"),
+    "managed_static": (6, "Managed Static"),
+    "unknown": (7, "Unknown"),
+}
 
 
 def write_sqlite(path: Path, tables: Mapping[str, list[dict[str, Any]]]) -> None:
-    about = {SYNTHETIC_KEY: "1", "EXPORT_SCHEMA_VERSION": "3.20.2"}
+    about = {"GPULEDGER_SYNTHETIC": "1", "EXPORT_SCHEMA_VERSION": "3.20.2"}
     about |= {
         "EXPORT_SCHEMA_VERSION_MAJOR": "3",
         "EXPORT_SCHEMA_VERSION_MINOR": "20",
@@ -44,10 +56,10 @@ def write_sqlite(path: Path, tables: Mapping[str, list[dict[str, Any]]]) -> None
     fixed: dict[str, list[dict[str, Any]]] = {
         "META_DATA_EXPORT": [{"name": name, "value": value} for name, value in about.items()],
         "ENUM_CUDA_MEMCPY_OPER": [
-            {"id": n, "name": name, "label": direction_label(name)} for n, name in enumerate(DIRECTIONS)
+            {"id": code, "name": name, "label": label} for name, (code, label) in COPY_KINDS.items()
         ],
         "ENUM_CUDA_MEM_KIND": [
-            {"id": n, "name": name, "label": memory_label(name)} for n, name in enumerate(MEMORY_KINDS)
+            {"id": code, "name": name, "label": label} for name, (code, label) in MEMORY_KINDS.items()
         ],
     }
     path.unlink(missing_ok=True)

@@ -6,21 +6,18 @@ with trace.range("preprocessing"):
     trace.sync()
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from gpuledger.synthetic.schema import write_sqlite
-from gpuledger.trace.model import DIRECTIONS, ID_BITS, MEMORY_KINDS
-from gpuledger.trace.names import short_kernel_name
+from gpuledger.synthetic.schema import COPY_KINDS, MEMORY_KINDS, write_sqlite
 
 Row = dict[str, Any]
 PUSH_POP, START_END, MARK, DOMAIN = 59, 60, 34, 75
 LAUNCH_NS = 5_000
-# Real thread ids carry a machine number above the pid, which puts them beyond a float's reach.
-_MACHINE = 1 << 56
 
 
 def us(count: float) -> int:
@@ -31,12 +28,17 @@ def ms(count: float) -> int:
     return round(count * 1_000_000)
 
 
+def _function_name(signature: str) -> str:
+    """`void at::scale<float>(float *)` gives `scale`."""
+    return re.split(r"::| ", re.split(r"[<(]", signature)[0].strip())[-1] or signature
+
+
 class Timeline:
     """Methods return the row that they add, so that a test can damage it."""
 
     def __init__(self, gpu: str = "Synthetic GPU") -> None:
         self.tables: defaultdict[str, list[Row]] = defaultdict(list)
-        self.gpu, self.pid, self.tid = gpu, 100, 100
+        self.gpu, self.host, self.pid, self.tid = gpu, 1, 100, 100
         self.now = us(1)  # the current thread's clock
         self.strings: dict[str, int] = {}
         self._correlations: defaultdict[int, int] = defaultdict(int)
@@ -45,7 +47,8 @@ class Timeline:
 
     @property
     def _process(self) -> int:
-        return _MACHINE | self.pid << ID_BITS
+        # Real thread ids carry a machine number above the pid, which puts them beyond a float's reach.
+        return self.host << 56 | self.pid << 24
 
     def string(self, text: str) -> int:
         return self.strings.setdefault(text, len(self.strings) + 1)
@@ -55,12 +58,15 @@ class Timeline:
         return row
 
     @contextmanager
-    def thread(self, tid: int, pid: int | None = None, at: int | None = None) -> Iterator[None]:
+    def thread(
+        self, tid: int, pid: int | None = None, at: int | None = None, host: int | None = None
+    ) -> Iterator[None]:
         """Acts as another thread for a while. The first thread's clock stands still meanwhile."""
-        saved = self.pid, self.tid, self.now
+        saved = self.host, self.pid, self.tid, self.now
+        self.host = host or self.host
         self.pid, self.tid, self.now = pid or self.pid, tid, self.now if at is None else at
         yield
-        self.pid, self.tid, self.now = saved
+        self.host, self.pid, self.tid, self.now = saved
 
     def work(self, lasts: int) -> None:
         self.now += lasts
@@ -99,7 +105,7 @@ class Timeline:
         )
 
     def call(self, name: str, lasts: int = LAUNCH_NS) -> Row:
-        self._correlations[self.pid] += 1
+        self._correlations[self._process] += 1
         self.work(lasts)
         return self._add(
             "CUPTI_ACTIVITY_KIND_RUNTIME",
@@ -107,7 +113,7 @@ class Timeline:
             end=self.now,
             eventClass=0,
             globalTid=self._process | self.tid,
-            correlationId=self._correlations[self.pid],
+            correlationId=self._correlations[self._process],
             nameId=self.string(name),
             returnValue=0,
         )
@@ -115,7 +121,7 @@ class Timeline:
     def _run(
         self, table: str, launch: Row | None, lasts: int, at: int | None, stream: int, device: int, **details: Any
     ) -> Row:
-        queue = self.pid, device, stream
+        queue = self._process, device, stream
         start = max(self.now, self._stream_free[queue]) if at is None else at
         self._stream_free[queue] = max(self._stream_free[queue], start + lasts)
         where = {"deviceId": device, "contextId": 1, "streamId": stream, "globalPid": self._process}
@@ -145,7 +151,7 @@ class Timeline:
             for part, sides in (("grid", grid), ("block", block))
             for axis, side in zip("XYZ", sides, strict=True)
         }
-        details = {"demangledName": self.string(name), "shortName": self.string(short_kernel_name(name))}
+        details = {"demangledName": self.string(name), "shortName": self.string(_function_name(name))}
         details |= {"registersPerThread": 32, "staticSharedMemory": 0, "dynamicSharedMemory": 0}
         return self._run(
             "KERNEL", launch or self.call("cudaLaunchKernel_v7000"), lasts, at, stream, device, **shape, **details
@@ -163,10 +169,8 @@ class Timeline:
     ) -> Row:
         """A copy from or to pageable memory blocks the host. A unified-memory migration has no call."""
         launch = None if direction.startswith("Unified") else self.call("cudaMemcpyAsync_v3020")
-        source, target = (
-            MEMORY_KINDS.index(host if side == "H" else "device") for side in (direction[-4], direction[-1])
-        )
-        details = {"bytes": size, "copyKind": DIRECTIONS.index(direction), "srcKind": source, "dstKind": target}
+        source, target = (MEMORY_KINDS[host if side == "H" else "device"][0] for side in (direction[-4], direction[-1]))
+        details = {"bytes": size, "copyKind": COPY_KINDS[direction][0], "srcKind": source, "dstKind": target}
         row = self._run("MEMCPY", launch, lasts, at, stream, device, **details)
         if launch and host == "pageable":
             launch["end"] = self.now = max(self.now, row["end"] + us(1))
@@ -174,9 +178,7 @@ class Timeline:
 
     def memset(self, size: int, lasts: int = 2_000, at: int | None = None, stream: int = 7) -> Row:
         launch = self.call("cudaMemsetAsync_v3020")
-        return self._run(
-            "MEMSET", launch, lasts, at, stream, 0, bytes=size, value=0, memKind=MEMORY_KINDS.index("device")
-        )
+        return self._run("MEMSET", launch, lasts, at, stream, 0, bytes=size, value=0, memKind=MEMORY_KINDS["device"][0])
 
     def graph(self, lasts: int, at: int | None = None, stream: int = 7) -> Row:
         return self._run(
@@ -185,7 +187,9 @@ class Timeline:
 
     def sync(self, overrun: int = 2_000) -> Row:
         """Waits for all of the process's streams, and `overrun` longer."""
-        finish = max((free for (pid, _, _), free in self._stream_free.items() if pid == self.pid), default=0)
+        finish = max(
+            (free for (process, _, _), free in self._stream_free.items() if process == self._process), default=0
+        )
         return self.call("cudaDeviceSynchronize_v3020", max(finish - self.now, 0) + overrun)
 
     def save(self, path: Path) -> Path:

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from gpuledger.errors import InputError
-from gpuledger.files import file_digest
-from gpuledger.model import TraceFile
-from gpuledger.wording import printable
+from gpuledger.capture.export import REPORT_SUFFIXES
+from gpuledger.common.digests import file_digest
+from gpuledger.common.errors import InputError
+from gpuledger.common.formatting import printable
+from gpuledger.formats.analysis import TraceFile
 
 TraceKind = Literal["report", "sqlite", "csv"]
-REPORT_SUFFIXES = (".nsys-rep", ".qdrep")
 _SQLITE_MAGIC, _REPORT_MAGIC = b"SQLite format 3\0", b"NVIDIA Tegra Profiler Report"
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 

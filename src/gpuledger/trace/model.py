@@ -1,123 +1,195 @@
-"""A capture as typed columns, the same whichever export it came from."""
+"""A capture as typed tables, the same whichever format it came from. Times are nanoseconds on the trace's clock."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
 
-import numpy as np
-import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
 
-Column = NDArray[Any]
+from gpuledger.columns.grouping import EARLIEST
+from gpuledger.columns.table import Int8, Int32, Int64, Table, Text
+from gpuledger.formats.analysis import Figures, Kernel, ResultWarning, Transfer
 
 KERNEL, TRANSFER, MEMSET, GRAPH = range(4)
 KINDS = ("kernel", "transfer", "memset", "graph")
-# Both are indexed by Nsight's own codes.
+# The `direction` and memory columns index these. Unified-memory migrations come last.
 DIRECTIONS = (
     *("unknown", "HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP"),
     *("UnifiedHtoD", "UnifiedDtoH", "UnifiedDtoD"),
 )
 MEMORY_KINDS = ("pageable", "pinned", "device", "array", "managed", "device_static", "managed_static", "unknown")
-FIRST_UNIFIED_DIRECTION = DIRECTIONS.index("UnifiedHtoD")
+UNKNOWN_DIRECTION, FIRST_UNIFIED_DIRECTION = DIRECTIONS.index("unknown"), DIRECTIONS.index("UnifiedHtoD")
 PAGEABLE, UNKNOWN_MEMORY = MEMORY_KINDS.index("pageable"), MEMORY_KINDS.index("unknown")
 
-# A thread is `process << 24 | tid`, and a process has its pid in the low 24 bits.
-ID_BITS = 24
-ID_MASK = (1 << ID_BITS) - 1
-UNCLOSED = np.iinfo(np.int64).min
+NONE = -1  # in a column that refers to another table, or that may be unknown
+UNCLOSED = EARLIEST - 1
 MOST_ROWS = 200_000_000
 
-SHAPE_COLUMNS = (
-    *("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z"),
-    *("registers", "static_shared_bytes", "dynamic_shared_bytes"),
-)
-# Each column's type, and its value where a trace does not give one.
-Layout = dict[str, tuple[type[np.integer[Any]], int]]
-OPERATION_COLUMNS: Layout = {
-    "kind": (np.int8, KERNEL),
-    "start": (np.int64, 0),
-    "end": (np.int64, 0),
-    "device": (np.int32, 0),
-    "stream": (np.int64, 0),
-    "process": (np.int64, 0),
-    "correlation": (np.int64, 0),
-    "name": (np.int32, -1),
-    "bytes": (np.int64, 0),
-    "count": (np.int32, 1),
-    "direction": (np.int8, 0),
-    "src_memory": (np.int8, UNKNOWN_MEMORY),
-    "dst_memory": (np.int8, UNKNOWN_MEMORY),
-    **dict.fromkeys(SHAPE_COLUMNS, (np.int32, 0)),
-}
-CALL_COLUMNS: Layout = {
-    "start": (np.int64, 0),
-    "end": (np.int64, 0),
-    "thread": (np.int64, 0),
-    "correlation": (np.int64, 0),
-    "name": (np.int32, 0),
-    "result": (np.int32, 0),
-    "callchain": (np.int32, -1),
-}
-RANGE_COLUMNS: Layout = {
-    "start": (np.int64, 0),
-    "end": (np.int64, UNCLOSED),
-    "thread": (np.int64, 0),
-    "name": (np.int32, 0),
-}
+
+@dataclass(frozen=True, eq=False)
+class Processes(Table):
+    """By host and pid. Hosts are numbered from 0; each has pids and device numbers of its own."""
+
+    host: Int32
+    pid: Int64
+    rank: Int32  # in a distributed job; NONE where the source does not say
 
 
-def frame(layout: Layout, *parts: dict[str, Column]) -> pd.DataFrame:
-    """Stacks `parts` into one frame of the given layout. It empties them, to free their memory early."""
-    sizes = [len(part["start"]) for part in parts]
-    columns = {}
-    for name, (dtype, default) in layout.items():
-        columns[name] = np.empty(sum(sizes), dtype)
-        for part, stop, size in zip(parts, np.cumsum(sizes, dtype=int), sizes, strict=True):
-            columns[name][stop - size : stop] = part.pop(name, default)
-    return pd.DataFrame(columns, copy=False)
+@dataclass(frozen=True, eq=False)
+class Threads(Table):
+    """By process and tid."""
+
+    process: Int32
+    tid: Int64
 
 
-def column(table: pd.DataFrame, name: str) -> Column:
-    return table[name].to_numpy()
+@dataclass(frozen=True, eq=False)
+class Devices(Table):
+    """The GPUs that ran anything, by host and number."""
+
+    host: Int32
+    number: Int64
+    name: Text  # empty if unknown
 
 
-class Note(NamedTuple):
-    """Becomes one of the analysis's warnings."""
-
-    code: str
-    message: str
-
-
-class Frame(NamedTuple):
-    symbol: str
-    module: str
+@dataclass(frozen=True, eq=False)
+class Kernels(Table):
+    name: Text
+    short_name: Text
 
 
-class ChildMark(NamedTuple):
-    """A kernel launched from the device, as reported by cuda_targets/device_marks.py."""
+@dataclass(frozen=True, eq=False)
+class Shapes(Table):
+    """Launch configurations. One with a grid of 0 was not recorded."""
 
-    time: int
-    thread: int
-    name: str
-    parent: str
-    offset_ns: int
-    duration_ns: int
+    grid_x: Int32
+    grid_y: Int32
+    grid_z: Int32
+    block_x: Int32
+    block_y: Int32
+    block_z: Int32
+    registers: Int32
+    static_shared_bytes: Int32
+    dynamic_shared_bytes: Int32
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
+class Operations(Table):
+    """What ran on a GPU, in time order."""
+
+    kind: Int8
+    start: Int64
+    end: Int64
+    process: Int32
+    device: Int32
+    stream: Int64
+    correlation: Int64  # shared with the call that launched it, and unique only within a process; 0 if none
+    kernel: Int32
+    shape: Int32
+    bytes: Int64
+    count: Int32  # 1, or the copies in a batch
+    direction: Int8
+    src_memory: Int8
+    dst_memory: Int8
+
+
+@dataclass(frozen=True, eq=False)
+class Calls(Table):
+    """CUDA API calls, each once, in time order."""
+
+    start: Int64
+    end: Int64
+    thread: Int32
+    correlation: Int64
+    name: Int32  # a position in `call_names`
+    result: Int32
+    stack: Int32  # an id in StackFrames, or NONE
+
+
+@dataclass(frozen=True, eq=False)
+class Ranges(Table):
+    """NVTX ranges, in no particular order."""
+
+    start: Int64
+    end: Int64  # or UNCLOSED
+    thread: Int32
+    name: Int32  # a position in `range_names`
+
+
+@dataclass(frozen=True, eq=False)
+class StackFrames(Table):
+    """By stack, innermost frame first."""
+
+    stack: Int64
+    symbol: Text
+    module: Text
+
+
+@dataclass(frozen=True, eq=False)
+class ChildMarks(Table):
+    """Kernels launched from the device, as reported by cuda_targets/device_marks.py, in time order."""
+
+    time: Int64
+    thread: Int32
+    name: Text
+    parent: Text
+    offset_ns: Int64  # from the parent's start
+    duration_ns: Int64
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What the source could record. Where it could not, an empty table means unknown, and not zero."""
+
+    operations: bool
+    calls: bool
+    every_range: bool  # start/end ranges as well as push/pop ones
+
+
+@dataclass(frozen=True)
+class ReferenceTotal:
+    """A total that the profiler worked out itself, to check ours against."""
+
+    report: str
+    kind: str  # kernel or transfer
+    unit: str  # count, ns or bytes
+    value: int
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Whole-capture figures, from a source that has no row for each operation."""
+
+    totals: Figures
+    kernels: list[Kernel]
+    transfers: list[Transfer]
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a trace says about itself."""
+
+    capabilities: Capabilities
+    warnings: list[ResultWarning] = field(default_factory=list)
+    reference_totals: list[ReferenceTotal] = field(default_factory=list)
+    summary: Summary | None = None
+    synthetic: bool = False
+    exported_by: str | None = None
+    captured_at: str | None = None
+    driver: str | None = None
+    cuda: str | None = None
+
+
+@dataclass(frozen=True)
 class Trace:
-    operations: pd.DataFrame = field(default_factory=lambda: frame(OPERATION_COLUMNS))
-    calls: pd.DataFrame = field(default_factory=lambda: frame(CALL_COLUMNS))
-    ranges: pd.DataFrame = field(default_factory=lambda: frame(RANGE_COLUMNS))
-    # The `name` columns index these. Range names stay in Arrow, since there can be millions.
-    kernel_names: list[str] = field(default_factory=list)
-    kernel_short_names: list[str] = field(default_factory=list)
-    call_names: list[str] = field(default_factory=list)
-    range_names: pa.ChunkedArray = field(default_factory=lambda: pa.chunked_array([], pa.large_string()))
-    callchains: dict[int, list[Frame]] = field(default_factory=dict)
-    child_marks: list[ChildMark] = field(default_factory=list)
-    gpu_names: dict[int, str] = field(default_factory=dict)
-    facts: dict[str, Any] = field(default_factory=dict)
-    notes: list[Note] = field(default_factory=list)
-    # nsys's own summaries, by report, where the input has no row for each operation.
-    summaries: dict[str, pd.DataFrame] = field(default_factory=dict)
+    source: Source
+    processes: Processes
+    threads: Threads
+    devices: Devices
+    operations: Operations
+    kernels: Kernels
+    shapes: Shapes
+    calls: Calls
+    call_names: list[str]
+    ranges: Ranges
+    range_names: pa.ChunkedArray  # in Arrow, since there can be millions
+    stack_frames: StackFrames
+    child_marks: ChildMarks

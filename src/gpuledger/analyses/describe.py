@@ -1,0 +1,212 @@
+"""Gathers a ledger's figures into the content of analysis.json."""
+
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, cast
+
+import numpy as np
+
+from gpuledger import __version__
+from gpuledger.analyses import figures
+from gpuledger.analyses.agreement import nsys_checks
+from gpuledger.analyses.checks import balance_checks
+from gpuledger.analyses.figures import OperationSums
+from gpuledger.analyses.findings import find_bottlenecks
+from gpuledger.analyses.host_costs import host_costs, unexplained_waits
+from gpuledger.analyses.idle import IdleTime, split_idle_time, whole_window
+from gpuledger.analyses.iterations import by_process, describe_iterations, suggest_iteration, summarize_iterations
+from gpuledger.analyses.per_iteration import per_iteration
+from gpuledger.analyses.records import records, sparse_records
+from gpuledger.analyses.stacks import stacks_by_kernel
+from gpuledger.analyses.timeline import sketch_timeline
+from gpuledger.analyses.warnings import capture_status, collect_warnings
+from gpuledger.attribution.ledger import Ledger
+from gpuledger.columns.grouping import EARLIEST, LATEST, group_rows, sum_by
+from gpuledger.columns.trees import ROOT
+from gpuledger.config.analysis import Settings
+from gpuledger.formats.analysis import (
+    Analysis,
+    Device,
+    DeviceLaunched,
+    Figures,
+    Gpu,
+    Iteration,
+    Kernel,
+    Process,
+    Provenance,
+    ResultWarning,
+    operation_count,
+)
+from gpuledger.trace.model import FIRST_UNIFIED_DIRECTION, NONE, Summary
+
+REASONS = ("outside_ranges", "launch_not_recorded", "unified_memory")
+
+
+def describe(ledger: Ledger, settings: Settings) -> Analysis:
+    """All that the ledger alone can say. The workload's expectations and provenance are added later."""
+    operations = ledger.operations
+    everything = np.zeros(len(operations), np.int8)
+    with ThreadPoolExecutor(1) as pool:
+        idle_job = pool.submit(split_idle_time, ledger)  # the largest part that needs no other
+        sums = OperationSums(operations)
+        iterations = describe_iterations(ledger, sums)
+        scope_columns = _scope_columns(ledger, sums)
+        kernels, about_stacks = _kernels(ledger)
+        idle = idle_job.result()
+    root, *scopes = records(scope_columns | _idle_columns(ledger, idle))
+    window, span = whole_window(list(idle.windows.values())), _span(ledger)
+    analysis = Analysis(
+        schema_version=1,
+        status=capture_status(ledger),
+        warnings=[*collect_warnings(ledger, settings.scopes), *about_stacks],
+        findings=find_bottlenecks(ledger, idle, window, iterations, settings.thresholds),
+        provenance=_provenance(ledger),
+        settings=settings.model_dump(include={"scopes", "thresholds"}),
+        span_ns=span[1] - span[0] or None,
+        totals=records(sums.by(everything, 1))[0],
+        unattributed=root["self"],
+        unattributed_by_reason=_by_reason(ledger, sums),
+        followed=sums.of(operations.followed),
+        host=root["host"],
+        window=window,
+        unattributed_idle_ns=root["self_idle_ns"],
+        per_iteration=root["per_iteration"],
+        iteration_summary=summarize_iterations(iterations),
+        suggested_iteration=None if iterations else suggest_iteration(scopes),
+        runs=[],
+        checks=[],
+        processes=_processes(ledger, sums, iterations),
+        devices=_devices(ledger, sums, idle),
+        kernels=kernels,
+        transfers=figures.transfers_by(operations, everything).get(0, []),
+        scopes=scopes,
+        iterations=iterations,
+        device_launched=_device_launched(ledger),
+        unexplained_waits=unexplained_waits(ledger, settings.thresholds.unexplained_wait_ns),
+        metrics=[],
+        timeline=sketch_timeline(ledger, iterations, span),
+    )
+    if ledger.source.summary:
+        return _from_summary(analysis, ledger.source.summary)
+    analysis["checks"] = [*balance_checks(analysis), *nsys_checks(ledger)]
+    return analysis
+
+
+def _from_summary(host_only: Analysis, summary: Summary) -> Analysis:
+    """Where the source lists no operations, its own summary is all that is known of the GPU."""
+    analysis = host_only.copy()
+    analysis["kernels"], analysis["transfers"], analysis["unexplained_waits"] = summary.kernels, summary.transfers, []
+    analysis["totals"] = analysis["unattributed"] = summary.totals
+    analysis["unattributed_by_reason"] = {"launch_not_recorded": summary.totals}
+    if operation_count(summary.totals):
+        analysis["status"] = "gpu"
+    return analysis
+
+
+def _scope_columns(ledger: Ledger, sums: OperationSums) -> dict[str, Any]:
+    tree, operations, visits = ledger.scopes, ledger.operations, ledger.visits
+    scope, visit_scope = operations.scope, visits.scope
+    totals = sums.by_subtree(tree)
+    projection = {
+        "projected_ns": sum_by(visit_scope, visits.projected_ns(), len(tree)),
+        "op_count": figures.operation_counts(totals),
+    }
+    streams = group_rows(operations.process, operations.device, operations.stream).codes
+    kernels, transfers = figures.kernels_by(ledger, scope), figures.transfers_by(operations, scope)
+    return {
+        "path": tree.paths,
+        "instances": sum_by(visit_scope, 1, len(tree)),
+        "host_ns": sum_by(visit_scope, visits.end - visits.start, len(tree)),
+        "gpu_projection": sparse_records(projection, blank=None),
+        "self": sparse_records(sums.by(scope, len(tree))),
+        "total": sparse_records(totals),
+        "followed_count": tree.total(scope, operations.followed * operations.count),
+        "stream_count": tree.distinct(scope, streams),
+        "host": host_costs(ledger),
+        "per_iteration": per_iteration(ledger),
+        "kernels": [kernels.get(index, []) for index in range(len(tree))],
+        "transfers": [transfers.get(index, []) for index in range(len(tree))],
+    }
+
+
+def _idle_columns(ledger: Ledger, idle: IdleTime) -> dict[str, Any]:
+    return {
+        "idle": sparse_records({cause: ledger.scopes.with_descendants(own) for cause, own in idle.by_scope.items()}),
+        "self_idle_ns": np.sum(list(idle.by_scope.values()), axis=0),
+    }
+
+
+def _kernels(ledger: Ledger) -> tuple[list[Kernel], list[ResultWarning]]:
+    kernels = figures.kernels_by(ledger, np.zeros(len(ledger.operations), np.int8)).get(0, [])
+    shapes, (stacks, warnings) = figures.shapes_by_kernel(ledger), stacks_by_kernel(ledger)
+    row = {name: position for position, name in enumerate(ledger.kernels.name)}
+    for kernel in kernels:
+        kernel["shapes"], kernel["stacks"] = shapes.get(row[kernel["name"]], []), stacks.get(row[kernel["name"]], [])
+    return kernels, warnings
+
+
+def _by_reason(ledger: Ledger, sums: OperationSums) -> dict[str, Figures]:
+    scope, launch, direction = ledger.operations.scope, ledger.operations.launch, ledger.operations.direction
+    reason = np.select([scope != ROOT, direction >= FIRST_UNIFIED_DIRECTION, launch == NONE], [3, 2, 1], 0)
+    return dict(zip(REASONS, records(sums.by(reason, len(REASONS) + 1)), strict=False))
+
+
+def _processes(ledger: Ledger, sums: OperationSums, iterations: list[Iteration]) -> list[Process]:
+    """Those that have operations or iterations."""
+    iterations_of = by_process(ledger, iterations)
+    totals = records(sums.by(ledger.operations.process, len(ledger.processes)))
+    return [
+        Process(pid=pid, total=total, iteration_summary=summarize_iterations(iterations_of.get(process, [])))
+        for process, (pid, total) in enumerate(zip(ledger.processes.pid.tolist(), totals, strict=True))
+        if operation_count(total) or process in iterations_of
+    ]
+
+
+def _devices(ledger: Ledger, sums: OperationSums, idle: IdleTime) -> list[Device]:
+    devices = ledger.devices
+    return [
+        Device(id=int(devices.number[row]), name=devices.name[row] or None, total=total, window=idle.windows.get(row))
+        for row, total in enumerate(records(sums.by(ledger.operations.device, len(devices))))
+    ]
+
+
+def _device_launched(ledger: Ledger) -> list[DeviceLaunched]:
+    children, times = ledger.child_kernels, defaultdict(list)
+    for row, scope in enumerate(children.scope.tolist()):
+        times[scope, children.name[row], children.parent[row]].append(int(children.approximate_ns[row]))
+    return [
+        DeviceLaunched(
+            path=ledger.scopes.paths[scope],
+            name=name,
+            parent=parent,
+            count=len(own),
+            approximate=True,
+            approximate_ns=sum(own),
+        )
+        for (scope, name, parent), own in sorted(times.items())
+    ]
+
+
+def _span(ledger: Ledger) -> tuple[int, int]:
+    """From the first range or operation to the end of the last."""
+    ranges, operations = ledger.ranges, ledger.operations
+    start = operations.start.min(where=operations.timed, initial=ranges.start[1:].min(initial=LATEST))
+    end = operations.end.max(where=operations.timed, initial=ranges.end[1:].max(initial=EARLIEST))
+    return (int(start), int(end)) if start <= end else (0, 0)
+
+
+def _provenance(ledger: Ledger) -> Provenance:
+    """What the trace itself says. A capture's manifest adds the rest."""
+    source = ledger.source
+    known = {
+        "gpuledger_version": __version__,
+        "synthetic": source.synthetic,
+        "reproduce": "",
+        "traces": [],
+        "captured_at": source.captured_at,
+        "exported_by": source.exported_by,
+        "gpus": [Gpu(name=name) for name in ledger.devices.name if name],
+        "driver": source.driver,
+        "cuda": source.cuda,
+    }
+    return cast(Provenance, dict.fromkeys(Provenance.__annotations__) | known)

@@ -1,0 +1,56 @@
+"""What launching and waiting cost the host, and the waits that no recorded operation explains."""
+
+import numpy as np
+
+from gpuledger.analyses.records import sparse_records
+from gpuledger.attribution.launches import BLOCKING_COPY, SYNC, of_launch
+from gpuledger.attribution.ledger import Ledger
+from gpuledger.columns.grouping import sum_by
+from gpuledger.formats.analysis import HostCosts, UnexplainedWait
+from gpuledger.trace.model import KERNEL, NONE
+
+
+def host_costs(ledger: Ledger) -> list[HostCosts]:
+    """For each scope with its descendants. The root's are the whole capture's."""
+    tree, operations, calls = ledger.scopes, ledger.operations, ledger.calls
+    launch, scope, timed = operations.launch, operations.scope, operations.timed
+    is_launch = np.zeros(len(calls), bool)
+    is_launch[launch[launch != NONE]] = True
+    call_scope, wait = calls.scope, calls.wait
+    length = calls.end - calls.start
+
+    kernels = np.flatnonzero(timed & (operations.kind == KERNEL))
+    launched = np.flatnonzero(timed & (launch != NONE))
+    delay = np.maximum(operations.start - of_launch(calls.end, launch, 0), 0)
+    sums = {
+        "launch_count": tree.total(call_scope[is_launch], 1),
+        "launch_ns": tree.total(call_scope[is_launch], length[is_launch]),
+        "sync_count": tree.total(call_scope[wait == SYNC], 1),
+        "sync_ns": tree.total(call_scope[wait == SYNC], length[wait == SYNC]),
+        "blocking_copy_ns": tree.total(call_scope[wait == BLOCKING_COPY], length[wait == BLOCKING_COPY]),
+    }
+    kernel_medians = tree.median(scope[kernels], operations.duration[kernels])
+    delay_medians = tree.median(scope[launched], delay[launched])
+    return [
+        row | {"median_kernel_ns": kernel, "median_queue_delay_ns": queue}
+        for row, kernel, queue in zip(sparse_records(sums), kernel_medians, delay_medians, strict=True)
+    ]
+
+
+def unexplained_waits(ledger: Ledger, at_least_ns: int) -> list[UnexplainedWait]:
+    """Syncs that went on after all of their process's recorded operations had ended."""
+    syncs, operations = ledger.calls.take(np.flatnonzero(ledger.calls.wait == SYNC)), ledger.operations
+    sync_process, start, end = ledger.process_of(syncs.thread), syncs.start, syncs.end
+    explained_until = start.copy()
+    for process in np.unique(sync_process):
+        own, rows = operations.timed & (operations.process == process), sync_process == process
+        latest_end = np.maximum.accumulate(np.concatenate([[ledger.axis.origin], operations.end[own]]))
+        started = np.searchsorted(operations.start[own], end[rows])
+        explained_until[rows] = np.maximum(start[rows], latest_end[started])
+    rows = np.flatnonzero(end - explained_until >= max(at_least_ns, 1))
+    scope = syncs.scope[rows]
+    count, time = sum_by(scope, 1, len(ledger.scopes)), sum_by(scope, (end - explained_until)[rows], len(ledger.scopes))
+    return [
+        UnexplainedWait(path=ledger.scopes.paths[index], count=int(count[index]), unexplained_ns=int(time[index]))
+        for index in sorted(np.flatnonzero(count), key=lambda index: -time[index])
+    ]

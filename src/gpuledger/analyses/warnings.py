@@ -1,0 +1,117 @@
+"""The capture's status, and what a reader must know before trusting its figures."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpuledger.attribution.launches import is_call
+from gpuledger.attribution.ledger import Ledger
+from gpuledger.columns.table import Column
+from gpuledger.common.errors import nearest
+from gpuledger.common.formatting import code, counted, listed
+from gpuledger.config.analysis import Scopes
+from gpuledger.formats.analysis import ResultWarning, Status
+from gpuledger.trace.model import FIRST_UNIFIED_DIRECTION, GRAPH, NONE
+from gpuledger.trace.names import KERNEL_LAUNCH_CALL, LAUNCH_CALL
+
+
+def capture_status(ledger: Ledger) -> Status:
+    if len(ledger.operations):
+        return "gpu"
+    return "gpu_activity_missing" if is_call(ledger.calls, ledger.call_names.name, LAUNCH_CALL).any() else "cpu_only"
+
+
+def collect_warnings(ledger: Ledger, settings: Scopes) -> list[ResultWarning]:
+    warnings = [
+        *ledger.source.warnings,
+        *_about_ranges(ledger),
+        *_about_operations(ledger),
+        *_about_iterations(ledger, settings),
+    ]
+    # nsys often grumbles about the driver and records everything all the same. It matters only if work is missing.
+    lacks_work = not len(ledger.operations) or any(w["code"] == "launches_without_operations" for w in warnings)
+    return [warning for warning in warnings if warning["code"] != "nsys_diagnostic" or lacks_work]
+
+
+def _about_ranges(ledger: Ledger) -> Iterator[ResultWarning]:
+    counts = ledger.range_counts
+    if counts.unclosed:
+        message = (
+            f"{counted(counts.unclosed, 'NVTX range')} never closed, and so taken to last until the end of the trace."
+        )
+        yield ResultWarning(code="unclosed_ranges", message=message)
+    if counts.inverted:
+        message = f"{counted(counts.inverted, 'NVTX range')} left out for ending before starting."
+        yield ResultWarning(code="invalid_timestamps", message=message)
+    if not counts.recorded and ledger.source.capabilities.every_range:
+        message = "The trace has no NVTX ranges, so there are no scopes. Add ranges, and capture with `-t cuda,nvtx`."
+        yield ResultWarning(code="no_ranges", message=message)
+
+
+def _about_operations(ledger: Ledger) -> Iterator[ResultWarning]:
+    operations, recorded = ledger.operations, ledger.source.capabilities
+    if not (recorded.operations and recorded.calls):
+        return  # the reader has said what is missing
+    if capture_status(ledger) == "gpu_activity_missing":
+        launches = counted(int(is_call(ledger.calls, ledger.call_names.name, LAUNCH_CALL).sum()), "call")
+        yield ResultWarning(
+            code="gpu_activity_missing",
+            message=f"The program launched GPU work in {launches}, but nsys recorded none of it: the zeros here "
+            "are not measurements. This happens on WSL2, with an nsys older than the driver, and with dynamic "
+            "parallelism.",
+        )
+    elif lost := int(_launches_without_operations(ledger).sum()):
+        yield ResultWarning(
+            code="launches_without_operations",
+            message=f"No GPU record for {counted(lost, 'kernel or graph launch', 'kernel or graph launches')}, so "
+            "totals may be too low. The capture ended before they ran, nsys lost events, or the program uses dynamic "
+            "parallelism.",
+        )
+    is_orphan = (operations.launch == NONE) & (operations.direction < FIRST_UNIFIED_DIRECTION)
+    if orphans := int(is_orphan.sum()):
+        yield ResultWarning(
+            code="launch_not_recorded",
+            message=f"No launch call was recorded for {counted(orphans, 'operation')}, which totals include and no "
+            "scope does. Usually the capture began after they were launched.",
+        )
+    if untimed := int((~operations.timed).sum()):
+        message = f"Zero or inverted timestamps on {counted(untimed, 'operation')}: counted, but with no time."
+        yield ResultWarning(code="invalid_timestamps", message=message)
+    if graphs := int((operations.kind == GRAPH).sum()):
+        yield ResultWarning(
+            code="opaque_graphs",
+            message=f"{counted(graphs, 'CUDA graph launch', 'CUDA graph launches')} traced as a whole: the kernels and "
+            "transfers inside are not counted. To see them, capture with `graphs: node` (`--cuda-graph-trace=node`).",
+        )
+
+
+def _launches_without_operations(ledger: Ledger) -> Column:
+    calls, names, launch = ledger.calls, ledger.call_names.name, ledger.operations.launch
+    is_lost: Column = is_call(calls, names, KERNEL_LAUNCH_CALL) & (calls.result == 0)
+    is_lost &= calls.correlation != 0
+    is_lost[launch[launch != NONE]] = False
+    # While a stream is captured into a graph, launches rightly run nothing.
+    begins, ends = (is_call(calls, names, f"cu(da)?Stream{edge}Capture") for edge in ("Begin", "End"))
+    process = ledger.process_of(calls.thread)
+    for capturing in np.unique(process[begins]):
+        own = process == capturing
+        is_lost[own] &= np.cumsum(begins[own]) <= np.cumsum(ends[own])
+    return is_lost
+
+
+def _about_iterations(ledger: Ledger, settings: Scopes) -> Iterator[ResultWarning]:
+    warmup = ledger.iterations.warmup
+    if settings.iteration and not len(warmup):
+        names = nearest(settings.iteration.replace(r"\d+", "0"), ledger.range_names.name)
+        message = f"No range's whole name matches the iteration pattern {code(settings.iteration)}."
+        yield ResultWarning(
+            code="iteration_not_found", message=message + (f" The nearest names are {listed(names)}." if names else "")
+        )
+    elif len(warmup) and warmup.all():
+        message = f"With `warmup` at {settings.warmup}, no iteration is left to measure. Lower it, or run for longer."
+        yield ResultWarning(code="all_warmup", message=message)
+    if nested := ledger.range_counts.nested_iterations:
+        message = (
+            f"{counted(nested, 'range')} matched the iteration pattern inside an iteration; only outer ones count."
+        )
+        yield ResultWarning(code="nested_iterations", message=message)

@@ -1,0 +1,69 @@
+"""Joins each operation to the API call that launched it, and finds the calls in which the host waited."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from gpuledger.columns.grouping import positions_in, run_starts
+from gpuledger.columns.intervals import Intervals, merge
+from gpuledger.columns.table import Column
+from gpuledger.trace.model import FIRST_UNIFIED_DIRECTION, NONE, PAGEABLE, TRANSFER, Calls, Trace
+from gpuledger.trace.names import COPY_CALL, SYNC_CALL
+
+NO_WAIT, SYNC, BLOCKING_COPY = range(3)
+# A kernel may seem to start a little before its launch, but not by this much.
+CLOCK_SKEW_NS = 1_000_000
+
+
+def find_launches(trace: Trace) -> Column:
+    """Each operation's row in `calls`, or NONE."""
+    operations, calls, process_count = trace.operations, trace.calls, len(trace.processes)
+    rows = np.flatnonzero(calls.correlation != 0)
+    # Correlation ids hold only within a process.
+    keys = calls.correlation[rows] * process_count + trace.threads.process[calls.thread[rows]]
+    order = np.argsort(keys, kind="stable")
+    found = positions_in(keys[order], operations.correlation * process_count + operations.process)
+    launch: Column = np.append(rows[order], NONE).astype(np.int32)[found]
+    launch[operations.direction >= FIRST_UNIFIED_DIRECTION] = NONE
+    return launch
+
+
+def of_launch(values: Column, launch: Column, otherwise: Column | int) -> Column:
+    """For each operation, its launch's entry in `values`."""
+    # NONE indexes the last entry, which is then discarded; so there must be one.
+    entries = values if len(values) else np.zeros(1, values.dtype)
+    return np.where(launch == NONE, otherwise, entries[launch])
+
+
+def has_timestamps(trace: Trace, launch: Column) -> Column:
+    start, end = trace.operations.start, trace.operations.end
+    timed: Column = end >= start
+    zero = np.flatnonzero(start == 0)
+    timed[zero] &= (end[zero] != 0) & (of_launch(trace.calls.start, launch[zero], 0) <= CLOCK_SKEW_NS)
+    return timed
+
+
+def is_call(calls: Calls, names: Iterable[str], pattern: re.Pattern[str] | str) -> Column:
+    """For each call, whether its name begins with `pattern`."""
+    return np.array([bool(re.match(pattern, name)) for name in names], bool)[calls.name]
+
+
+def find_waits(trace: Trace, launch: Column) -> Column:
+    """SYNC, BLOCKING_COPY or NO_WAIT for each call."""
+    operations, calls, names = trace.operations, trace.calls, trace.call_names
+    # An "async" copy blocks all the same when its host memory is pageable.
+    is_pageable = (operations.src_memory == PAGEABLE) | (operations.dst_memory == PAGEABLE)
+    copies_pageable = np.zeros(len(calls), bool)
+    copies_pageable[launch[is_pageable & (operations.kind == TRANSFER) & (launch != NONE)]] = True
+    wait = np.full(len(calls), NO_WAIT, np.int8)
+    wait[is_call(calls, names, COPY_CALL) & (copies_pageable | ~is_call(calls, names, ".*Async"))] = BLOCKING_COPY
+    wait[is_call(calls, names, SYNC_CALL)] = SYNC
+
+    # A driver call inside a runtime call is the same wait.
+    rows = np.flatnonzero(wait)
+    start, end = calls.start[rows], calls.end[rows]
+    _, piece = merge(Intervals(calls.thread[rows], start, end))
+    order = np.lexsort((wait[rows], start - end, piece))
+    wait[np.delete(rows[order], run_starts(piece[order]))] = NO_WAIT
+    return wait

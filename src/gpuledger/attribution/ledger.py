@@ -1,0 +1,136 @@
+"""The ledger: a trace's tables, with a scope and an iteration for everything. It holds all that an analysis may ask."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuledger.attribution.nesting import Axis
+from gpuledger.attribution.scopes import ScopeTree
+from gpuledger.columns.table import Bool, Column, Int8, Int32, Int64, Table, Text
+from gpuledger.trace.model import (
+    NONE,
+    Calls,
+    Devices,
+    Kernels,
+    Operations,
+    Processes,
+    Shapes,
+    Source,
+    StackFrames,
+    Threads,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class BookedOperations(Operations):
+    launch: Int32  # the call that launched it, or NONE
+    timed: Bool  # whether `start` and `end` are valid
+    duration: Int64  # 0 if they are not
+    scope: Int32
+    iteration: Int32  # or NONE
+    followed: Bool  # whether it was booked under another thread's ranges
+
+
+@dataclass(frozen=True, eq=False)
+class BookedCalls(Calls):
+    """Only calls that launch or wait are placed. The others have the root scope."""
+
+    wait: Int8  # NO_WAIT, SYNC or BLOCKING_COPY
+    scope: Int32
+    iteration: Int32  # or NONE
+    leader: Int32  # the thread that it was booked under, if not its own; else NONE
+
+
+@dataclass(frozen=True, eq=False)
+class BookedRanges(Table):
+    """The range instances that are not hidden, by thread and start. Row 0 is a root that contains them all."""
+
+    start: Int64
+    end: Int64
+    thread: Int32
+    parent: Int32  # the innermost range that contains it, on its own thread
+    scope: Int32
+
+
+@dataclass(frozen=True, eq=False)
+class Visits(Table):
+    """The instances of scopes: a range, entered through one particular chain of ranges. Row 0 is the root."""
+
+    scope: Int32
+    iteration: Int32  # or NONE
+    thread: Int32
+    start: Int64  # from here to `end`, all ranges of the chain are open
+    end: Int64
+    gpu_start: Int64  # of the operations launched inside. With none, it lies after `gpu_end`
+    gpu_end: Int64
+
+    def projected_ns(self) -> Column:
+        return np.where(self.gpu_end >= self.gpu_start, self.gpu_end - self.gpu_start, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Iterations(Table):
+    """By process and start."""
+
+    process: Int32
+    thread: Int32
+    start: Int64
+    end: Int64
+    index: Int64  # within its process
+    warmup: Bool
+
+
+@dataclass(frozen=True, eq=False)
+class ChildKernels(Table):
+    """Kernels launched from the device, timed by their own marks."""
+
+    name: Text
+    parent: Text
+    thread: Int32
+    scope: Int32
+    iteration: Int32  # or NONE
+    device: Int32  # NONE if the parent was not recorded, and then `start` is unknown too
+    start: Int64
+    approximate_ns: Int64
+
+
+@dataclass(frozen=True, eq=False)
+class Names(Table):
+    name: Text
+
+
+@dataclass(frozen=True)
+class RangeCounts:
+    """What attribution met among the recorded ranges, for the warnings."""
+
+    recorded: int
+    unclosed: int
+    inverted: int
+    nested_iterations: int
+
+
+@dataclass(frozen=True)
+class Ledger:
+    source: Source
+    axis: Axis
+    range_counts: RangeCounts
+    processes: Processes
+    threads: Threads
+    devices: Devices
+    operations: BookedOperations
+    kernels: Kernels
+    shapes: Shapes
+    calls: BookedCalls
+    call_names: Names
+    stack_frames: StackFrames
+    ranges: BookedRanges
+    range_names: Names  # sorted, as recorded but without counters; for suggestions
+    visits: Visits
+    scopes: ScopeTree
+    iterations: Iterations
+    child_kernels: ChildKernels
+
+    def process_of(self, thread: Column) -> Column:
+        """The roots of `ranges` and `visits` have no thread, and so no process."""
+        process: Column = np.append(self.threads.process, np.int32(NONE))[thread]
+        return process

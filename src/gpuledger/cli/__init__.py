@@ -1,0 +1,5 @@
+"""The `gpuledger` command."""
+
+from gpuledger.cli.commands import main
+
+__all__ = ["main"]

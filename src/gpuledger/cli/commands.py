@@ -1,0 +1,196 @@
+"""The `gpuledger` command. Each subcommand imports what it needs when it runs, to start quickly."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+import gpuledger
+from gpuledger.common.errors import InputError
+from gpuledger.common.formatting import printable
+from gpuledger.common.tuning import one_big_job
+from gpuledger.formats.filenames import COMPARISON_REPORT, REPORT
+
+FAILED, BAD_INPUT = 1, 2
+PATH = click.Path(path_type=Path, readable=False)
+PASS_THROUGH = {"ignore_unknown_options": True, "allow_interspersed_args": False}
+
+
+def _show(lines: Iterable[str], err: bool = False) -> None:
+    for line in lines:
+        click.echo(printable(line), err=err)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            _show(f"error: {error}".split("\n"), err=True)
+        except MemoryError:
+            _show(["error: out of memory. Capture a shorter window, or use a machine with more."], err=True)
+        sys.exit(BAD_INPUT)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(gpuledger.__version__)
+def main() -> None:
+    """Books every CUDA kernel and transfer to its NVTX scope, and proves whether a change helped.
+
+    Exit status: 0 done, 1 a gate or validation failed, 2 bad input or usage.
+    """
+
+
+@main.command()
+@click.argument("trace", nargs=-1, required=True, type=PATH)
+@click.option("--out", required=True, type=PATH, metavar="DIR", help="Where analysis.json and report.md go.")
+@click.option("--iteration", metavar="REGEX", help="Matches the whole name of the range that is one iteration.")
+@click.option("--warmup", type=click.IntRange(min=0), metavar="N", help="Set each process's first N iterations apart.")
+@click.option("--threads", type=click.Choice(["follow", "strict"]), help="Follow helper threads (default), or not.")
+@click.option("--raw-names", is_flag=True, help="Keep every range name as it was recorded.")
+@click.option("--config", type=PATH, metavar="FILE", help="Take scopes, thresholds and the template from a config.")
+@click.option("--template", type=PATH, metavar="FILE", help="A Jinja template for report.md.")
+@click.option("--perfetto", is_flag=True, help="Also write a timeline for ui.perfetto.dev.")
+def analyze(trace: tuple[Path, ...], out: Path, **options: Any) -> None:
+    """Analyse one .nsys-rep, .qdrep or .sqlite, or one capture's CSV reports."""
+    click.get_current_context().with_resource(one_big_job())
+    from gpuledger.formats.analysis import failed_checks
+    from gpuledger.report.terminal import summary_lines
+
+    analysis = gpuledger.analyze(trace, out, **options)
+    _show([*summary_lines(analysis), f"Report: {out / REPORT}"])
+    _show((f"warning: {warning['message']}" for warning in analysis["warnings"]), err=True)
+    if failed_checks(analysis):
+        sys.exit(FAILED)
+
+
+class _ManyValues(click.Command):
+    """Lets `--before a b` mean `--before a --before b`, so that a shell glob can follow the flag."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spread, flag = list[str](), None
+        for argument in args:
+            if argument.startswith("-"):
+                flag = next((name for name in ("--before", "--after") if argument.partition("=")[0] == name), None)
+            elif flag and spread[-1] != flag:
+                spread.append(flag)
+            spread.append(argument)
+        return super().parse_args(ctx, spread)
+
+
+@main.command(cls=_ManyValues)
+@click.option(
+    "--before", required=True, multiple=True, type=PATH, metavar="PATH...", help="analysis.json files or their folders."
+)
+@click.option("--after", required=True, multiple=True, type=PATH, metavar="PATH...", help="The same, after the change.")
+@click.option("--out", required=True, type=PATH, metavar="DIR", help="Where comparison.json and comparison.md go.")
+@click.option(
+    "--fail-on",
+    multiple=True,
+    metavar="RULE",
+    help="Exit with 1 if this grows: METRIC[+ALLOWANCE][@SCOPE], as in time+5% or transfer_count@decode. "
+    "The metrics are time, kernel_count, transfer_count and transfer_bytes.",
+)
+@click.option(
+    "--margin", type=float, metavar="FRACTION", help="The smallest change in time that matters; 0.02 by default."
+)
+def compare(
+    before: tuple[Path, ...], after: tuple[Path, ...], out: Path, fail_on: tuple[str, ...], margin: float | None
+) -> None:
+    """Compare the runs before a change with the runs after it."""
+    from gpuledger.config.model import DEFAULT_MARGIN
+    from gpuledger.report.terminal import comparison_lines
+
+    comparison = gpuledger.compare(
+        before, after, out, fail_on=fail_on, margin=DEFAULT_MARGIN if margin is None else margin
+    )
+    _show([*comparison_lines(comparison), f"Report: {out / COMPARISON_REPORT}"])
+    _show((f"warning: {warning['message']}" for warning in comparison["warnings"]), err=True)
+    if not all(gate["passed"] for gate in comparison["gates"]):
+        sys.exit(FAILED)
+
+
+@main.command()
+@click.argument("pattern")
+@click.argument("path", type=PATH)
+def kernel(pattern: str, path: Path) -> None:
+    """Show who launched the kernels that match PATTERN: scopes, call stacks and shapes.
+
+    PATH is an analysis.json or its folder.
+    """
+    from gpuledger.formats.reading import load_analysis
+    from gpuledger.report.terminal import kernel_lines
+
+    _show(kernel_lines(load_analysis(path), pattern))
+
+
+@main.command()
+@click.argument("name", type=click.Choice(["config", "analysis", "comparison"]))
+def schema(name: str) -> None:
+    """Print a JSON Schema."""
+    from gpuledger.formats.schemas import schema_text
+
+    click.echo(schema_text(name), nl=False)
+
+
+@main.command()
+def snakefile() -> None:
+    """Print the path of the Snakefile, for use as a Snakemake module."""
+    from gpuledger.common.locations import SNAKEFILE
+
+    click.echo(SNAKEFILE)
+
+
+@main.command()
+@click.argument("folder", metavar="[DIR]", default=".", type=PATH)
+def init(folder: Path) -> None:
+    """Write a commented config and ignore rules. Overwrites nothing."""
+    from gpuledger.pipeline.project import initialize
+
+    _show(initialize(folder))
+
+
+@main.command("device-marks")
+@click.argument("folder", metavar="[DIR]", default=".", type=PATH)
+def device_marks(folder: Path) -> None:
+    """Copy the header and helper that time kernels launched from the device."""
+    from gpuledger.pipeline.project import copy_device_marks
+
+    _show(copy_device_marks(folder))
+
+
+@main.command(context_settings=PASS_THROUGH)
+@click.argument("arguments", metavar="[WORKLOAD[/DEVICE]...] [SNAKEMAKE ARGS]", nargs=-1, type=click.UNPROCESSED)
+def run(arguments: tuple[str, ...]) -> None:
+    """Run the pipeline on ./config/config.yaml, and print each result's headline.
+
+    Name workloads or targets to run only those. --snakemake-output shows all that Snakemake prints. Other arguments,
+    such as --dry-run, --forceall and --executor, go to Snakemake.
+    """
+    from gpuledger.pipeline.running import run_pipeline
+
+    sys.exit(run_pipeline(arguments))
+
+
+@main.command()
+@click.option("--out", default="validation", type=PATH, metavar="DIR", help="Where to work; ./validation by default.")
+def validate(out: Path) -> None:
+    """Run every built-in CUDA target on this machine's GPU, and check its ledger."""
+    from gpuledger.pipeline.validation import validate_machine
+
+    passed, report = validate_machine(out)
+    _show([f"Validation {'passed' if passed else 'did not pass'}. Report: {report}"])
+    sys.exit(0 if passed else FAILED)
+
+
+@main.command()
+@click.option("--config", type=PATH, metavar="FILE", help="config/config.yaml by default.")
+def doctor(config: Path | None) -> None:
+    """Check the tools, the GPUs and the config."""
+    from gpuledger.pipeline.doctor import examine
+
+    results = examine(config)
+    _show(line for result in results for line in result.lines())
+    sys.exit(FAILED if any(result.state == "FAIL" for result in results) else 0)

@@ -1,0 +1,10 @@
+"""Where things are: the bundled files, inside a wheel or at the top of a checkout; and a project's results."""
+
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parents[1]
+BUNDLED = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parents[1]
+SNAKEFILE = BUNDLED / "Snakefile"
+CUDA_TARGETS = BUNDLED / "cuda_targets"
+TEMPLATES = PACKAGE / "report" / "templates"
+RESULTS = Path("results")

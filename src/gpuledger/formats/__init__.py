@@ -1,0 +1,1 @@
+"""The shapes, names and versions of the files that users keep."""

@@ -1,0 +1,8 @@
+"""The names of the files that gpuledger publishes. Apart from their writers, so that light jobs can import them."""
+
+ANALYSIS, REPORT, LEDGER, TABLES = "analysis.json", "report.md", "ledger.parquet", "tables"
+PERFETTO = "timeline.perfetto.json.gz"
+CHARTS = ("timeline.svg", "scopes.svg", "iterations.svg")
+RUNS = "runs"
+COMPARISON, COMPARISON_REPORT = "comparison.json", "comparison.md"
+INDEX, VALIDATION = "README.md", "validation.md"

@@ -1,1 +1,0 @@
-"""Attribution and the figures built on it: pure functions on columns."""

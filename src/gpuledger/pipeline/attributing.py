@@ -1,0 +1,35 @@
+"""The attribute stage: the last one to read the trace."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from gpuledger.attribution.attribute import attribute
+from gpuledger.capture.gpus import check_expected_gpu
+from gpuledger.common.errors import naming
+from gpuledger.common.files import link_or_copy
+from gpuledger.formats.filenames import LEDGER, TABLES
+from gpuledger.pipeline.exporting import describe_import, readable_files, summary_files
+from gpuledger.pipeline.paths import CONTENTS, Run
+from gpuledger.pipeline.targets import Target
+from gpuledger.store.ledger_file import write_ledger_file
+from gpuledger.store.tables import write_tables
+from gpuledger.trace.reading import read_trace, with_reference_totals
+
+
+def attribute_run(target: Target, run: Run) -> None:
+    with target.tables(run).building() as folder, ThreadPoolExecutor(1) as pool:
+        if target.needs_export:
+            exported = target.export(run).opened()
+            link_or_copy(exported / CONTENTS, folder / CONTENTS)  # so that later stages need no export
+            summaries = pool.submit(summary_files, exported)
+        else:
+            summaries = pool.submit(describe_import, target, folder)  # nsys takes about as long as we do
+        files = readable_files(target, run)
+        with naming(files[0]):
+            ledger = attribute(read_trace(files), target.settings.scopes)
+        if names := [name for name in ledger.devices.name if name]:
+            check_expected_gpu(target.device.expect_gpu, names)  # the trace has the last word
+        write_ledger_file(folder / LEDGER, ledger)
+        write_tables(folder / TABLES, replace(ledger, source=with_reference_totals(ledger.source, summaries.result())))
+        for file in target.imported_files:
+            file.check_unchanged()

@@ -1,0 +1,94 @@
+"""The process that `gpuledger run` starts: Snakemake, then each result's headline and path."""
+
+import atexit
+import gc
+import os
+import re
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import chdir
+from pathlib import Path
+
+from gpuledger.common.locations import RESULTS
+from gpuledger.common.messages import Mark, mark_lines, say
+from gpuledger.formats.filenames import COMPARISON_REPORT, INDEX, REPORT
+from gpuledger.pipeline.checking import problems
+from gpuledger.pipeline.session import REQUEST, Session
+from gpuledger.pipeline.snakemake_internals import run_snakemake
+from gpuledger.pipeline.status import Status, status_of
+from gpuledger.pipeline.targets import Target
+from gpuledger.report.terminal import comparison_headline, headline_lines
+
+_OWN_TARGETS = ("all", "index", str(RESULTS / INDEX))
+
+
+def main(arguments: list[str]) -> int:
+    mark_lines()
+    # Snakemake's imports make a million objects, and searching them for cycles again and again takes a second.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has it ignored in a background job
+    start = Path.cwd()
+    succeeded, session = run_snakemake(arguments, _take_selection), REQUEST.session
+    if session is None or not session.will_run_jobs:
+        say("", Mark.UNEXPLAINED)
+        return int(not succeeded)
+    with chdir(session.folder):
+        statuses = [status_of(session.plan, result) for result in session.asked_for.values()]
+        if not succeeded and not any(map(_has_failed, statuses)):
+            say("", Mark.UNEXPLAINED)
+        elif succeeded and not session.has_run_jobs:
+            say("Nothing to be done.", Mark.RESULT)
+        if succeeded or session.has_run_jobs:
+            say("\n".join(_summary(session, statuses, start)), Mark.RESULT)
+    nothing_chosen_can_run = bool(REQUEST.selection) and all(status.state == "not run" for status in statuses)
+    return int(not succeeded or nothing_chosen_can_run)
+
+
+def _take_selection(targets: list[str]) -> list[str]:
+    """Sets the words of the form WORKLOAD[/DEVICE] apart. The others, such as paths, are Snakemake's."""
+    words = [word.rstrip("/") for word in targets]
+    REQUEST.selection = [word for word in words if re.fullmatch(r"\w[^/]*(/[^/]+)?", word) and word not in _OWN_TARGETS]
+    others = [target for target, word in zip(targets, words, strict=True) if word not in REQUEST.selection]
+    return [*others, "all"] if REQUEST.selection else others
+
+
+def _has_failed(status: Status) -> bool:
+    """In a way that the job has explained."""
+    return bool(status.failure and status.failure.is_error) or bool(
+        status.content and problems(status.result, status.content)
+    )
+
+
+def _summary(session: Session, statuses: list[Status], start: Path) -> Iterator[str]:
+    def shown(path: Path) -> str:
+        return os.path.relpath(session.folder / path, start)
+
+    not_run: dict[str, list[str]] = {}
+    for status in sorted(statuses, key=lambda status: session.plan.results.index(status.result)):
+        result, is_target = status.result, isinstance(status.result, Target)
+        if status.state == "not run":
+            not_run.setdefault(status.reason, []).append(result.subject)
+        elif status.content:
+            first, *rest = headline_lines(status.content) if is_target else [comparison_headline(status.content)]
+            failed = f"{'CHECKS' if is_target else 'GATES'} FAILED. " * _has_failed(status)
+            yield f"{result.subject}: {failed}{first}"
+            yield from (
+                f"  {line}"
+                for line in (*rest, shown(result.result.path / (REPORT if is_target else COMPARISON_REPORT)))
+            )
+        elif status.failure:
+            yield f"{result.subject}: {'FAILED' if status.failure.is_error else 'STOPPED'}. {status.reason}"
+            yield f"  {shown(status.failure.log)}"
+        else:
+            yield f"{result.subject}: not made."
+    yield from (f"Not run, as {reason}: {', '.join(names)}" for reason, names in not_run.items())
+    yield f"Index: {shown(RESULTS / INDEX)}"
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(sys.argv[1:]))
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

@@ -1,0 +1,37 @@
+"""Marks a published result as out of date in the files themselves, since they are read and pasted one by one."""
+
+import re
+from pathlib import Path
+
+from gpuledger.common.files import read_json, read_text, scratch_folder, write_json
+from gpuledger.formats.analysis import ResultWarning
+from gpuledger.formats.filenames import ANALYSIS, COMPARISON, COMPARISON_REPORT, REPORT
+from gpuledger.pipeline.ownership import OwnedFolder
+
+CODE = "out_of_date"
+_BANNER = re.compile(r"\A> \[!WARNING\]\n> \*\*Out of date:.*\n\n")
+
+
+def set_label(folder: OwnedFolder, reason: str | None) -> None:
+    """With no reason, takes the label off again. That gives back the very bytes that were published."""
+    with scratch_folder(folder.path) as scratch:
+        for name in filter(folder.is_ours, labelled_files(folder)):
+            (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+            if name.endswith(".md"):
+                banner = (
+                    f"> [!WARNING]\n> **Out of date:** {reason}. Do not rely on what follows.\n\n" if reason else ""
+                )
+                (scratch / name).write_text(banner + _BANNER.sub("", read_text(folder.path / name)), encoding="utf-8")
+            else:
+                content = read_json(folder.path / name)
+                label = [ResultWarning(code=CODE, message=f"Out of date: {reason}.")] if reason else []
+                content["warnings"] = label + [warning for warning in content["warnings"] if warning["code"] != CODE]
+                write_json(scratch / name, content)
+        folder.amend(scratch, reason)
+
+
+def labelled_files(folder: OwnedFolder) -> list[str]:
+    """Those that carry a label when there is one."""
+    return [
+        name for name in folder.record.files if Path(name).name in (ANALYSIS, REPORT, COMPARISON, COMPARISON_REPORT)
+    ]

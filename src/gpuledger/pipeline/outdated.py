@@ -1,0 +1,50 @@
+"""Which of a target's outputs must be made again, judged by content alone.
+
+Snakemake takes a file that exists for finished, and never looks behind it. So the rules ask here, and force these.
+"""
+
+from pathlib import Path
+
+from gpuledger.capture.export import SQLITE
+from gpuledger.common.errors import InputError
+from gpuledger.common.files import read_json
+from gpuledger.pipeline.paths import Run
+from gpuledger.pipeline.targets import Target
+
+
+def measurements_to_make(target: Target) -> list[Path]:
+    """The outputs that need a GPU."""
+    if not target.is_captured:
+        return []
+    manifests = [target.manifest(run) for run in target.runs if not _has_capture(target, run)]
+    return manifests + [file for file in target.metric_files if not _has_metrics(file)]
+
+
+def outputs_to_make(target: Target) -> list[Path]:
+    outputs = measurements_to_make(target)
+    for run in target.runs:
+        tables, export = target.tables(run), target.export(run)
+        # The export is large, and may have been deleted to save room. It is needed only to make the tables.
+        stages = [target.analysis(run)] + ([] if tables.is_intact() else [tables, export])
+        outputs += [product.receipt for product in stages if not product.is_intact()]
+    return outputs + ([] if target.reports.is_intact() else [target.reports.receipt])
+
+
+def _has_capture(target: Target, run: Run) -> bool:
+    try:
+        manifest = read_json(target.manifest(run))
+        if manifest.get("changed_sources"):
+            return False
+        traces = target.manifest(run).with_name(manifest["report"]), target.export(run).folder / SQLITE
+    except InputError:
+        return False
+    except (LookupError, AttributeError, TypeError, ValueError):
+        return True  # perhaps a newer gpuledger's. The export says so, and the capture is not thrown away
+    return any(file.is_file() for file in traces) or target.tables(run).is_intact()
+
+
+def _has_metrics(file: Path) -> bool:
+    try:
+        return not read_json(file)["error"]
+    except (InputError, LookupError, TypeError):
+        return False

@@ -1,0 +1,102 @@
+"""Every path under results/, spelled once. The rules get their patterns from here too, by passing wildcards.
+
+results/<workload>/<device>/          what is published
+    raw/<repeat>/capture/             a run's report and manifest
+    raw/<repeat>/<stage>-<key>/       what export, attribute and analyse made of it
+    raw/render-<key>/                 the target's reports, as built
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuledger.common.locations import RESULTS
+
+RECEIPT = "receipt.json"
+CONTENTS = "contents.json"  # names the trace that an export or its tables came from
+STACKS = "stacks"  # in place of a repeat's number, for the run that records call stacks
+COMPARISONS = RESULTS / "comparisons"
+
+
+@dataclass(frozen=True)
+class ResultFolder:
+    """Where a target, a comparison or the index is published. What lies under its raw/ is never committed."""
+
+    path: Path
+
+    @property
+    def raw(self) -> Path:
+        return self.path / "raw"
+
+    @property
+    def checked(self) -> Path:
+        """Exists while the published result is current and passes its checks or gates."""
+        return self.raw / "checked"
+
+    @property
+    def previous(self) -> Path:
+        return self.raw / "previous"
+
+    @property
+    def failures(self) -> Path:
+        return self.raw / "failures"
+
+    @property
+    def logs(self) -> Path:
+        return self.raw / "logs"
+
+    def log(self, *words: str) -> Path:
+        return self.logs / f"{'-'.join(words)}.log"
+
+    def built(self, stage: str, key: str) -> Path:
+        return self.raw / f"{stage}-{key}"
+
+    def metrics(self, number: str, key: str) -> Path:
+        return self.raw / f"metrics-{number}" / f"metrics-{key}.json"
+
+
+TOP = ResultFolder(RESULTS)
+DIGEST_CACHE, PUBLISHING_LOCK = TOP.raw / "digests.json", TOP.raw / "publishing.lock"
+
+
+def target_folder(workload: str, device: str, variant: str = "") -> ResultFolder:
+    return ResultFolder(RESULTS.joinpath(workload, device, *(("variants", variant) if variant else ())))
+
+
+def comparison_folder(name: str, device: str) -> ResultFolder:
+    return ResultFolder(COMPARISONS / name / device)
+
+
+@dataclass(frozen=True)
+class Run:
+    """One execution of a workload, and the one trace that it leaves."""
+
+    workload: str
+    device: str
+    repeat: str  # from "1", or STACKS
+    variant: str = ""  # empty for the workload as the config gives it
+    rank: int | None = None  # None where one trace holds the whole job
+
+    @property
+    def result(self) -> ResultFolder:
+        return target_folder(self.workload, self.device, self.variant)
+
+    @property
+    def label(self) -> str:
+        return self.repeat if self.rank is None else f"{self.repeat}.rank{self.rank}"
+
+    @property
+    def folder(self) -> Path:
+        return self.result.raw / self.label
+
+    @property
+    def event_csvs(self) -> Path:
+        return self.folder / "csv"
+
+    def manifest(self, key: str) -> Path:
+        return self.folder / "capture" / f"manifest-{key}.json"
+
+    def built(self, stage: str, key: str) -> Path:
+        return self.folder / f"{stage}-{key}"
+
+    def log(self, stage: str, *key: str) -> Path:
+        return self.result.log(stage, self.label, *key)

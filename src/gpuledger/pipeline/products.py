@@ -1,0 +1,90 @@
+"""A product is the folder that one job builds. Its receipt, written last, lists its files and what it was made from.
+
+A product's key covers all that can be known before a run: sources, config, code. What cannot be known is which
+capture a run will get, since two captures of the same sources differ. So the receipt also holds their digests.
+"""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypedDict
+
+from gpuledger.common.digests import DigestCache
+from gpuledger.common.errors import InputError
+from gpuledger.common.files import files_under, read_json, write_json
+from gpuledger.pipeline.paths import RECEIPT
+
+RECEIPT_VERSION = 1
+
+
+class Receipt(TypedDict):
+    receipt_version: int
+    key: str
+    measurements: dict[str, str | None]
+    files: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Product:
+    folder: Path
+    key: str
+    measurements: tuple[Path, ...]  # the manifests and ncu results that it comes from
+    digests: DigestCache
+
+    @property
+    def receipt(self) -> Path:
+        """The output that its rule declares."""
+        return self.folder / RECEIPT
+
+    def listed_files(self) -> dict[str, str] | None:
+        """Names and digests; None unless it was built, and from the measurements that are there now."""
+        try:
+            receipt: Receipt = read_json(self.receipt)
+            made_from = receipt["receipt_version"], receipt["key"], receipt["measurements"]
+            return dict(receipt["files"]) if made_from == (RECEIPT_VERSION, self.key, self._measured()) else None
+        except (InputError, LookupError, TypeError, ValueError):
+            return None
+
+    def intact_files(self) -> dict[str, str] | None:
+        """The same, but only if every file is still as it was written."""
+        files = self.listed_files()
+        is_intact = all(self.digests.of(self.folder / name) == digest for name, digest in (files or {}).items())
+        return files if is_intact else None
+
+    def is_intact(self) -> bool:
+        return self.intact_files() is not None
+
+    def opened(self) -> Path:
+        """The folder, for a later stage to read."""
+        files = self.listed_files()
+        if files is None or not all((self.folder / name).is_file() for name in files):
+            raise InputError(f"{self.folder} changed after the pipeline started. Run the pipeline again.")
+        return self.folder
+
+    @contextmanager
+    def building(self) -> Iterator[Path]:
+        """An empty folder. If the block succeeds, it takes the place of every version of this product."""
+        measured, stage = self._measured(), self.folder.name.partition("-")[0]
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix=f"{stage}-partial", dir=self.folder.parent))
+        try:
+            built = scratch / "new"  # unlike `scratch`, with the usual permissions
+            built.mkdir()
+            yield built
+            files = {name: self.digests.of(built / name) or "" for name in files_under(built)}
+            receipt = Receipt(receipt_version=RECEIPT_VERSION, key=self.key, measurements=measured, files=files)
+            write_json(built / RECEIPT, receipt)
+            if self.folder.exists():
+                self.folder.rename(scratch / "old")
+            built.rename(self.folder)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+        for other in self.folder.parent.glob(f"{stage}-*"):
+            if other != self.folder:
+                shutil.rmtree(other, ignore_errors=True)
+
+    def _measured(self) -> dict[str, str | None]:
+        return {str(path): self.digests.of(path) for path in self.measurements}

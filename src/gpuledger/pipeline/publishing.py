@@ -1,0 +1,166 @@
+"""The one step that writes to the committed part of results/. No stage reads what is there.
+
+It can run at any moment and any number of times. Afterwards each result is one of three things:
+
+    built here from the project as it is now     exactly the files that were built
+    attempted just now, and failed               moved to raw/previous/
+    anything else                                left in place, and labelled if the project has moved on
+"""
+
+import fcntl
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from gpuledger.common.files import make_ignored_folder, remove_scratch_folders, scratch_folder
+from gpuledger.formats.filenames import ANALYSIS, INDEX
+from gpuledger.pipeline.failures import forget_failures
+from gpuledger.pipeline.index import index_text
+from gpuledger.pipeline.labels import labelled_files, set_label
+from gpuledger.pipeline.ownership import OwnedFolder, Record, read_record
+from gpuledger.pipeline.paths import PUBLISHING_LOCK, TOP
+from gpuledger.pipeline.plan import Plan
+from gpuledger.pipeline.status import failure_in, leftovers
+from gpuledger.pipeline.targets import Result, Target
+
+IGNORE_RULES = """\
+# Traces, exports and logs embed the environment and the program's output.
+raw/
+.partial-*/
+# Large, and made again from the trace.
+ledger.parquet
+timeline.perfetto.json.gz
+"""
+_CHANGES = {
+    "capture": "the workload, its sources, its trace or its device changed after this was made",
+    "config": "the config changed after this was made",
+    "template": "the template changed after this was made",
+}
+_MIXED = "this folder holds files of several runs"
+Change = Callable[[], object]
+
+
+def publish_all(plan: Plan) -> None:
+    with _alone():
+        for result in plan.results:
+            remove_scratch_folders(result.result.path)
+        remove_scratch_folders(TOP.path)
+        for change in _all_changes(plan):
+            change()
+
+
+def publish(plan: Plan, result: Result) -> None:
+    with _alone():
+        for change in _changes(plan, result):
+            change()
+
+
+def is_all_published(plan: Plan) -> bool:
+    return not any(_all_changes(plan))
+
+
+def is_published(result: Result) -> bool:
+    """Whether the folder holds exactly what was built from the project as it is now."""
+    files = result.reports.intact_files()
+    return files is not None and _holds(_folder(result), files, _made_from(result, files))
+
+
+def passing_stamp(result: Result) -> str:
+    """What raw/checked holds, so that it cannot speak for any other result."""
+    return f"{result.reports.digests.of(result.reports.receipt)}\n"
+
+
+def is_checked(result: Result) -> bool:
+    stamp = result.result.checked
+    return stamp.is_file() and stamp.read_text(errors="replace") == passing_stamp(result)
+
+
+def _all_changes(plan: Plan) -> Iterator[Change]:
+    """Lazily, and targets first: what a comparison or the index needs depends on the changes before it."""
+    if not (TOP.path / ".gitignore").exists():
+        yield partial((TOP.path / ".gitignore").write_text, IGNORE_RULES)
+    for result in plan.results:
+        yield from _changes(plan, result)
+    for leftover in leftovers(plan):
+        yield from _relabel(OwnedFolder(leftover.path, plan.digests), "it is not in the config that last ran here")
+        if leftover.checked.exists():
+            yield leftover.checked.unlink
+    text, index = index_text(plan), OwnedFolder(TOP.path, plan.digests)
+    if index.record.is_guess or not index.is_ours(INDEX) or (TOP.path / INDEX).read_bytes() != text.encode():
+        yield partial(_publish_index, index, text)
+
+
+def _changes(plan: Plan, result: Result) -> Iterator[Change]:
+    folder, files, place = _folder(result), result.reports.intact_files(), result.result
+    if place.checked.exists() and not (files is not None and is_checked(result)):
+        yield place.checked.unlink
+    if isinstance(result, Target):
+        yield from _drop_outdated_csvs(result)
+    if files is not None:
+        if not _holds(folder, files, made_from := _made_from(result, files)):
+            yield partial(folder.publish, result.reports.folder, files, made_from)
+            yield partial(forget_failures, place)
+    elif (failure := failure_in(result)) and failure.is_error and failure.time_ns >= plan.started_ns:
+        if folder.record.files:
+            yield partial(folder.withdraw, place.previous)
+    else:
+        yield from _relabel(folder, _why_out_of_date(result, folder.record))
+
+
+def _relabel(folder: OwnedFolder, reason: str | None) -> Iterator[Change]:
+    own = list(filter(folder.is_ours, labelled_files(folder)))
+    if not all(folder.holds(name, folder.record.files[name]) for name in own):
+        yield partial(set_label, folder, reason or _MIXED)  # git brought back some files of an earlier result
+    elif own and reason != folder.record.out_of_date and (reason or folder.record.out_of_date != _MIXED):
+        yield partial(set_label, folder, reason)
+
+
+def _why_out_of_date(result: Result, record: Record) -> str | None:
+    if isinstance(result, Target):
+        changed = [name for name, now in result.made_from.items() if record.made_from.get(name, now) != now]
+        return _CHANGES[changed[0]] if changed else None if record.made_from else "the pipeline did not make this"
+    if record.made_from.get("config", result.config_digest) != result.config_digest:
+        return _CHANGES["config"]
+    for side, target in result.sides.items():
+        theirs = read_record(target.result.path)
+        if theirs.out_of_date or not theirs.files or theirs.made_from.get("analysis") != record.made_from.get(side):
+            return f"`{target.name}` has changed since this comparison"
+    return None
+
+
+def _made_from(result: Result, files: dict[str, str]) -> dict[str, str]:
+    if isinstance(result, Target):
+        return result.made_from | {"analysis": files[ANALYSIS]}
+    sides = {side: (target.reports.listed_files() or {}).get(ANALYSIS, "") for side, target in result.sides.items()}
+    return {"config": result.config_digest} | sides
+
+
+def _folder(result: Result) -> OwnedFolder:
+    return OwnedFolder(result.result.path, result.reports.digests)
+
+
+def _holds(folder: OwnedFolder, files: dict[str, str], made_from: dict[str, str]) -> bool:
+    return folder.record == Record(files, made_from) and all(folder.holds(*entry) for entry in files.items())
+
+
+def _drop_outdated_csvs(target: Target) -> Iterator[Change]:
+    """Their path has no key in it, so those of an earlier capture would pass for new."""
+    for product in map(target.event_csvs, target.runs):
+        if product.receipt.exists() and product.listed_files() is None:
+            yield partial(shutil.rmtree, product.folder)
+
+
+def _publish_index(folder: OwnedFolder, text: str) -> None:
+    with scratch_folder(folder.path) as scratch:
+        (scratch / INDEX).write_text(text, encoding="utf-8")
+        folder.amend(scratch, None)
+
+
+@contextmanager
+def _alone() -> Iterator[None]:
+    make_ignored_folder(TOP.raw)
+    with PUBLISHING_LOCK.open("a") as lock:
+        with suppress(OSError):  # some cluster file systems have no locks
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

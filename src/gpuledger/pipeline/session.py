@@ -1,0 +1,218 @@
+"""One invocation of Snakemake, as the rules see it: their inputs, the command of their jobs, and the hooks."""
+
+import atexit
+import os
+import pickle
+import signal
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import chdir, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import orjson
+
+from gpuledger.common.errors import InputError
+from gpuledger.common.files import make_ignored_folder
+from gpuledger.common.locations import RESULTS
+from gpuledger.common.messages import is_marking, say
+from gpuledger.formats.filenames import ANALYSIS, COMPARISON, COMPARISON_REPORT, INDEX, REPORT
+from gpuledger.pipeline import publishing
+from gpuledger.pipeline.checking import check
+from gpuledger.pipeline.failures import reporting_errors
+from gpuledger.pipeline.jobs import THREAD_VARIABLES, Briefing
+from gpuledger.pipeline.outdated import outputs_to_make
+from gpuledger.pipeline.paths import TOP, Run
+from gpuledger.pipeline.plan import Plan, load_plan
+from gpuledger.pipeline.recovery import ignore_snakemake_folder, join_running_pipelines
+from gpuledger.pipeline.snakemake_internals import Snakemake, job_failure, untracked
+from gpuledger.pipeline.targets import Result, Target
+
+
+@dataclass
+class Request:
+    """How `gpuledger run` and the Snakefile, which share a process but no call, reach each other."""
+
+    selection: list[str] = field(default_factory=list)  # WORKLOAD[/DEVICE]; empty for all
+    session: "Session | None" = None
+
+
+REQUEST = Request()
+
+
+class Session:
+    def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
+        self.snakemake = snakemake = Snakemake(workflow)
+        self.folder, self.has_run_jobs, self.will_run_jobs = Path.cwd(), False, False
+        self.asked_for: dict[str, Result] = {}
+        self._is_alone = self._has_asked_to_publish = False
+        if snakemake.is_main_process:
+            ignore_snakemake_folder()
+        try:
+            # A cluster job need not look at the other targets' files.
+            self._plan = load_plan(
+                snakemake.config_files, config, snakemake.config_overrides, snakemake.is_main_process
+            )
+            self._selected = self._plan.select(REQUEST.selection)
+        except InputError as error:
+            say(f"error: {error}")
+            sys.exit(2)
+        self.config, REQUEST.session = self._plan.config, self
+
+    @cached_property
+    def plan(self) -> Plan:
+        """First used by an input function: only then does Snakemake know how, and whether, it will run jobs."""
+        self._plan.scheduled, self.will_run_jobs = self.snakemake.is_scheduled, self.snakemake.will_run_jobs
+        if self.will_run_jobs:
+            self._lock, self._is_alone = join_running_pipelines()
+            if self._is_alone and any(path.is_relative_to(RESULTS) for path in self.snakemake.locked_paths()):
+                self.snakemake.unlock()
+            self.snakemake.run_in_threads("publish.smk")
+            self.snakemake.add_hooks(self._start, self._publish)
+            atexit.register(self._save_digests)
+        return self._plan
+
+    def target(self, wildcards: Any) -> Target:
+        return self.plan.target(wildcards.workload, wildcards.device)
+
+    def run(self, wildcards: Any) -> Run:
+        return self.target(wildcards).run(wildcards.run)
+
+    def result(self, wildcards: Any) -> Result:
+        if "comparison" in wildcards.keys():  # noqa: SIM118 (a list of values, which has names too)
+            return self.plan.result(f"comparison {wildcards.comparison}/{wildcards.device}")
+        return self.target(wildcards)
+
+    # The input functions. Each also forces what it finds outdated, which Snakemake could not know.
+
+    def stamps(self, _: Any = None) -> list[str]:
+        """raw/checked of all that is wanted and can be made here."""
+        self.asked_for |= {result.subject: result for result in self._selected}
+        self._forget_incomplete([RESULTS / INDEX])
+        self._force_if_unpublished(RESULTS / INDEX)
+        return [str(result.result.checked) for result in self._selected if not self.plan.why_not_run(result)]
+
+    def event_csvs(self, _: Any = None) -> list[str]:
+        receipts = []
+        for target in self._selected:
+            if isinstance(target, Target) and target.wants_event_csvs and not self.plan.why_not_run(target):
+                for run in target.repeats:
+                    receipts.append(target.event_csvs(run).receipt)
+                    if not target.event_csvs(run).is_intact():
+                        products = target.event_csvs(run), target.export(run)
+                        self.snakemake.force(product.receipt for product in products if not product.is_intact())
+        self._forget_incomplete(receipts)
+        return list(map(str, receipts))
+
+    def built(self, wildcards: Any) -> str:
+        """What a publishing job takes."""
+        result = self.result(wildcards)
+        self.asked_for[result.subject] = result
+        self._forget_incomplete([*result.outputs, *_published(result), result.result.checked])
+        if isinstance(result, Target):
+            self.snakemake.force(outputs_to_make(result))
+        elif not result.reports.is_intact():
+            self.snakemake.force([result.reports.receipt])
+        if not publishing.is_published(result):
+            self.snakemake.force(_published(result))
+        return str(result.reports.receipt)
+
+    def published(self, wildcards: Any) -> list[str]:
+        """What a check waits for."""
+        result = self.result(wildcards)
+        if not publishing.is_checked(result):
+            self.snakemake.force([result.result.checked])
+        self._force_if_unpublished(result.result.checked)
+        return list(map(str, _published(result)))
+
+    def _force_if_unpublished(self, output: Path) -> None:
+        """Snakemake calls no hook when it has nothing to do. One job is enough to get labels and the index renewed."""
+        if not self._has_asked_to_publish:
+            self._has_asked_to_publish = True
+            if not publishing.is_all_published(self.plan):
+                self.snakemake.force([output])
+
+    def _forget_incomplete(self, outputs: list[Path]) -> None:
+        """Our jobs write whole files or none."""
+        if self.plan and self._is_alone:
+            self.snakemake.forget_incomplete(outputs)
+
+    # The jobs. These three are done at once, and by the one process that knows what was asked for.
+
+    def publish(self, wildcards: Any, log: str) -> None:
+        result = self.result(wildcards)
+        with reporting_errors(result.subject, Path(log), job_failure()):
+            result.reports.opened()
+            publishing.publish(self.plan, result)
+
+    def check(self, wildcards: Any, log: str) -> None:
+        with reporting_errors(self.result(wildcards).subject, Path(log), job_failure()):
+            check(self.result(wildcards))
+
+    def write_index(self, log: str) -> None:
+        with reporting_errors(INDEX, Path(log), job_failure()):
+            publishing.publish_all(self.plan)
+
+    def job(self, stage: str) -> dict[str, Callable[[Any, Any], str]]:
+        """The params of any other rule. Moving the installation must not spend GPU time, so none is tracked."""
+
+        def describe(wildcards: Any) -> str:
+            return orjson.dumps([self._briefing, stage, self.result(wildcards).subject]).decode()
+
+        script = self.snakemake.beside_rules("../scripts/job.py")
+        return {
+            "python": untracked(lambda _: sys.executable),
+            "script": untracked(lambda _: script),
+            "job": untracked(describe),
+        }
+
+    @cached_property
+    def _briefing(self) -> str:
+        threads = {name: os.environ[name] for name in THREAD_VARIABLES if name in os.environ}
+        descriptor, name = tempfile.mkstemp(prefix="gpuledger-plan-")
+        atexit.register(Path(name).unlink, missing_ok=True)
+        with os.fdopen(descriptor, "wb") as file:
+            pickle.dump(Briefing(self.plan, threads, is_marking()), file)
+        return name
+
+    def _start(self) -> None:
+        self.has_run_jobs = True
+        for number in (signal.SIGINT, signal.SIGTERM):
+            self._stop_jobs_on(number)
+        self._publish()  # now, so that what is outdated is labelled even if this run is killed
+        for result in self.asked_for.values() if not is_marking() else ():
+            if isinstance(result, Target) and (reason := self.plan.why_not_run(result)):
+                say(f"Not run: {result.name}: {reason}.")
+
+    def _stop_jobs_on(self, number: int) -> None:
+        """By itself Snakemake waits for its local jobs, which can mean the rest of a long capture."""
+        theirs = signal.getsignal(number)
+
+        def handle(received: int, frame: FrameType | None) -> None:
+            Path(self._briefing).unlink(missing_ok=True)
+            if callable(theirs):
+                theirs(received, frame)
+
+        if callable(theirs):
+            with suppress(ValueError):  # not the main thread
+                signal.signal(number, handle)
+
+    def _publish(self) -> None:
+        try:
+            publishing.publish_all(self.plan)
+        except (InputError, OSError) as error:
+            say(f"error: {RESULTS} could not be brought up to date: {error}")
+
+    def _save_digests(self) -> None:
+        with suppress(OSError), chdir(self.folder):
+            make_ignored_folder(TOP.raw)
+            self._plan.digests.save()
+
+
+def _published(result: Result) -> list[Path]:
+    names = (ANALYSIS, REPORT) if isinstance(result, Target) else (COMPARISON, COMPARISON_REPORT)
+    return [result.result.path / name for name in names]

@@ -1,0 +1,1 @@
+"""Writes a Ledger as Parquet tables, and reads it back."""

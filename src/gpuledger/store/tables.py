@@ -1,0 +1,82 @@
+"""tables/: a whole Ledger, as one Parquet file for each of its tables. Every later stage reads this, not the trace."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar, get_type_hints
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gpuledger.attribution.ledger import Ledger, RangeCounts
+from gpuledger.attribution.nesting import Axis
+from gpuledger.columns.table import Table, column_types
+from gpuledger.common.errors import InputError
+from gpuledger.common.files import read_json, write_json
+from gpuledger.trace.model import Capabilities, ReferenceTotal, Source, Summary
+
+TABLES_VERSION = 1
+ABOUT = "about.json"
+ROWS_A_GROUP = 1 << 18
+TABLE_TYPES: dict[str, type[Table]] = {
+    name: hint for name, hint in get_type_hints(Ledger).items() if issubclass(hint, Table)
+}
+AnyTable = TypeVar("AnyTable", bound=Table)
+
+
+def write_tables(folder: Path, ledger: Ledger) -> None:
+    folder.mkdir()
+    for name in TABLE_TYPES:
+        _write_table(folder / f"{name}.parquet", getattr(ledger, name))
+    about = {name: asdict(getattr(ledger, name)) for name in ("source", "axis", "range_counts")}
+    write_json(folder / ABOUT, {"tables_version": TABLES_VERSION} | about)
+    # By name, in case the folder is also the user's.
+    ignored = [".gitignore", ABOUT, *(f"{name}.parquet" for name in TABLE_TYPES)]
+    (folder / ".gitignore").write_text("".join(f"/{name}\n" for name in ignored))
+
+
+def _write_table(path: Path, table: Table) -> None:
+    types = {
+        name: pa.large_string() if dtype is object else pa.from_numpy_dtype(dtype)
+        for name, dtype in column_types(type(table)).items()
+    }
+    schema = pa.schema([pa.field(name, kind, nullable=False) for name, kind in types.items()])
+    # Neighbouring rows have close times and ids, so differences are both the smallest and the quickest to write.
+    pq.write_table(
+        pa.table([pa.array(values, types[name]) for name, values in table.columns().items()], schema=schema),
+        path,
+        row_group_size=ROWS_A_GROUP,
+        column_encoding={name: "DELTA_BINARY_PACKED" for name, kind in types.items() if pa.types.is_integer(kind)},
+        compression={name: "zstd" if kind == pa.large_string() else "none" for name, kind in types.items()},
+        use_dictionary=False,
+        write_statistics=False,
+    )
+
+
+def read_tables(folder: Path) -> Ledger:
+    about = read_json(folder / ABOUT)
+    if about.get("tables_version") != TABLES_VERSION:
+        raise InputError(f"{folder}: holds no tables of version {TABLES_VERSION}. Upgrade gpuledger, or analyse again.")
+    try:
+        tables: dict[str, Any] = {
+            name: _read_table(folder / f"{name}.parquet", kind) for name, kind in TABLE_TYPES.items()
+        }
+    except (OSError, KeyError, pa.ArrowException) as error:
+        raise InputError(f"{folder}: a table is missing or damaged ({error}). Analyse the trace again.") from None
+    return Ledger(_source(about["source"]), Axis(**about["axis"]), RangeCounts(**about["range_counts"]), **tables)
+
+
+def _read_table(path: Path, kind: type[AnyTable]) -> AnyTable:
+    # A column at a time, so that there is never a second copy of a table.
+    with path.open("rb") as file:
+        parquet = pq.ParquetFile(file)
+        return kind(**{name: np.asarray(parquet.read([name], use_threads=False)[name]) for name in column_types(kind)})
+
+
+def _source(stored: dict[str, Any]) -> Source:
+    nested: dict[str, Any] = {
+        "capabilities": Capabilities(**stored["capabilities"]),
+        "reference_totals": [ReferenceTotal(**total) for total in stored["reference_totals"]],
+        "summary": stored["summary"] and Summary(**stored["summary"]),
+    }
+    return Source(**stored | nested)

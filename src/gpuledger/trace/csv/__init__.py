@@ -1,0 +1,1 @@
+"""The reader for `nsys stats` CSV reports."""

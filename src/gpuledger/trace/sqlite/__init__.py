@@ -1,0 +1,1 @@
+"""The reader for `nsys export` SQLite files."""

@@ -1,0 +1,256 @@
+"""The big tables of a SQLite export: operations, API calls and NVTX events. Ids are still Nsight's own here."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpuledger.columns.grouping import factorize, group_rows, positions_in
+from gpuledger.columns.table import Column
+from gpuledger.common.formatting import counted
+from gpuledger.formats.analysis import ResultWarning
+from gpuledger.trace import model
+from gpuledger.trace.building import SHAPE_COLUMNS, number_shapes, operations_from
+from gpuledger.trace.model import NONE, UNCLOSED, Calls, Kernels, Operations, Ranges, Shapes
+from gpuledger.trace.names import call_name, short_kernel_name
+from gpuledger.trace.sqlite.database import Database, Field
+from gpuledger.trace.sqlite.ids import ID_BITS
+
+KERNELS, COPIES, MEMSETS, GRAPHS, CALLS = (
+    f"CUPTI_ACTIVITY_KIND_{name}" for name in ("KERNEL", "MEMCPY", "MEMSET", "GRAPH_TRACE", "RUNTIME")
+)
+NVTX = "NVTX_EVENTS"
+MARK, PUSH_POP, START_END, DOMAIN_CREATED = 34, 59, 60, 75
+RANGE_EVENT_TYPES = (PUSH_POP, START_END, 70, 71)  # the last two are the same, from NVTXT files
+CHILD_MARK_PREFIX = "gpuledger.child/1 "
+UNNAMED = "(unnamed)"
+# fmt: off
+COPY_KINDS = {
+    1: "HtoD", 2: "DtoH", 3: "HtoA", 4: "AtoH", 5: "AtoA", 6: "AtoD", 7: "DtoA", 8: "DtoD", 9: "HtoH", 10: "PtoP",
+    11: "UnifiedHtoD", 12: "UnifiedDtoH", 13: "UnifiedDtoD",
+}
+MEMORY_KINDS = {
+    0: "pageable", 1: "pinned", 2: "device", 3: "array", 4: "managed", 5: "device_static", 6: "managed_static",
+}
+# fmt: on
+_TIMES = {"start": Field("start"), "end": Field("end")}
+_ON_GPU = _TIMES | {
+    "process": Field("globalPid"),
+    "correlation": Field("correlationId"),
+    "stream": Field("streamId"),
+    "device": Field("deviceId", np.int32),
+}
+_SHAPE = (
+    *("gridX", "gridY", "gridZ", "blockX", "blockY", "blockZ"),
+    *("registersPerThread", "staticSharedMemory", "dynamicSharedMemory"),
+)
+
+
+class Strings(NamedTuple):
+    ids: Column  # sorted
+    values: pa.Array
+
+    def look_up(self, ids: Column) -> pa.Array:
+        rows = positions_in(self.ids, ids)
+        return self.values.take(pa.array(rows, mask=rows < 0)).fill_null(UNNAMED)
+
+
+def read_strings(database: Database) -> Strings:
+    columns, values = database.columns("StringIds", {"id": Field("id", if_null=NONE)}, text="value")
+    ids, first = np.unique(columns["id"], return_index=True)
+    return Strings(ids, values.combine_chunks().take(first))
+
+
+class RecordedOperations(NamedTuple):
+    operations: Operations  # `process` indexes `processes`, and `device` is the number that nsys recorded
+    processes: Column
+    kernels: Kernels
+    shapes: Shapes
+
+
+def read_operations(database: Database, strings: Strings) -> RecordedOperations:
+    launches, kernels, shapes = _read_kernels(database, strings)
+    by_kind = {
+        model.KERNEL: launches,
+        model.TRANSFER: _read_copies(database),
+        model.MEMSET: _read_memsets(database),
+        model.GRAPH: database.columns(GRAPHS, _ON_GPU)[0],
+    }
+    processes = factorize(np.concatenate([factorize(part["process"]).values for part in by_kind.values()])).values
+    parts: list[dict[str, Any]] = [
+        part
+        | {"kind": np.full(len(part["start"]), kind, np.int8), "process": np.searchsorted(processes, part["process"])}
+        for kind, part in by_kind.items()
+    ]
+    return RecordedOperations(operations_from(parts), processes, kernels, shapes)
+
+
+def _read_kernels(database: Database, strings: Strings) -> tuple[dict[str, Column], Kernels, Shapes]:
+    wanted = _ON_GPU | {name: Field(source, np.int32) for name, source in zip(SHAPE_COLUMNS, _SHAPE, strict=True)}
+    wanted |= {
+        "full": Field("demangledName", if_null=NONE),
+        "short": Field("shortName", if_null=NONE),
+    }
+    columns, _ = database.columns(KERNELS, wanted)
+    shapes, shape = number_shapes([columns[name] for name in SHAPE_COLUMNS])
+    kernels, kernel = _name_kernels(columns["full"], columns["short"], strings)
+    return {name: columns[name] for name in _ON_GPU} | {"kernel": kernel, "shape": shape}, kernels, shapes
+
+
+def _name_kernels(full_ids: Column, short_ids: Column, strings: Strings) -> tuple[Kernels, Column]:
+    codes, ids = factorize(np.where(full_ids >= 0, full_ids, short_ids))
+    short_of_id = np.full(len(ids), NONE)
+    np.maximum.at(short_of_id, codes, short_ids)
+    full_names, short_names = strings.look_up(ids).to_pylist(), strings.look_up(short_of_id).to_pylist()
+    short_of = {
+        full: short_kernel_name(full) if short == UNNAMED else short
+        for full, short in sorted(zip(full_names, short_names, strict=True))
+    }
+    position = {name: index for index, name in enumerate(short_of)}
+    return Kernels.from_rows(list(short_of.items())), np.array([position[name] for name in full_names], np.int32)[codes]
+
+
+def _read_copies(database: Database) -> dict[str, Column]:
+    wanted = _ON_GPU | {"bytes": Field("bytes"), "count": Field("copyCount", np.int32)}
+    wanted |= {"direction": Field("copyKind", if_null=NONE)}
+    wanted |= {
+        "src_memory": Field("srcKind", if_null=NONE),
+        "dst_memory": Field("dstKind", if_null=NONE),
+    }
+    columns, _ = database.columns(COPIES, wanted)
+    return columns | {
+        "count": np.maximum(columns["count"], 1),
+        "direction": _translated(columns["direction"], COPY_KINDS, model.DIRECTIONS),
+        "src_memory": _translated(columns["src_memory"], MEMORY_KINDS, model.MEMORY_KINDS),
+        "dst_memory": _translated(columns["dst_memory"], MEMORY_KINDS, model.MEMORY_KINDS),
+    }
+
+
+def _read_memsets(database: Database) -> dict[str, Column]:
+    wanted = _ON_GPU | {"bytes": Field("bytes"), "dst_memory": Field("memKind", if_null=NONE)}
+    columns, _ = database.columns(MEMSETS, wanted)
+    return columns | {"dst_memory": _translated(columns["dst_memory"], MEMORY_KINDS, model.MEMORY_KINDS)}
+
+
+def _translated(recorded: Column, meanings: dict[int, str], ours: tuple[str, ...]) -> Column:
+    codes, values = factorize(recorded)
+    return np.array([ours.index(meanings.get(value, "unknown")) for value in values.tolist()], np.int8)[codes]
+
+
+class RecordedCalls(NamedTuple):
+    calls: Calls  # `thread` indexes `threads`
+    threads: Column
+    names: list[str]
+
+
+def read_calls(database: Database, strings: Strings) -> RecordedCalls:
+    wanted = _TIMES | {
+        "thread": Field("globalTid"),
+        "correlation": Field("correlationId"),
+        "name": Field("nameId", if_null=NONE),
+        "result": Field("returnValue", np.int32),
+        "stack": Field("callchainId" if database.has("CUDA_CALLCHAINS") else "", np.int32, NONE),
+    }
+    columns, _ = database.columns(CALLS, wanted)
+    (thread, threads), (name, name_ids) = factorize(columns["thread"]), factorize(columns["name"])
+    names = [call_name(text) for text in strings.look_up(name_ids).to_pylist()]
+    return RecordedCalls(Calls(**columns | {"thread": thread, "name": name}), threads, names)
+
+
+class RecordedMark(NamedTuple):
+    time: int
+    thread: int
+    name: str
+    parent: str
+    offset_ns: int
+    duration_ns: int
+
+
+class RecordedRanges(NamedTuple):
+    ranges: Ranges  # `thread` indexes `threads`
+    threads: Column
+    names: pa.ChunkedArray
+    child_marks: list[RecordedMark]
+    warnings: list[ResultWarning]
+
+
+def read_ranges(database: Database, strings: Strings) -> RecordedRanges:
+    wanted = {
+        "start": Field("start"),
+        "end": Field("end", if_null=UNCLOSED),
+        "thread": Field("globalTid"),
+        "type": Field("eventType", np.int16),
+        "domain": Field("domainId", np.int32),
+        "text_id": Field("textId", np.int32, NONE),
+        "end_thread": Field("endGlobalTid"),
+    }
+    events, names = database.columns(NVTX, wanted, text="text")
+    name, names = _with_registered_strings(events["text_id"], names, strings)
+    name, names = _with_domains(events, name, names)
+
+    is_range, warnings = np.isin(events["type"], RANGE_EVENT_TYPES), []
+    changes_thread = is_range & (events["end_thread"] != 0) & (events["end_thread"] != events["thread"])
+    if moved := int(changes_thread.sum()):
+        message = (
+            f"{counted(moved, 'NVTX range')} ended on another thread than it began on. Such ranges are not scopes."
+        )
+        warnings.append(ResultWarning(code="cross_thread_ranges", message=message))
+    kept = is_range & ~changes_thread
+    rows = slice(None) if kept.all() else kept
+    thread, threads = factorize(events["thread"][rows])
+    ranges = Ranges(start=events["start"][rows], end=events["end"][rows], thread=thread, name=name[rows])
+    return RecordedRanges(ranges, threads, names, _child_marks(events, name, names), warnings)
+
+
+def _with_registered_strings(
+    text_ids: Column, texts: pa.ChunkedArray, strings: Strings
+) -> tuple[Column, pa.ChunkedArray]:
+    """Each event's index into the returned names. A name is in the row itself, or else in StringIds."""
+    name = np.arange(len(texts), dtype=np.int32)
+    registered = np.flatnonzero(text_ids >= 0)
+    if not registered.size:
+        return name, texts
+    registered = registered[pc.binary_length(texts).to_numpy()[registered] == 0]
+    codes, ids = factorize(text_ids[registered])
+    name[registered] = len(texts) + codes
+    return name, pa.chunked_array([*texts.chunks, strings.look_up(ids)])
+
+
+def _with_domains(events: dict[str, Column], name: Column, names: pa.ChunkedArray) -> tuple[Column, pa.ChunkedArray]:
+    """Prefixes `domain:` to names in named domains, whose ids hold only within a process."""
+    rows = np.flatnonzero((events["domain"] != 0) & (events["type"] != DOMAIN_CREATED))
+    if not rows.size:
+        return name, names
+
+    def domain_of(row: int) -> tuple[int, int]:
+        return int(events["thread"][row]) >> ID_BITS, int(events["domain"][row])
+
+    created = {
+        domain_of(row): names[name[row]].as_py() for row in np.flatnonzero(events["type"] == DOMAIN_CREATED).tolist()
+    }
+    codes, example = group_rows(events["thread"][rows] >> ID_BITS, events["domain"][rows])
+    labels = [created.get(domain, f"domain {domain[1]}") for domain in map(domain_of, rows[example].tolist())]
+    colon = pa.scalar(":", pa.large_string())
+    prefixed = pc.binary_join_element_wise(pa.array(labels, colon.type).take(codes), names.take(name[rows]), colon)
+    renumbered = name.copy()
+    renumbered[rows] = len(names) + np.arange(len(rows))
+    return renumbered, pa.chunked_array([*names.chunks, *prefixed.chunks])
+
+
+def _child_marks(events: dict[str, Column], name: Column, names: pa.ChunkedArray) -> list[RecordedMark]:
+    rows = np.flatnonzero(events["type"] == MARK)
+    if not rows.size:
+        return []
+    texts, marks = names.take(name[rows]), []
+    for index in np.flatnonzero(pc.starts_with(texts, CHILD_MARK_PREFIX).to_numpy(zero_copy_only=False)):
+        try:
+            child, parent, offset, duration = orjson.loads(texts[index].as_py().removeprefix(CHILD_MARK_PREFIX))
+            time, thread = int(events["start"][rows[index]]), int(events["thread"][rows[index]])
+            marks.append(
+                RecordedMark(time, thread, str(child), str(parent), *np.array([offset, duration], np.int64).tolist())
+            )
+        except (ValueError, TypeError, OverflowError):
+            continue  # not written by our helper, so an ordinary mark
+    return sorted(marks)

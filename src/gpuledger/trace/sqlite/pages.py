@@ -1,0 +1,175 @@
+"""Reads whole columns straight from a SQLite table's pages, several times quicker than SQLite hands out values.
+
+The layout is that of sqlite.org/fileformat.html. A table is a tree of pages, whose leaves hold a cell for each row:
+
+    cell:  payload size, row id, header size, a type for each column │ a value for each column
+
+Sizes and types are varints, and a type gives its value's length. Each step here is taken for thousands of cells at
+once. Only what an nsys export normally holds is read: anything else raises `Unusual`, and SQLite takes over.
+"""
+
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from gpuledger.columns.grouping import run_starts
+from gpuledger.columns.table import Column
+
+INTERIOR_PAGE, LEAF_PAGE, UTF8 = 5, 13, 1
+NULL, FLOAT, ZERO, ONE, FIRST_STRING = 0, 7, 8, 9, 12  # types; 1 to 6 are integers
+_FIXED_LENGTHS = np.array([0, 1, 2, 3, 4, 6, 8, 8, 0, 0, 0, 0])
+BYTES_AT_ONCE = 1 << 20
+DEEPEST_TREE = 20
+
+
+class Unusual(Exception):
+    """A row that spills over its page, a value of an unexpected type, or damage."""
+
+
+class Integers(NamedTuple):
+    values: Column
+    is_null: Column | bool  # like `values`, it may have one entry that stands for all
+
+
+class Rows(NamedTuple):
+    """Columns by their position in the table."""
+
+    length: int
+    integers: dict[int, Integers]
+    texts: dict[int, pa.Array]  # as bytes, with NULL as empty
+
+
+def read_rows(
+    path: Path, root_page: int, column_count: int, integers: Collection[int], texts: Collection[int]
+) -> Iterator[Rows]:
+    with path.open("rb") as file:
+        header = file.read(100)
+        page_size = int.from_bytes(header[16:18]) if header[16:18] != b"\0\1" else 1 << 16
+        if header[20] or int.from_bytes(header[56:60]) != UTF8:  # pages with a reserved part, or UTF-16
+            raise Unusual
+        leaves, step = _leaves(file.fileno(), page_size, root_page), max(BYTES_AT_ONCE // page_size, 1)
+        for first in range(0, len(leaves), step):
+            data = _read_pages(file.fileno(), page_size, leaves[first : first + step])
+            try:
+                yield _decode(data, page_size, column_count, integers, texts)
+            except IndexError:
+                raise Unusual from None
+
+
+def _read_pages(descriptor: int, page_size: int, numbers: Column) -> Column:
+    """End to end, with a spare 8 bytes behind them: a value is always fetched as 8 bytes, and then cut down."""
+    data = np.zeros(len(numbers) * page_size + 8, np.uint8)
+    firsts = run_starts(numbers - np.arange(len(numbers))).tolist()
+    for first, stop in zip(firsts, [*firsts[1:], len(numbers)], strict=True):
+        part = data[first * page_size : stop * page_size]
+        if numbers[first] < 2 or os.preadv(descriptor, [part.data], (int(numbers[first]) - 1) * page_size) < len(part):
+            raise Unusual
+    return data
+
+
+def _leaves(descriptor: int, page_size: int, root_page: int) -> Column:
+    """Their page numbers, in the order of their rows. All leaves are equally deep."""
+    level = np.array([root_page])
+    for _ in range(DEEPEST_TREE):
+        if _read_pages(descriptor, page_size, level[:1])[0] == LEAF_PAGE:
+            return level
+        children = []
+        for page in _read_pages(descriptor, page_size, level)[:-8].reshape(-1, page_size):
+            pointers = page[12:][: 2 * int.from_bytes(page[3:5].data)].view(">u2")
+            if page[0] != INTERIOR_PAGE or pointers.max(initial=0) > page_size - 4:
+                raise Unusual
+            # A cell begins with its child's number. The last child's is in the page's header.
+            children.append(page[np.append(pointers, 8)[:, None] + np.arange(4)].view(">u4").ravel())
+        level = np.concatenate(children, dtype=np.int64)
+        if len(level) * page_size > os.fstat(descriptor).st_size:
+            break
+    raise Unusual
+
+
+def _cells(data: Column, page_size: int) -> Column:
+    """Where in `data` each cell begins."""
+    pages = data[:-8].reshape(-1, page_size)
+    counts = pages[:, 3].astype(np.int64) << 8 | pages[:, 4]
+    pointers = pages[:, 8 : 8 + 2 * counts.max()].view(">u2")
+    if (pages[:, 0] != LEAF_PAGE).any() or pointers.shape[1] < counts.max():
+        raise Unusual
+    cells: Column = (pointers + np.arange(len(pages))[:, None] * page_size)[np.arange(counts.max()) < counts[:, None]]
+    return cells
+
+
+def _varint(data: Column, at: Column) -> tuple[Column, Column]:
+    """The numbers at these places, and the places after them. Each byte holds 7 bits, and says whether more follow."""
+    byte, after = data.take(at), at + 1
+    if byte.max() < 0x80:
+        return byte, after
+    value, going = (byte & 0x7F).astype(np.int64), byte >= 0x80
+    for _ in range(7):
+        byte = data.take(after)
+        value = np.where(going, value << 7 | byte & 0x7F, value)
+        after += going
+        going &= byte >= 0x80
+        if not going.any():
+            return value, after
+    raise Unusual
+
+
+def _decode(data: Column, page_size: int, column_count: int, integers: Collection[int], texts: Collection[int]) -> Rows:
+    cell = _cells(data, page_size)
+    rows = Rows(len(cell), {}, {})
+    if not len(cell):
+        raise Unusual
+    payload_size, row_id_at = _varint(data, cell)
+    _, payload = _varint(data, row_id_at)
+    header_size, type_at = _varint(data, payload)
+    header_end, payload_end = payload + header_size, payload + payload_size
+    # A larger payload goes on in overflow pages.
+    if payload_size.max() > page_size - 35 or ((payload_end - 1) // page_size != cell // page_size).any():
+        raise Unusual
+
+    value_at = header_end.copy()
+    for position in range(column_count):
+        kind, type_at = _varint(data, type_at)
+        if kind.min() == kind.max():
+            kind = kind[:1]  # as for most columns, and then one entry does for all
+        kind = kind.astype(np.int64)
+        length = _FIXED_LENGTHS[np.minimum(kind, FIRST_STRING - 1)]
+        if kind.max() >= FIRST_STRING:
+            length += np.maximum(kind - FIRST_STRING, 0) >> 1
+        if position in integers:
+            rows.integers[position] = _integers(data, value_at, kind, length)
+        elif position in texts:
+            rows.texts[position] = _texts(data, value_at, kind, length)
+        value_at += length
+    # The types and the values must each fill their part of the cell exactly.
+    if (type_at != header_end).any() or (value_at != payload_end).any():
+        raise Unusual
+    return rows
+
+
+def _integers(data: Column, at: Column, kind: Column, length: Column) -> Integers:
+    if kind.max() > ONE or (kind == FLOAT).any():
+        raise Unusual
+    values: Column = (kind == ONE).astype(np.int64)
+    if length.any():
+        at_every_byte: Column = np.ndarray(len(data) - 7, ">i8", data, strides=(1,))
+        stored = at_every_byte[at].astype(np.int64) >> 64 - 8 * length
+        values = stored if length.all() else np.where(length > 0, stored, values)
+    return Integers(values, kind == NULL if kind.min() == NULL else False)
+
+
+def _texts(data: Column, at: Column, kind: Column, length: Column) -> pa.Array:
+    if ((kind != NULL) & (kind < FIRST_STRING)).any():
+        raise Unusual
+    # Arrow is shown the pages as strings, of which every other one is a text and the rest is what lies between.
+    order = np.argsort(at, kind="stable")
+    edges = np.column_stack([at[order], (at + length)[order]]).ravel()
+    if (edges[1:] < edges[:-1]).any() or edges[-1] > len(data):
+        raise Unusual
+    pieces = pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, [None, pa.py_buffer(edges), pa.py_buffer(data)])
+    wanted = np.empty_like(order)
+    wanted[order] = np.arange(0, len(edges), 2)
+    return pieces.take(wanted)

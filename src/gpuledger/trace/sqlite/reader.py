@@ -1,0 +1,92 @@
+"""Reads an `nsys export` SQLite file into a Trace."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from gpuledger.columns.grouping import group_rows
+from gpuledger.common.errors import InputError
+from gpuledger.trace.building import DeviceKey, Numbering, distinct_calls, in_time_order
+from gpuledger.trace.model import ChildMarks, Trace
+from gpuledger.trace.sqlite import details, events
+from gpuledger.trace.sqlite.database import DATABASE_ERRORS, Database
+from gpuledger.trace.sqlite.ids import process_of, thread_of
+
+# Without these a table cannot be read; going on would report its work as zero.
+REQUIRED_COLUMNS = {table: ["start", "end"] for table in (events.KERNELS, events.MEMSETS, events.GRAPHS)} | {
+    events.COPIES: ["start", "end", "bytes"],
+    events.CALLS: ["start", "end", "globalTid", "correlationId"],
+    events.NVTX: ["start", "end", "eventType", "globalTid"],
+}
+
+
+def read_sqlite(path: Path) -> Trace:
+    try:
+        database = Database(path)
+        _check_schema(database)
+        return _read(database)
+    except DATABASE_ERRORS as error:
+        raise InputError(
+            f"{path}: the SQLite file is damaged or cut short ({error}). Copy it again, or export it again with nsys."
+        ) from None
+
+
+def _check_schema(database: Database) -> None:
+    ((pages,),), ((page_size,),) = database.rows("PRAGMA page_count"), database.rows("PRAGMA page_size")
+    if database.path.stat().st_size < pages * page_size:
+        raise OSError("its last page is incomplete")
+    if not database.tables.keys() & {"StringIds", "META_DATA_EXPORT", "EXPORT_META_DATA", *REQUIRED_COLUMNS}:
+        raise InputError(
+            f"{database.path}: is a SQLite file, but not an Nsight Systems export. "
+            "Make one with `nsys export --type sqlite REPORT`, or pass the report itself."
+        )
+    for table, columns in REQUIRED_COLUMNS.items():
+        if database.has(table) and not database.has(table, *columns):
+            missing = ", ".join(sorted(set(columns) - database.tables[table]))
+            raise InputError(f"{database.path}: table {table} lacks {missing}. Export the report again with nsys.")
+
+
+def _read(database: Database) -> Trace:
+    strings = events.read_strings(database)
+    # SQLite, Arrow and NumPy release the GIL, so the big tables are handled side by side.
+    with ThreadPoolExecutor(2) as pool:
+        ranges_job = pool.submit(events.read_ranges, database, strings)
+        calls_job = pool.submit(events.read_calls, database, strings)
+        on_gpu = events.read_operations(database, strings)
+        nvtx, api = ranges_job.result(), calls_job.result()
+
+        range_threads, call_threads = (list(map(thread_of, table.threads.tolist())) for table in (nvtx, api))
+        mark_threads = [thread_of(mark.thread) for mark in nvtx.child_marks]
+        processes = list(map(process_of, on_gpu.processes.tolist()))
+        # A device number means something only together with the process that used it.
+        use, example = group_rows(on_gpu.operations.process, on_gpu.operations.device)
+        users = [processes[row] for row in on_gpu.operations.process[example]]
+        gpus: list[DeviceKey] = details.devices_used(database, users, on_gpu.operations.device[example].tolist())
+        numbering = Numbering([*range_threads, *call_threads, *mark_threads], processes, gpus)
+
+        threads = numbering.threads()
+        calls = replace(api.calls, thread=numbering.thread_ids(call_threads)[api.calls.thread])
+        distinct_job = pool.submit(distinct_calls, calls, threads)
+        operations = replace(
+            on_gpu.operations,
+            process=np.array([numbering.process[key] for key in processes], np.int32)[on_gpu.operations.process],
+            device=np.array([numbering.device[key] for key in gpus], np.int32)[use],
+        )
+        marks = [mark._replace(thread=numbering.thread[thread_of(mark.thread)]) for mark in nvtx.child_marks]
+        return Trace(
+            source=details.read_source(database, nvtx.warnings),
+            processes=numbering.processes(),
+            threads=threads,
+            devices=numbering.devices(details.gpu_namer(database)),
+            operations=in_time_order(operations),
+            kernels=on_gpu.kernels,
+            shapes=on_gpu.shapes,
+            calls=distinct_job.result(),
+            call_names=api.names,
+            ranges=replace(nvtx.ranges, thread=numbering.thread_ids(range_threads)[nvtx.ranges.thread]),
+            range_names=nvtx.names,
+            stack_frames=details.read_stack_frames(database),
+            child_marks=ChildMarks.from_rows(marks),
+        )

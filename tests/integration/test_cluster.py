@@ -1,0 +1,122 @@
+"""Snakemake's real executor plugins, over STAND-INs for the schedulers."""
+
+import os
+import shlex
+
+from support import executable
+
+# Starts the job at once, in the background, with a GPU and a job id of the scheduler's choosing.
+SUBMIT = """#!/bin/sh
+echo "$1 gpus=$2" >> "$STAND_IN_JOBS"
+cp "$3" "$STAND_IN_JOBS.$$"
+CUDA_VISIBLE_DEVICES=5 PBS_JOBID=$$ sh "$STAND_IN_JOBS.$$" >> "$STAND_IN_JOBS.log" 2>&1 &
+echo $$
+"""
+# Each capture waits for the other to start, so they finish only if they run side by side.
+MEET = """
+touch "arrived.$SITE"
+for _ in $(seq 600); do [ -e arrived.east ] && [ -e arrived.west ] && break; sleep 0.2; done
+[ -e arrived.east ] && [ -e arrived.west ] && [ ! -e "broken.$SITE" ]
+"""
+
+
+def test_two_devices_through_cluster_generic(project):
+    submit, jobs = executable(project.tools / "submit", SUBMIT), project.tools / "jobs"
+    project.write("work.sh", MEET)
+    project.write("broken.west", "")
+    project.configure("""
+        scopes: {iteration: iteration}
+        devices:
+          - {name: east, gpu: 0, setup: export SITE=east}
+          - {name: west, setup: export SITE=west}
+        workloads: [{name: w, command: sh work.sh, gpus: 2}]
+    """)
+    cluster = [
+        "--executor",
+        "cluster-generic",
+        "--jobs",
+        4,
+        "--seconds-between-status-checks",
+        1,
+    ]
+    cluster += ["--cluster-generic-submit-cmd", f"{submit} {{rule}} {{resources.gpu}}"]
+
+    project.snakemake(*cluster, status=1, STAND_IN_JOBS=jobs)
+    assert sorted(jobs.read_text().splitlines()) == ["capture gpus=2", "capture gpus=2", "export gpus=0"]
+    provenance = project.analysis("w/east")["provenance"]
+    assert provenance["environment"]["CUDA_VISIBLE_DEVICES"] == "5" and provenance["job"]["id"].isdigit()
+    assert "| `w/west` | failed | `capture 1: The workload (or nsys) exited with status 1.` |" in project.text(
+        "README.md"
+    )
+
+    project.new_captures()
+    (project.folder / "broken.west").unlink()
+    project.snakemake(*cluster, STAND_IN_JOBS=jobs)
+    assert [capture["environment"]["SITE"] for capture in project.new_captures()] == ["west"]
+    assert "| `iteration.preprocessing.resize` | 5.20 µs / 1.00 ms | 5.20 µs / 1.00 ms |" in project.text("README.md")
+
+
+SLURM = """
+    devices:
+      - name: a100
+        slurm: {partition: big, gpu_model: a100, constraint: nvlink, account: lab, time_limit: 2h, exclusive: true}
+        resources: {mem_mb: 9000}
+      - {name: t4, slurm: {partition: small, account: lab, constraint: '', export_partition: cpu}}
+    workloads: [{name: w, command: sh work.sh, gpus: 2}]
+"""
+
+
+def sbatch_lines(project):
+    """Runs the real SLURM plugin against an sbatch that notes its arguments and refuses the job."""
+    lines = project.tools / "sbatch-lines"
+    lines.write_text("")
+    quoted = """for word; do printf "'%s' " "$(echo "$word" | tr -d "'\\n")"; done"""
+    executable(
+        project.tools / "bin/sbatch",
+        f'#!/bin/sh\n[ "$1" = --test-only ] && exit\necho "$({quoted})" >> {lines}\nexit 1\n',
+    )
+    for tool, answer in {
+        "sacct": "",
+        "squeue": "",
+        "sinfo": "",
+        "scancel": "",
+        "srun": "",
+        "scontrol": "",
+        "sacctmgr": "lab",
+        "sshare": "lab",
+    }.items():
+        executable(project.tools / "bin" / tool, f"#!/bin/sh\necho {answer}\n")
+    path = f"{project.tools / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    arguments = ["--executor", "slurm", "--jobs", 8, "--slurm-init-seconds-before-status-checks", 1]
+    done = project.run("gpuledger", "run", *arguments, PATH=path, USER="test")
+    assert done.returncode == 1, done.stdout
+    options = [" ".join(shlex.split(line)).partition(" --wrap")[0] for line in lines.read_text().splitlines()]
+    assert options, done.stdout
+    return {line.partition(" -p ")[2].split()[0]: line for line in options}
+
+
+def test_the_sbatch_lines_of_captures(project):
+    project.configure(SLURM)
+    lines = sbatch_lines(project)
+    for part in ("-A lab", "--gpus=a100:2", "-C nvlink", "-t 120", "--exclusive", "--nodes=1", "--mem 9000"):
+        assert f" {part} " in f"{lines['big']} "
+    assert " --gpus=2 " in f"{lines['small']} " and " -t 20 " in lines["small"]
+    assert " -C " not in lines["small"] and "--exclusive" not in lines["small"]
+    assert project.text("README.md").count("| missing |") == 2
+
+
+def test_the_sbatch_lines_of_exports_ask_for_no_gpu(inside):
+    inside.configure(SLURM)
+    for target in inside.plan().targets.values():
+        manifest = inside.write(target.manifest(target.run("1")), '{"report": "trace.nsys-rep"}')
+        manifest.with_name("trace.nsys-rep").touch()
+    lines = sbatch_lines(inside)
+    assert set(lines) == {"big", "cpu"}
+    assert all("rule_export" in line and "--gpus" not in line and "--exclusive" not in line for line in lines.values())
+
+
+def test_slurm_devices_are_not_captured_on_the_login_node(project):
+    project.configure(SLURM)
+    project.snakemake()
+    assert project.new_captures() == []
+    assert project.text("README.md").count("not run | it is a SLURM device") == 2

@@ -1,0 +1,110 @@
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from gpuledger.analyses.expectations import expectation_checks
+from gpuledger.common.locations import CUDA_TARGETS
+from gpuledger.config.load import load_config, parse_config
+from gpuledger.synthetic.example import write_example
+
+from support import ROOT, needs
+from support.driver_stand_in import ENVIRONMENT, HAS_CUDA_TOOLS, NVCC, as_timeline, build_driver, record
+
+PROGRAMS = sorted(file.stem for file in CUDA_TARGETS.glob("*.yaml") if file.with_suffix(".py").exists())
+ARCHITECTURES = (75, 80, 90, 120)
+needs_cuda_tools = needs(HAS_CUDA_TOOLS, "set GPULEDGER_TEST_CUDA to a conda environment with PyCUDA and nvcc")
+
+
+def declaration(name):
+    return parse_config({"workloads": [{"name": name, "builtin": name}]}, "test").workloads[0]
+
+
+@pytest.fixture(scope="module")
+def driver(tmp_path_factory):
+    return build_driver(tmp_path_factory.mktemp("driver"))
+
+
+def parameter_bytes(name, tmp_path):
+    """For each kernel, the size of its parameters as nvcc lays them out."""
+    if not (CUDA_TARGETS / f"{name}.cu").exists():
+        return {}
+    command = [NVCC, "--ptx", "-rdc=true", "-arch=sm_80", CUDA_TARGETS / f"{name}.cu", "-o", tmp_path / "k.ptx"]
+    subprocess.run(command, env=ENVIRONMENT, check=True)
+    sizes = {}
+    for kernel, parameters in re.findall(r"\.entry (\w+)\(([^)]*)\)", (tmp_path / "k.ptx").read_text()):
+        sizes[kernel] = 0
+        for width in (int(bits) // 8 for bits in re.findall(r"\.param \.\w(\d+)", parameters)):
+            sizes[kernel] += -sizes[kernel] % width + width
+    return sizes
+
+
+@needs_cuda_tools
+@pytest.mark.parametrize("source", sorted(CUDA_TARGETS.glob("*.cu")), ids=lambda source: source.name)
+def test_every_kernel_compiles(source, tmp_path):
+    codes = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in ARCHITECTURES]
+    command = [NVCC, "--fatbin", "-rdc=true", "--Werror=all-warnings", *codes, source, "-o", tmp_path / "k.fatbin"]
+    done = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@needs_cuda_tools
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_host_code_does_what_is_declared(name, driver, analyze, tmp_path):
+    events, declared = record(CUDA_TARGETS / f"{name}.py", driver, tmp_path / "recording"), declaration(name)
+    result = analyze(as_timeline(events), iteration=declared.scopes.iteration)
+    # Times need a GPU.
+    checks = [check for check in expectation_checks(result, declared.expect) if not check["subject"].endswith("_ns")]
+    assert len(checks) > 4
+    assert [check for check in checks if not check["passed"]] == []
+    passed = {(details[0], int(details[2])) for event, *details in events if event == "kernel"}
+    assert passed <= parameter_bytes(name, tmp_path).items()
+
+
+@needs_cuda_tools
+def test_a_declaration_does_not_fit_its_twin(driver, analyze, tmp_path):
+    result = analyze(as_timeline(record(CUDA_TARGETS / "one_copy.py", driver, tmp_path / "r")), iteration="iteration")
+    failed = [
+        check["subject"]
+        for check in expectation_checks(result, declaration("many_copies").expect)
+        if not check["passed"]
+    ]
+    assert failed == ["totals: transfer_count", "iteration.read boxes: DtoH pageable count"]
+
+
+@needs_cuda_tools
+def test_the_helper_reads_the_headers_layout(driver, tmp_path):
+    events = record(CUDA_TARGETS / "device_launch.py", driver, tmp_path / "recording")
+    marks = [json.loads(details[0].partition(" ")[2]) for event, *details in events if event == "mark"]
+    assert marks[:2] == [["first_child", "parent", 1_000, 5_000_000], ["second_child", "parent", 5_001_000, 5_000_000]]
+
+
+def test_the_cpu_only_target_does_not_import_pycuda():
+    command = [sys.executable, "-X", "importtime", CUDA_TARGETS / "cpu_only.py"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "nvtx" in imports and "pycuda" not in imports
+
+
+@pytest.mark.parametrize("config", ["config.yaml", "validation.yaml"])
+def test_every_target_is_in_the_shipped_configs(config):
+    assert {workload.builtin for workload in load_config(ROOT / "config" / config).workloads} >= set(PROGRAMS)
+
+
+def test_expectations_fail_when_they_should(analyze, tmp_path):
+    result = analyze(write_example(tmp_path / "example.sqlite"), iteration="iteration")
+    wrong = [
+        {"kernel_count": 47},
+        {"status": "cpu_only"},
+        {"scope": "inference", "projected_ns": {"min": "90ms"}},
+        {"scope": "resize"},  # two scopes end so
+        {"scope": "nowhere"},
+        {"scope": "preprocessing", "kernels": {"convolve": {"min": 1}}},
+        {"transfers": [{"direction": "DtoH", "dst_memory": "pinned", "count": 1_200}]},
+        {"stack_frames": {"convolve": "main"}},
+    ]
+    for expectation in (
+        parse_config({"workloads": [{"name": "w", "trace": "t", "expect": wrong}]}, "test").workloads[0].expect
+    ):
+        assert not expectation_checks(result, [expectation])[-1]["passed"], expectation

@@ -1,0 +1,47 @@
+"""What users stored with version 1 of each format must always open. The samples are synthetic, and never edited."""
+
+import json
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+import gpuledger
+from gpuledger.config.load import load_config
+from gpuledger.formats.schemas import schema_text
+
+from support import ROOT, executable
+from support.jobs import attribute_and_render, export
+from support.project import small_trace
+
+FIRST = ROOT / "tests" / "formats" / "1"
+
+
+def test_an_analysis_and_its_ledger(analyze, tmp_path):
+    assert gpuledger.read_analysis(FIRST) == json.loads((FIRST / "analysis.json").read_text())
+    assert gpuledger.read_ledger(FIRST)["duration_ns"].sum() == 6_030_000
+    analyze(small_trace(copies=2), iteration="iteration", warmup=1)
+    assert gpuledger.compare(FIRST, analyze.out, tmp_path)["overall"]["statements"] == ["1 copy became 2, same bytes"]
+
+
+def test_a_comparison():
+    jsonschema.validate(json.loads((FIRST / "comparison.json").read_text()), json.loads(schema_text("comparison")))
+
+
+def test_a_config_and_the_capture_made_with_it(inside, monkeypatch):
+    assert [workload.repeats for workload in load_config(FIRST / "config.yaml").workloads] == [3, 3, 1]
+    inside.configure((FIRST / "config.yaml").read_text().replace("repeats: 3", "repeats: 1"))
+    target = inside.plan().targets["detect/local"]
+    assert target.capture_key == "ad736de9cb800cd8"  # or an upgrade would capture everything again
+
+    manifest = inside.write(target.manifest(target.run("1")), (FIRST / "manifest.json").read_text())
+    small_trace().save(manifest.with_name("trace.nsys-rep"))
+    executable(inside.tools / "nsys", "#!/bin/sh\necho stand-in version 2026.1\n")
+    monkeypatch.setenv("PATH", str(inside.tools))
+    export(target)
+    assert json.loads(manifest.read_text())["provenance"].items() <= attribute_and_render(target)["provenance"].items()
+
+    manifest.write_text('{"manifest_version": 2}')
+    with pytest.raises(SystemExit):
+        export(target)
+    assert "Upgrade gpuledger" in Path("export.log").read_text()

@@ -1,0 +1,113 @@
+"""Nsight Compute: its flags, its reports, and its failures."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from gpuledger.capture.gpus import probe_machine
+from gpuledger.capture.ncu import measure_scope, ncu_flags, read_ncu_report
+from gpuledger.common.errors import RunError
+from gpuledger.config.model import Device, Metrics, Workload
+
+from support import NCU, executable, needs_ncu
+from support.stacks import with_stacks
+
+
+def sample_report(name):
+    prefix = Path(NCU).parents[1]
+    return next(
+        path
+        for folder in (Path(NCU).parent, *prefix.glob("nsight-compute*"))
+        for path in folder.glob(f"extras/samples/*/{name}")
+    )
+
+
+@needs_ncu
+def test_the_reader_on_nvidias_sample_reports():
+    names = Metrics(scope="any").names
+
+    def read(name):
+        (result,) = read_ncu_report(NCU, sample_report(name), names, os.environ | {"LC_ALL": "de_DE.UTF-8"})
+        return result["name"], {metric["name"]: metric for metric in result["metrics"]}
+
+    (name, single), (_, double) = read("sobelFloat.ncu-rep"), read("sobelDouble.ncu-rep")
+    assert "Sobel" in name and set(single) == set(names)
+    assert single["gpu__time_duration.sum"]["unit"] in ("ns", "nsecond")
+    # The sample's lesson is that doubles are many times slower; both read the same 4 MiB image.
+    assert double["gpu__time_duration.sum"]["value"] > 5 * single["gpu__time_duration.sum"]["value"] > 50_000
+    assert single["dram__bytes_read.sum"]["value"] == pytest.approx(4 << 20, rel=0.1)
+
+
+@needs_ncu
+@pytest.mark.parametrize("replay", ["range", "app-range", "kernel"])
+def test_the_real_ncu_accepts_our_flags(replay):
+    def complaint(flags):
+        done = subprocess.run([NCU, *flags, "true"], capture_output=True, text=True)
+        return any(sign in done.stdout + done.stderr for sign in ("option", "Invalid", "invalid"))
+
+    flags = ncu_flags(Metrics(scope=["solve", "a/b [0]"], replay=replay))
+    assert r"solve/a\/b \[0\]" in flags
+    assert not complaint(flags)
+    assert complaint([*flags, "--no-such-flag"])
+
+
+def measure(tmp_path, ncu, **request):
+    workload = Workload(name="w", command=["true"])
+    request = Metrics(scope="exchange", **request)
+    return measure_scope(workload, Device(name="d"), request, tmp_path, tmp_path / "log", ncu=str(ncu), scheduled=False)
+
+
+@needs_ncu
+@pytest.mark.skipif(bool(probe_machine().driver), reason="this machine has a driver")
+def test_the_real_ncu_without_a_driver_is_explained(tmp_path):
+    with pytest.raises(RunError, match=r"no CUDA driver|measured nothing"):
+        measure(tmp_path, NCU)
+
+
+@pytest.mark.parametrize(
+    ("stand_in", "replay", "advice"),
+    [
+        ("sleep 600", "kernel", "use `replay: range`"),
+        ("sleep 600", "range", "raise `timeout`"),
+        (
+            "echo '==ERROR== ERR_NVGPUCTRPERM - The user does not have permission'; exit 1",
+            "range",
+            "only administrators",
+        ),
+        ("true", "range", "measured nothing"),
+    ],
+)
+def test_ncu_failures_are_explained(tmp_path, monkeypatch, stand_in, replay, advice):
+    monkeypatch.delenv("GPULEDGER_NCU", raising=False)
+    with pytest.raises(RunError, match=advice):
+        measure(tmp_path, executable(tmp_path / "ncu", f"#!/bin/sh\n{stand_in}\n"), replay=replay, timeout=1)
+
+
+@needs_ncu
+def test_metrics_and_stacks_join_the_report_and_a_failure_is_retried(project):
+    # A STAND-IN for ncu's profiling, which hands back one of NVIDIA's samples. The real ncu reads it.
+    ncu = executable(
+        project.tools / "ncu",
+        f"""#!/bin/sh
+        [ "$1" = --import ] && exec "{NCU}" "$@"
+        [ -n "$DENIED" ] && echo '==ERROR== ERR_NVGPUCTRPERM' && exit 1
+        while [ "$1" != --export ]; do shift; done
+        cp "{sample_report("sobelFloat.ncu-rep")}" "$(echo "$2" | sed s/%%/%/g)"
+        """,
+    )
+    with_stacks(["encode"]).save(project.folder / "stacks.sqlite")
+    project.write("work.sh", 'cp stacks.sqlite "$STAND_IN_TRACE"')
+    project.configure("workloads: [{name: w, command: sh work.sh, backtraces: true, metrics: [{scope: encode}]}]")
+    assert "only administrators" in project.snakemake(status=1, GPULEDGER_NCU=ncu, DENIED="1")
+    assert "not measured. The driver lets only administrators" in project.text("w/local/report.md")
+    assert sorted("--cudabacktrace=kernel:1" in capture["flags"] for capture in project.new_captures()) == [False, True]
+
+    project.snakemake(GPULEDGER_NCU=ncu)
+    (measured,) = json.loads(project.text("w/local/analysis.json"))["metrics"]
+    assert (measured["path"], measured["covers"], measured["error"]) == (["encode"], "whole range", None)
+    for part in ("for the whole range", "`gpu__time_duration.sum`", "`encode()`", "a run of their own"):
+        assert part in project.text("w/local/report.md")
+    assert project.new_captures() == []

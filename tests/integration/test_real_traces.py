@@ -1,0 +1,136 @@
+"""Public captures from real GPUs, whose figures were computed by brute force and agree with nsys."""
+
+import csv
+import re
+import shutil
+import sqlite3
+from collections import Counter
+from contextlib import closing
+
+import pytest
+
+import gpuledger
+from gpuledger.capture.export import EVENT_REPORTS, SUMMARY_REPORTS, export_csv
+
+from support import NSYS, REAL_TRACES, codes, needs_nsys, needs_real_traces, scope
+
+pytestmark = needs_real_traces
+FIGURES = ("kernel_count", "cumulative_kernel_ns", "transfer_count", "transfer_bytes", "gpu_busy_ns")
+PROJECTION = "nvtx_gpu_proj_trace"
+BASELINE, BATCH = REAL_TRACES / "torch_train_0_baseline.sqlite", r"Batch \d+"
+
+
+def known_figures(name):
+    """From the table in the README that comes with the traces."""
+    row = re.search(rf"^\| {name} \|[^|]*\|(.*)\|$", (REAL_TRACES / "README.md").read_text(), re.MULTILINE)
+    return row and "unknown" not in row[1] and [int(cell.replace(",", "")) for cell in row[1].split("|")]
+
+
+def has_ranges_and_launches(name):
+    with closing(sqlite3.connect(f"file:{REAL_TRACES / name}.sqlite?immutable=1", uri=True)) as database:
+        tables = {table for (table,) in database.execute("SELECT name FROM sqlite_master")}
+        return {"NVTX_EVENTS", "CUPTI_ACTIVITY_KIND_RUNTIME"} <= tables
+
+
+# Whatever traces the folder holds, as far as their figures are known.
+NAMES = sorted(file.stem for file in REAL_TRACES.glob("*.sqlite") if known_figures(file.stem))
+
+
+def nsys_reports(name, folder, reports=(*EVENT_REPORTS, *SUMMARY_REPORTS)):
+    shutil.copyfile(REAL_TRACES / f"{name}.sqlite", folder / "trace.sqlite")
+    return dict(zip(reports, export_csv(NSYS, folder, reports), strict=True))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_totals(name, analyze):
+    result = analyze(REAL_TRACES / f"{name}.sqlite")
+    assert [result["totals"][figure] for figure in FIGURES] == known_figures(name)
+    assert len(analyze.report) < 60_000
+    assert not {"events_lost", "synthetic"} & set(codes(result["warnings"]))
+
+
+@needs_nsys
+@pytest.mark.parametrize("name", list(filter(has_ranges_and_launches, NAMES)))
+def test_projected_times_equal_nsys(name, analyze, tmp_path):
+    theirs = Counter()
+    with nsys_reports(name, tmp_path, [PROJECTION])[PROJECTION].open(newline="") as file:
+        for row in csv.DictReader(file):
+            theirs[row["Name"].removeprefix(":")] += int(row["Projected Duration (ns)"])
+    assert theirs
+    ours = Counter()
+    for own in analyze(REAL_TRACES / f"{name}.sqlite", threads="strict", raw_names=True)["scopes"]:
+        ours[own["path"][-1]] += (own["gpu_projection"] or {}).get("projected_ns", 0)
+    assert ours == theirs
+
+
+@needs_nsys
+@pytest.mark.parametrize("name", ["torch_train_0_baseline", "cupy_power_iteration", "jax_xla"])
+def test_nsys_csv_gives_the_same_ledger(name, analyze, tmp_path):
+    from_csv = analyze(list(nsys_reports(name, tmp_path).values()), iteration=BATCH)
+    from_sqlite = analyze(REAL_TRACES / f"{name}.sqlite", iteration=BATCH)
+    for key in ("totals", "kernels", "transfers", "scopes", "iterations", "findings"):
+        assert from_csv[key] == from_sqlite[key], key
+
+
+@needs_nsys
+def test_the_pipeline_on_every_trace(project):
+    files = [file for file in REAL_TRACES.iterdir() if file.suffix != ".md"]
+    project.configure("workloads:\n" + "".join(f"- {{name: {file.name}, trace: '{file}'}}\n" for file in files))
+    project.snakemake(GPULEDGER_NSYS=NSYS)
+    for file in (file for file in files if file.stem in NAMES):
+        analysis = project.analysis(f"{file.name}/imported")
+        assert [analysis["totals"][figure] for figure in FIGURES] == known_figures(file.stem)
+        assert any(check["kind"] == "nsys" for check in analysis["checks"]), file
+
+
+@needs_nsys
+def test_analyze_exports_a_report_itself(analyze):
+    before = sorted(REAL_TRACES.iterdir())
+    result = analyze(REAL_TRACES / "tensorrt_streams.qdrep")
+    assert (result["totals"]["kernel_count"], result["unattributed"]["kernel_count"]) == (517, 396)
+    assert sorted(REAL_TRACES.iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("threads", "kernels", "time"), [("follow", 9_145, 362_542_967), ("strict", 6_785, 132_272_797)]
+)
+def test_the_backward_pass_is_followed(analyze, threads, kernels, time):
+    result = analyze(BASELINE, iteration=BATCH, threads=threads)
+    batches = scope(result, "Epoch 2", "Train", "Batch N")
+    assert len(result["iterations"]) == 59
+    assert sum(iteration["total"]["kernel_count"] for iteration in result["iterations"]) == kernels
+    assert batches["total"]["cumulative_kernel_ns"] == time
+    assert scope(result, *batches["path"], "Backward pass")["followed_count"] >= kernels - 6_785
+
+
+@pytest.mark.parametrize("options", [{}, {"iteration": BATCH}, {"iteration": BATCH, "warmup": 2}])
+def test_the_baseline_waits_for_its_data(analyze, options):
+    result = analyze(BASELINE, **options)
+    assert (result["findings"][0]["code"], result["findings"][0]["path"][-1]) == ("host_bound", "Data loading")
+    assert "pageable_transfers" in codes(result["findings"])
+    assert result["suggested_iteration"] == (None if options else BATCH)
+
+
+def test_pinning_is_seen_and_no_longer_flagged(analyze, tmp_path):
+    analyze(BASELINE, iteration=BATCH)
+    before = analyze.out
+    assert "pageable_transfers" not in codes(analyze(REAL_TRACES / "torch_train_2.sqlite", iteration=BATCH)["findings"])
+    comparison = gpuledger.compare(before, analyze.out, tmp_path / "c")
+    assert (comparison["verdict"], comparison["overall"]["statements"]) == (
+        "inconclusive",
+        ["HtoD: pageable became pinned"],
+    )
+    assert comparison["timing"]["between"]["change"] < -0.05
+
+
+def test_two_processes_are_not_joined(analyze):
+    result = analyze(REAL_TRACES / "torch_two_processes.sqlite")
+    assert result["unattributed_by_reason"]["launch_not_recorded"]["kernel_count"] == 1_810
+    assert len(result["processes"]) == len(result["devices"]) == 2
+
+
+def test_stacks_that_are_off_by_one_are_put_right(analyze):
+    result = analyze(REAL_TRACES / "mpi_saxpy_backtraces.sqlite")
+    (stack,) = result["kernels"][0]["stacks"]
+    assert [frame.partition("(")[0] for frame in stack["frames"]] == ["saxpy", "main"]
+    assert (stack["count"], stack["cumulative_ns"]) == (5, 88_573_480)

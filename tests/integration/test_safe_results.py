@@ -1,0 +1,143 @@
+"""What is published is either what a fresh build would give, or says that it is not. And nothing is lost."""
+
+import json
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from support import story
+from support.project import small_trace
+from support.story import commit, edit, is_labelled
+
+COMPARED = "comparisons/c/local"
+
+
+@pytest.fixture
+def built(project):
+    story.set_up(project).gpuledger("run")
+    commit(project)
+    project.new_captures()
+    return project
+
+
+def test_a_failure_costs_no_other_report_and_undoing_it_brings_all_back(built):
+    edit(built, "a", None)
+    edit(built, "b", 3)
+    built.gpuledger("run", "a", status=1)
+    assert (built.folder / "results/a/local/raw/previous/report.md").is_file()
+    assert not (built.folder / "results/a/local/report.md").exists()
+    for name in (
+        "b/local/report.md",
+        "b/local/analysis.json",
+        f"{COMPARED}/comparison.md",
+        f"{COMPARED}/comparison.json",
+    ):
+        assert is_labelled(built, name), name
+    assert built.text("README.md").count("**out of date**") == 2
+    assert not list(built.folder.glob("results/**/checked"))
+
+    built.new_captures()
+    built.git("restore", "a.sh", "b.sh")
+    built.snakemake()
+    assert (built.new_captures(), built.git("status", "--porcelain")) == ([], "")
+
+
+def test_whatever_is_deleted_or_damaged_is_rebuilt_without_a_capture(built):
+    results = built.folder / "results"
+    ledger = (results / "a/local/ledger.parquet").read_bytes()
+    for name in ("a/local/scopes.svg", "a/local/ledger.parquet", "README.md", f"{COMPARED}/comparison.md"):
+        (results / name).unlink()
+    for folder in ("b/local/tables", *results.glob("b/local/raw/1/export-*"), "../.snakemake"):
+        shutil.rmtree(results / folder)
+    next(results.glob("b/local/raw/1/attribute-*/tables/calls.parquet")).write_bytes(b"damaged")
+    built.snakemake()
+    assert (built.new_captures(), built.git("status", "--porcelain")) == ([], "")
+    assert (results / "a/local/ledger.parquet").read_bytes() == ledger
+    assert (results / "b/local/tables/calls.parquet").read_bytes().startswith(b"PAR1")
+
+
+def test_restoring_old_results_does_not_pass_a_gate(built):
+    edit(built, "b", 3)
+    assert "GATES FAILED" in built.snakemake(status=1)
+    for restored in ("results", f"results/{COMPARED}/comparison.json"):
+        built.git("restore", restored)
+        assert "GATES FAILED" in built.snakemake(status=1)
+        assert not json.loads(built.text(f"{COMPARED}/comparison.json"))["gates"][0]["passed"]
+    assert not list(built.folder.glob("results/**/*.yours*"))
+
+
+def test_a_new_capture_of_one_side_labels_the_comparison_and_a_rename_is_listed(built):
+    built.gpuledger("run", "--forceall", "b/local")
+    assert [capture["argv"] for capture in built.new_captures()] == [["sh", "b.sh"]]
+    assert is_labelled(built, f"{COMPARED}/comparison.md") and not is_labelled(built, "a/local/report.md")
+
+    story.configure(built, second="renamed")
+    built.snakemake("results/a/local/raw/checked")  # which is up to date itself
+    assert is_labelled(built, "b/local/report.md")
+    assert "[`b/local`](b/local/report.md)" in built.text("README.md").partition("## No longer in the config")[2]
+
+
+def test_a_clone_keeps_what_it_cannot_remake_and_stages_no_secret(built, tmp_path):
+    built.git("clone", "-q", ".", tmp_path / "clone")
+    built.folder = tmp_path / "clone"
+    edit(built, "a", None)
+    built.snakemake("results/a/local/report.md", status=1)
+    built.git("add", "-A")
+    staged = built.git("diff", "--cached", "--name-only").split()
+    assert not [name for name in staged if name.startswith((".snakemake", "results/b/"))]
+    assert "hush" not in built.git("diff", "--cached")
+    assert "(b/local/report.md) is from another machine or an earlier run" in built.text("README.md")
+
+
+def test_a_users_own_files_are_moved_aside(project):
+    own = ["README.md", "a/local/report.md", "a/local/timeline.svg", f"{COMPARED}/comparison.md"]
+    for name in (*own, "a/local/runs/notes.txt", "b/local/figure.svg"):
+        project.write(f"results/{name}", name)
+    assert story.set_up(project).gpuledger("run").count("Moved results/") == len(own)
+    assert [project.text(name.replace(".", ".yours.")) for name in own] == own
+    edit(project, "a", None)
+    project.gpuledger("run", status=1)
+    assert (project.folder / "results/a/local/runs/notes.txt").exists() and project.text("b/local/figure.svg")
+
+
+def test_validate_loses_no_config(cli, project, monkeypatch):
+    monkeypatch.setattr("gpuledger.pipeline.validation.run_pipeline", lambda *_: 1)
+    config = project.configure("mine: 1")
+    assert "belongs to a project of its own" in cli("validate", "--out", project.folder).stderr
+    project.write("validation.md", "my notes")
+    assert cli("validate", "--out", project.folder).stderr.count("Moved") == 2
+    assert config.with_name("config.yours.yaml").read_text() == "mine: 1"
+    assert (project.folder / "validation.yours.md").read_text() == "my notes"
+
+
+def test_a_large_trace_replaced_with_the_same_size_and_time_is_analysed_again(project):
+    def write_trace(copies):
+        path = small_trace(copies).save(project.folder / "t.sqlite")
+        with closing(sqlite3.connect(path)) as database:
+            database.execute("CREATE TABLE padding AS SELECT zeroblob(70000000)")
+        os.utime(path, (1, 1))
+        return path.stat().st_size
+
+    project.configure("workloads: [{name: w, trace: t.sqlite}]")
+    size = write_trace(1)
+    project.snakemake()
+    assert write_trace(2) == size
+    project.snakemake()
+    assert project.analysis("w/imported")["totals"]["transfer_count"] == 6
+
+
+def test_a_threshold_or_a_template_does_not_read_the_trace_again(built):
+    for trace in built.folder.glob("results/*/local/raw/1/*/trace.*"):
+        trace.unlink()
+    config = (built.folder / "config/config.yaml").read_text()
+    built.configure(f"{config}thresholds: {{min_share: 0.5}}\n")
+    assert "rule analyse" in (output := built.snakemake()) and "rule attribute" not in output
+    assert built.analysis("a/local")["settings"]["thresholds"]["min_share"] == 0.5
+
+    built.write("own.j2", "{{ analysis.totals.transfer_count }}")
+    built.configure(f"{config}thresholds: {{min_share: 0.5}}\ntemplate: own.j2\n")
+    assert "rule analyse" not in built.snakemake()
+    assert (built.text("a/local/report.md"), built.new_captures()) == ("6\n", [])

@@ -1,0 +1,42 @@
+"""A project made by a released gpuledger, taken from this repository's history, goes on without a new capture."""
+
+import subprocess
+
+import pytest
+
+from support import ROOT, executable, story
+
+RELEASES = ["be0cbb7"]
+TEMPLATE = """{% extends "report.md.j2" %}
+{% block idle %}
+Mine: {{ analysis.scopes[0].path|dotted|span }}, {{ analysis.totals.gpu_busy_ns|duration }}{% endblock %}
+"""
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_captures_a_template_and_committed_results_carry_over(project, tmp_path, release):
+    archive = subprocess.run(["git", "archive", release], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"this checkout's history lacks {release}")
+    old = tmp_path / "release"
+    old.mkdir()
+    subprocess.run(["tar", "-x", "-C", old], input=archive.stdout, check=True)
+
+    story.set_up(project)
+    project.write("own.j2", TEMPLATE)
+    config = (project.folder / "config/config.yaml").read_text()
+    project.configure(config.replace("sh b.sh", "sh b.sh, repeats: 2, template: own.j2, perfetto: true"))
+    project.gpuledger("run", PYTHONPATH=old / "src")
+    assert (project.folder / "results/a/local/raw/rendered").exists(), "it was not the release that ran"
+    project.write(".gitignore", ".snakemake")
+    story.commit(project)
+    assert len(project.new_captures()) == 3
+
+    # The nsys that captured has been replaced too, so the old exports are all there is.
+    executable(project.tools / "nsys", "#!/bin/sh\necho version 2030.1\n")
+    assert "Moved" not in project.gpuledger("run")
+    assert project.new_captures() == []
+    assert "Mine: `iteration`, 6.06 ms" in project.text("b/local/runs/2/report.md")
+    changes = project.git("status", "--porcelain").splitlines()
+    assert changes and all(line.startswith("??") and line.endswith("/.gpuledger.json") for line in changes), changes
+    assert "Nothing to be done" in project.gpuledger("run")

@@ -1,0 +1,31 @@
+"""Runs the rules' jobs in the test's own process, with no Snakemake."""
+
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+from gpuledger.pipeline.jobs import run_job
+
+
+def job(result, stage, output, repeat="", scheduled=False):
+    plan = SimpleNamespace(result=lambda _: result, scheduled=scheduled)
+    run_job(plan, stage, result.subject, repeat, output, Path(f"{stage}.log"))
+
+
+def capture(target, scheduled=False):
+    manifest = target.manifest(target.run("1"))
+    job(target, "capture", manifest, "1", scheduled)
+    return json.loads(manifest.read_text())["provenance"]
+
+
+def export(target):
+    product = target.export(target.run("1"))
+    job(target, "export", product.receipt, "1")
+    return product.folder
+
+
+def attribute_and_render(target):
+    job(target, "attribute", target.tables(target.run("1")).receipt, "1")
+    job(target, "analyse", target.analysis(target.run("1")).receipt, "1")
+    job(target, "render", target.reports.receipt)
+    return json.loads((target.reports.folder / "analysis.json").read_text())

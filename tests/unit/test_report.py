@@ -1,0 +1,197 @@
+import gzip
+import json
+import os
+import pty
+import re
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from xml.etree import ElementTree
+
+import jsonschema
+import pandas as pd
+import pytest
+from markdown_it import MarkdownIt
+
+import gpuledger
+from gpuledger.common import formatting
+from gpuledger.common.files import files_under
+from gpuledger.synthetic.example import write_example
+from gpuledger.synthetic.timeline import ms
+
+from support import ROOT, paths
+from support.project import small_trace
+
+HOSTILE = ["a|b", "`tick` ``two``", "<T><script>x</script>", "one\n# two", "@octocat #1", "[x](y) **b**", "\x1b[31m\\|"]
+
+
+@pytest.fixture
+def example(tmp_path):
+    return write_example(tmp_path / "example.sqlite")
+
+
+def test_the_same_input_gives_the_same_bytes(example, tmp_path):
+    for seed in "12":
+        command = [sys.executable, "-m", "gpuledger", "analyze", example, "--out", tmp_path / seed, "--perfetto"]
+        subprocess.run([*command, "--iteration", "iteration"], env=os.environ | {"PYTHONHASHSEED": seed}, check=True)
+    first, second = (
+        {name: (tmp_path / seed / name).read_bytes() for name in files_under(tmp_path / seed)} for seed in "12"
+    )
+    assert first == second
+    assert {"report.md", "iterations.svg", "timeline.perfetto.json.gz", "tables/calls.parquet"} < first.keys()
+
+
+def test_analysis_json_follows_the_published_schema(example, analyze):
+    schema = json.loads((ROOT / "docs/schemas/analysis.schema.json").read_text())
+    result = analyze(example, iteration="iteration")
+    jsonschema.validate(result, schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(result | {"status": "fine"}, schema)
+
+
+def test_the_report_has_its_tables_and_explains_the_four_times(analyze):
+    analyze(small_trace(), iteration="iteration", warmup=1)
+    assert "| `scale` | 6 | 6.00 ms | 100.0% | 1.00 ms | 1.00 ms | 1.00 ms |" in analyze.report
+    assert "| DtoH | device → pinned | 3 | 3.60 kB | 30.0 µs | 120 MB/s |" in analyze.report
+    assert "| `iteration.preprocessing.resize` | 3 |" in analyze.report
+    assert "2 measured, and 1 set apart as warm-up" in analyze.report
+    for time in ("Host", "Projected", "Cumulative", "GPU busy"):
+        assert f"- **{time} time**" in analyze.report
+
+
+def test_a_synthetic_trace_is_labelled_wherever_it_shows(example, cli, tmp_path):
+    done = cli("analyze", example, "--out", tmp_path / "out", "--iteration", "iteration", "--perfetto")
+    assert "synthetic" in done.stdout
+    for file in [*(tmp_path / "out").glob("[!.]*.*"), tmp_path / "out/tables/about.json"]:
+        assert b"synthetic" in (gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()), file
+
+
+def test_names_stay_text(trace, cli, tmp_path):
+    for name in HOSTILE:
+        with trace.range(name):
+            trace.work(ms(5))
+            trace.kernel(name)
+            trace.copy("HtoD", 8)
+    out = tmp_path / "out"
+    done = cli("analyze", trace.save(tmp_path / "@a|b.sqlite"), "--out", out, "--iteration", "`|<b>")
+    assert paths(gpuledger.read_analysis(out)) == [(name,) for name in HOSTILE]
+    assert "\x1b" not in done.output + cli("kernel", "31m", out).output
+    cli("compare", "--before", out, "--after", out, "--out", out)
+
+    for report in ("report.md", "comparison.md"):
+        html = MarkdownIt("commonmark").enable("table").render((out / report).read_text())
+        assert "<code>a|b</code>" in html
+        assert not re.search("script|octocat|tick|href|# two", re.sub(r"(?s)<code.*?</code>", "", html))
+    for chart in ("timeline.svg", "scopes.svg"):
+        tags = {element.tag.rpartition("}")[2] for element in ElementTree.parse(out / chart).iter()}
+        assert tags == {"svg", "title", "text", "rect"}
+
+
+def test_invalid_utf8_is_replaced(trace, analyze, tmp_path):
+    with trace.range("name"):
+        trace.kernel("name")
+    with closing(sqlite3.connect(trace.save(tmp_path / "t.sqlite"))) as database, database:
+        database.execute("UPDATE NVTX_EVENTS SET text = CAST(x'61ff62' AS TEXT)")
+        database.execute("UPDATE StringIds SET value = CAST(x'6bc3' AS TEXT) WHERE value = 'name'")
+    result = analyze(tmp_path / "t.sqlite")
+    assert (paths(result), result["kernels"][0]["name"]) == ([("a\ufffdb",)], "k\ufffd")
+
+
+def test_a_huge_analysis_fits_a_comment_and_says_what_it_left_out(trace, analyze):
+    for number in range(600):
+        with trace.range("step"), trace.range("`" * 200 + f"{number}"):
+            trace.kernel(f"void k{'|' * 300}<T{number}, {'long ' * 300}>()")
+            trace.copy("HtoD", number)
+    result = analyze(trace, iteration="step")
+    assert (len(result["scopes"]), len(result["kernels"])) == (601, 600)
+    assert len(analyze.report) < 60_000
+    assert re.search(r"\d+ more kernels left out", analyze.report)
+    assert "## Checks and provenance" in analyze.report
+
+
+def test_instances_of_one_template_stay_distinguishable(trace, analyze):
+    for functor in ("MulFunctor", "AddFunctor"):
+        trace.kernel(f"void at::elementwise<4, at::{functor}<float>>(int)")
+    analyze(trace)
+    assert "`elementwise<MulFunctor>`" in analyze.report and "`elementwise<AddFunctor>`" in analyze.report
+
+
+def test_a_template_of_ones_own(analyze, tmp_path):
+    template = tmp_path / "mine.j2"
+    template.write_text("{{ analysis.totals.cumulative_kernel_ns|duration }} in {{ analysis.scopes[2].path|scope }}")
+    analyze(small_trace(), template=template)
+    assert analyze.report == "6.00 ms in `iteration.preprocessing.resize`\n"
+    template.write_text('{% extends "report.md.j2" %}{% block provenance %}Ask the GPU team.{% endblock %}')
+    analyze(small_trace(), template=template)
+    assert "## Kernels" in analyze.report and analyze.report.endswith("Ask the GPU team.\n")
+    for text, cause in (("{{ analysis.totls }}", "totls"), ("\n{% if %}", "line 2")):
+        template.write_text(text)
+        with pytest.raises(gpuledger.InputError, match=rf"mine\.j2.*{cause}"):
+            analyze(small_trace(), template=template)
+
+
+def test_the_timeline_shows_overlapping_streams_one_below_the_other(example, analyze):
+    lanes = {lane["name"]: lane["bars"] for lane in analyze(example, iteration="iteration")["timeline"]["lanes"]}
+    first, second = lanes["GPU 0 stream 8"][0], lanes["GPU 0 stream 9"][0]
+    assert first["start_ns"] < second["start_ns"] < first["end_ns"]
+    assert all(
+        (analyze.out / chart).stat().st_size < 30_000 for chart in ("timeline.svg", "scopes.svg", "iterations.svg")
+    )
+
+
+def test_perfetto_gets_each_operations_scope_and_no_crossing_slices(trace, analyze):
+    trace.event("first", 0, ms(10))
+    trace.event("second", 10, ms(15))
+    trace.kernel("k", at=ms(1), lasts=ms(2))
+    analyze(trace, perfetto=True)
+    events = json.loads(gzip.decompress((analyze.out / "timeline.perfetto.json.gz").read_bytes()))["traceEvents"]
+    slices = {event["name"]: event for event in events if event["ph"] == "X"}
+    assert (slices["k"]["ts"], slices["k"]["dur"], slices["k"]["args"]["scope"]) == (1_000, 2_000, "first.second")
+    assert slices["first"]["tid"] != slices["second"]["tid"]
+
+
+def test_outputs_of_an_earlier_analysis_do_not_linger(example, trace, cli, tmp_path):
+    cli("analyze", example, "--out", tmp_path / "out", "--iteration", "iteration", "--perfetto")
+    cli("analyze", trace.save(tmp_path / "empty.sqlite"), "--out", tmp_path / "out")
+    assert sorted(file.name for file in (tmp_path / "out").glob("[!.]*")) == [
+        "analysis.json",
+        "ledger.parquet",
+        "report.md",
+        "tables",
+    ]
+    assert len(gpuledger.read_ledger(tmp_path / "out")) == len(gpuledger.read_scopes(tmp_path / "out")) == 0
+
+
+def test_the_ledger_can_be_queried(analyze):
+    analyze(small_trace(copies=3), iteration="iteration", warmup=1)
+    plain = pd.read_parquet(analyze.out / "ledger.parquet")
+    assert plain.groupby("scope", observed=True)["duration_ns"].sum()["iteration.preprocessing.resize"] == ms(3)
+    ledger, scopes = gpuledger.read_ledger(analyze.out), gpuledger.read_scopes(analyze.out)
+    assert ledger[~ledger["warmup"]].groupby("iteration")["bytes"].sum().to_dict() == {1: 1200, 2: 1200}
+    assert list(scopes.loc[ledger["scope_index"], "scope_path"]) == list(ledger["scope_path"])
+
+
+def test_analyze_does_not_import_snakemake(example, tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "gpuledger", "analyze", example, "--out", tmp_path / "out"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "pandas" in imports and "snakemake" not in imports
+
+
+def test_progress_shows_on_a_terminal(example, tmp_path):
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "gpuledger", "analyze", example, "--out", tmp_path / "out"]
+    with subprocess.Popen(command, stderr=theirs, stdout=subprocess.DEVNULL, env=os.environ | {"TERM": "xterm"}):
+        os.close(theirs)
+        shown = b""
+        while b"warning" not in shown:
+            shown += os.read(ours, 4096)
+    os.close(ours)
+    assert b"Reading the trace" in shown
+
+
+@pytest.mark.parametrize(
+    ("nanoseconds", "text"), [(999, "999 ns"), (9_996, "10.0 µs"), (999_600, "1.00 ms"), (4 * 10**12, "4,000 s")]
+)
+def test_durations_read_well(nanoseconds, text):
+    assert formatting.duration(nanoseconds) == text
