@@ -6,6 +6,7 @@ GPULEDGER_TEST_HISTORIES sets how many sequences are tried.
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import time
@@ -123,8 +124,8 @@ def published(project):
             content = json.loads((project.folder / name).read_text())
             files[name] = content | {"runs": None, "provenance": content["provenance"] | dict.fromkeys(CAPTURE_FACTS)}
         elif not name.endswith(".gpuledger.json"):
-            lines = (project.folder / name).read_text().splitlines()
-            files[name] = [line for line in lines if not line.startswith(("| Captured", "| Git commit"))]
+            text = re.sub(r'"git_commits": \[[^]]*\]', "", (project.folder / name).read_text())
+            files[name] = [line for line in text.splitlines() if not line.startswith(("| Captured", "| Git commit"))]
     return files
 
 
@@ -143,7 +144,8 @@ def test_what_is_published_is_fresh_or_labelled(project, tmp_path, seed):
             history.apply()
         targets = history.random.choice([[], [], ["a"], ["b"]])
         history.log.append(f"run {targets} with {history.state}")
-        print(history.log)
+        print(history.log)  # shown if the test fails
+        history.log.clear()
         history.run(targets)
 
     history.states.append({name: value or 2 for name, value in history.state.items()} | {"warmup": 1})

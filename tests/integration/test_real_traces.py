@@ -59,7 +59,8 @@ def test_projected_times_equal_nsys(name, analyze, tmp_path):
     assert theirs
     ours = Counter()
     for own in analyze(REAL_TRACES / f"{name}.sqlite", threads="strict", raw_names=True)["scopes"]:
-        ours[own["path"][-1]] += (own["gpu_projection"] or {}).get("projected_ns", 0)
+        # Where a trace was cut before its domain got a name, we number the domain and nsys leaves it out.
+        ours[re.sub(r"^domain \d+:", "", own["path"][-1])] += (own["gpu_projection"] or {}).get("projected_ns", 0)
     assert ours == theirs
 
 

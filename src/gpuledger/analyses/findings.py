@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuledger.analyses.host_costs import unexplained_time
 from gpuledger.analyses.idle import IdleTime
 from gpuledger.analyses.iterations import by_process, iteration_scope, summarize
 from gpuledger.attribution.ledger import BookedOperations, Ledger
@@ -194,6 +195,9 @@ def _pageable_transfers(evidence: _Evidence) -> Iterator[Finding]:
 def _sync_stall(evidence: _Evidence) -> Iterator[Finding]:
     gaps, calls = evidence.idle.gaps.take(np.flatnonzero(evidence.idle.gaps.wait != NONE)), evidence.ledger.calls
     stalled = sum_by(gaps.wait, gaps.sync_end - gaps.start, len(calls))
+    # A sync returns when the GPU is done. While one goes on long after that seems so, the GPU does unrecorded work.
+    overlong, length = unexplained_time(evidence.ledger, evidence.limits.unexplained_wait_ns)
+    stalled[overlong] = np.maximum(stalled[overlong] - length, 0)
     waits = np.flatnonzero(stalled)
     blocked = calls.end[waits] - calls.start[waits]
     own = evidence.by_scope(calls.scope[waits], gain_ns=stalled[waits], count=np.ones_like(waits), blocked_ns=blocked)

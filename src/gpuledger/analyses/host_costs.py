@@ -6,6 +6,7 @@ from gpuledger.analyses.records import sparse_records
 from gpuledger.attribution.launches import BLOCKING_COPY, SYNC, of_launch
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import sum_by
+from gpuledger.columns.table import Column
 from gpuledger.formats.analysis import HostCosts, UnexplainedWait
 from gpuledger.trace.model import KERNEL, NONE
 
@@ -37,9 +38,10 @@ def host_costs(ledger: Ledger) -> list[HostCosts]:
     ]
 
 
-def unexplained_waits(ledger: Ledger, at_least_ns: int) -> list[UnexplainedWait]:
-    """Syncs that went on after all of their process's recorded operations had ended."""
-    syncs, operations = ledger.calls.take(np.flatnonzero(ledger.calls.wait == SYNC)), ledger.operations
+def unexplained_time(ledger: Ledger, at_least_ns: int) -> tuple[Column, Column]:
+    """The syncs that went on after all of their process's recorded operations had ended, and for how long."""
+    calls, operations = np.flatnonzero(ledger.calls.wait == SYNC), ledger.operations
+    syncs = ledger.calls.take(calls)
     sync_process, start, end = ledger.process_of(syncs.thread), syncs.start, syncs.end
     explained_until = start.copy()
     for process in np.unique(sync_process):
@@ -48,8 +50,12 @@ def unexplained_waits(ledger: Ledger, at_least_ns: int) -> list[UnexplainedWait]
         started = np.searchsorted(operations.start[own], end[rows])
         explained_until[rows] = np.maximum(start[rows], latest_end[started])
     rows = np.flatnonzero(end - explained_until >= max(at_least_ns, 1))
-    scope = syncs.scope[rows]
-    count, time = sum_by(scope, 1, len(ledger.scopes)), sum_by(scope, (end - explained_until)[rows], len(ledger.scopes))
+    return calls[rows], (end - explained_until)[rows]
+
+
+def unexplained_waits(ledger: Ledger, at_least_ns: int) -> list[UnexplainedWait]:
+    calls, length = unexplained_time(ledger, at_least_ns)
+    count, time = (sum_by(ledger.calls.scope[calls], values, len(ledger.scopes)) for values in (1, length))
     return [
         UnexplainedWait(path=ledger.scopes.paths[index], count=int(count[index]), unexplained_ns=int(time[index]))
         for index in sorted(np.flatnonzero(count), key=lambda index: -time[index])

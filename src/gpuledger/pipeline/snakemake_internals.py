@@ -62,7 +62,10 @@ class Snakemake:
         return [Path(name) for _, name in self._workflow.persistence._read_locks()]
 
     def unlock(self) -> None:
-        self._workflow.persistence.cleanup_locks()
+        persistence = self._workflow.persistence
+        persistence.cleanup_locks()
+        if folder := getattr(persistence, "_lockdir", None):
+            Path(folder).mkdir(exist_ok=True)  # removed with the locks, and expected by the next one
 
     def run_in_threads(self, rule_file: str) -> None:
         """For each `run:` job Snakemake starts itself again, which takes seconds, unless the rule has a command too."""

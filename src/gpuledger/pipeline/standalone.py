@@ -52,7 +52,7 @@ def analyze_files(
                     raise InputError(f"{files[0]}: reading a report takes nsys, which was not found. {remedy('nsys')}")
                 readable = [export_sqlite(tool, files[0], Path(exports))]
                 summaries = export_csv(tool, Path(exports), [KERNEL_SUMMARY])
-            announce("Booking operations to scopes")
+            announce("Reading the trace, and booking operations to scopes")
             with naming(files[0]):
                 ledger = attribute(read_trace(readable), settings.scopes)
             ledger = replace(ledger, source=with_reference_totals(ledger.source, summaries))
