@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gpuledger.columns.grouping import factorize, group_rows, search_sorted
+from gpuledger.columns.intervals import Intervals, within
 from gpuledger.trace.model import Ranges
 
 RANDOM = np.random.default_rng(1)
@@ -43,3 +44,17 @@ def test_a_table_holds_its_declared_types_and_one_length():
     assert ranges.take(ranges.thread == 1).rows() == [(2, 4, 1, 6)]
     with pytest.raises(ValueError, match="differ in length"):
         Ranges(start=[1], end=[3, 4], thread=[0, 1], name=[5, 6])
+
+
+@pytest.mark.parametrize("mask_count", [0, 1, 25])
+def test_the_parts_of_intervals_within_masks(mask_count):
+    def some(count):
+        start = RANDOM.integers(0, 200, count)
+        return Intervals(RANDOM.integers(0, 3, count), start, start + RANDOM.integers(1, 30, count))
+
+    def moments(intervals):
+        return [(lane, time) for lane, start, end in zip(*intervals, strict=True) for time in range(start, end)]
+
+    intervals, masks = some(60), some(mask_count)
+    masked = set(moments(masks))
+    assert sorted(moments(within(intervals, masks))) == sorted(m for m in moments(intervals) if m in masked)

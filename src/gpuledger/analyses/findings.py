@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from gpuledger.analyses.idle import IdleTime
 from gpuledger.analyses.iterations import by_process, iteration_scope, summarize
 from gpuledger.attribution.ledger import BookedOperations, Ledger
 from gpuledger.columns.grouping import sum_by
+from gpuledger.columns.intervals import Intervals, within
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT
 from gpuledger.common.formatting import counted, duration, percent, size
@@ -45,6 +47,10 @@ class _Evidence:
     @property
     def operations(self) -> BookedOperations:
         return self.ledger.operations
+
+    @cached_property
+    def overlong_syncs(self) -> tuple[Column, Column]:
+        return unexplained_time(self.ledger, self.limits.unexplained_wait_ns)
 
     def by_scope(self, scope: Column, **amounts: Column) -> dict[str, Column]:
         return {name: sum_by(scope, values, len(self.ledger.scopes)) for name, values in amounts.items()}
@@ -136,7 +142,11 @@ def _host_bound(evidence: _Evidence) -> Iterator[Finding]:
     launch_start = calls.start[evidence.operations.launch[operation]]
     until = np.where(evidence.operations.kind[operation] == TRANSFER, launch_start, gaps.queued_from)
     until = np.minimum(until, gaps.queued_from)
-    own = evidence.idle.clock.time_by_scope(gaps.thread[is_work], gaps.wait_end[is_work], until[is_work])
+    working = Intervals(gaps.thread, gaps.wait_end, until).take(is_work & (until > gaps.wait_end))
+    # A sync can begin just after a short parent kernel has ended, and wait for its unrecorded children.
+    syncs, length = evidence.overlong_syncs
+    waiting = within(working, Intervals(calls.thread[syncs], calls.end[syncs] - length, calls.end[syncs]))
+    own = evidence.idle.clock.time_by_scope(*working) - evidence.idle.clock.time_by_scope(*waiting)
     for scope, amounts in evidence.places({"gain_ns": own, "idle_ns": own}, gain_ns=evidence.idle_floor()):
         message = f"The GPU had nothing to do for {evidence.share(amounts)} while the host worked."
         yield evidence.finding("host_bound", scope, amounts, message, "min_share")
@@ -196,7 +206,7 @@ def _sync_stall(evidence: _Evidence) -> Iterator[Finding]:
     gaps, calls = evidence.idle.gaps.take(np.flatnonzero(evidence.idle.gaps.wait != NONE)), evidence.ledger.calls
     stalled = sum_by(gaps.wait, gaps.sync_end - gaps.start, len(calls))
     # A sync returns when the GPU is done. While one goes on long after that seems so, the GPU does unrecorded work.
-    overlong, length = unexplained_time(evidence.ledger, evidence.limits.unexplained_wait_ns)
+    overlong, length = evidence.overlong_syncs
     stalled[overlong] = np.maximum(stalled[overlong] - length, 0)
     waits = np.flatnonzero(stalled)
     blocked = calls.end[waits] - calls.start[waits]

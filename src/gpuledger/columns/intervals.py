@@ -57,6 +57,20 @@ def overlapping(intervals: Intervals) -> Column:
     return np.flatnonzero((np.bincount(piece) > 1)[piece])
 
 
+def within(intervals: Intervals, masks: Intervals) -> Intervals:
+    """The parts of the intervals, which may overlap each other, that lie inside a mask of their lane."""
+    if not len(masks.start):
+        return masks
+    masks, _ = merge(masks)
+    count = len(masks.start)
+    start, end = _lanes_end_to_end(Intervals(*map(np.concatenate, zip(masks, intervals, strict=True))))
+    first = np.searchsorted(end[:count], start[count:], "right")
+    met = np.maximum(np.searchsorted(start[:count], end[count:]) - first, 0)
+    parts = intervals.take(np.repeat(np.arange(len(met)), met))
+    mask = np.arange(met.sum()) + np.repeat(first - (np.cumsum(met) - met), met)
+    return parts._replace(start=np.maximum(parts.start, masks.start[mask]), end=np.minimum(parts.end, masks.end[mask]))
+
+
 def merge_groups(group: Column, intervals: Intervals) -> tuple[Column, Intervals]:
     """The union for each group and lane: each piece's group, and the pieces."""
     codes, example = group_rows(group, intervals.lane)
