@@ -7,8 +7,12 @@ import jsonschema
 import pytest
 
 import gpuledger
+from gpuledger.analyses.describe import describe
+from gpuledger.config.analysis import Settings
 from gpuledger.config.load import load_config
 from gpuledger.formats.schemas import schema_text
+from gpuledger.pipeline.ownership import OwnedFolder
+from gpuledger.store.tables import read_tables
 
 from support import ROOT, executable
 from support.jobs import attribute_and_render, export
@@ -45,3 +49,15 @@ def test_a_config_and_the_capture_made_with_it(inside, monkeypatch):
     with pytest.raises(SystemExit):
         export(target)
     assert "Upgrade gpuledger" in Path("export.log").read_text()
+
+
+def test_stored_tables():
+    analysis = describe(read_tables(FIRST / "tables"), Settings())
+    assert (analysis["totals"]["kernel_count"], analysis["totals"]["gpu_busy_ns"]) == (6, 6_030_000)
+    assert [iteration["warmup"] for iteration in analysis["iterations"]] == [True, False, False]
+
+
+def test_the_record_of_a_published_folder():
+    folder = OwnedFolder(FIRST / "published")
+    assert folder.is_ours("report.md")
+    assert (folder.record.made_from, folder.record.is_guess) == ({"capture": "ad736de9cb800cd8"}, False)
