@@ -5,6 +5,8 @@ import signal
 
 import pytest
 
+from gpuledger.synthetic.timeline import Timeline
+
 from support import needs_nsys, story
 from support.project import small_trace
 
@@ -12,10 +14,11 @@ from support.project import small_trace
 def test_it_prints_progress_then_each_headline_and_path(project):
     lines = story.set_up(project).gpuledger("run").splitlines()
     headline = project.text("a/local/report.md").split("**")[1]
-    assert lines[:2] == ["Capturing a/local", "Capturing b/local"] and len(lines) < 16
-    assert lines[-7:-5] == [f"a/local: {headline} (synthetic)", "  results/a/local/report.md"]
-    assert lines[-3].startswith("comparison c/local: Inconclusive: ") and lines[-1] == "Index: results/README.md"
-    assert project.gpuledger("run").splitlines() == ["Nothing to be done.", *lines[-7:]]
+    assert lines[:2] == ["Capturing a/local", "Capturing b/local"] and len(lines) < 17
+    assert lines[-8:-6] == [f"a/local: {headline} (synthetic)", "  results/a/local/report.md"]
+    assert lines[-4].startswith("comparison c/local: Inconclusive: ") and lines[-1] == "Index: results/README.md"
+    assert lines[-3].startswith("  gate transfer_count passed: 2 became 2")
+    assert project.gpuledger("run").splitlines() == ["Nothing to be done.", *lines[-8:]]
     assert "Building DAG of jobs" in project.gpuledger("run", "--snakemake-output")
 
 
@@ -35,9 +38,32 @@ def test_workloads_and_targets_are_selected_wherever_they_stand(project):
     assert "Not run, as it is a SLURM device" in project.gpuledger("run", "4/far", status=1)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--no-such-flag"], "unrecognized arguments: --no-such-flag"),
+        (["--config", "nothing"], "Invalid config definition"),
+        (["--configfile", "absent.yaml"], "absent.yaml: does not exist"),
+        (["--configfile", "config/config.yaml", "a"], "name workloads before it"),
+        (["--configfile", "unclosed.yaml"], "unclosed.yaml, line 2"),
+        (["c"], "name its sides: gpuledger run a/local b/local"),
+    ],
+)
+def test_a_mistake_in_the_command_gets_one_line(project, arguments, cause):
+    story.set_up(project).write("unclosed.yaml", "workloads: [{name: a\n")
+    (line,) = project.gpuledger("run", *arguments, status=2).splitlines()
+    assert line.startswith("error: ") and cause in line
+
+
+def test_a_pattern_that_matches_nothing_is_said_under_the_headline(project):
+    small_trace().save(project.folder / "t.sqlite")
+    project.configure("workloads: [{name: w, trace: t.sqlite, scopes: {iteration: itertaion, expect: [nope]}}]")
+    warnings = [line for line in project.gpuledger("run").splitlines() if line.startswith("  warning: ")]
+    assert len(warnings) == 2 and "itertaion" in warnings[0] and "nope" in warnings[1]
+
+
 def test_snakemakes_own_errors_are_shown(project):
     story.set_up(project)
-    assert "unrecognized arguments" in project.gpuledger("run", "--no-such-flag", status=2)
     assert "No rule to produce" in project.gpuledger("run", "results/a/local/nothing.txt", status=1)
 
 
@@ -50,11 +76,17 @@ def test_event_csvs_are_optional_off_the_reports_way_and_never_stale(project):
     project.configure("workloads: [{name: w, trace: t.sqlite, event_csvs: true}]")
     project.gpuledger("run")
     assert rows() == 3
+    project.write("results/w/imported/raw/1/csv/mine.csv", "mine")
     small_trace(2).save(project.folder / "t.sqlite")
-    project.gpuledger("run", "results/w/imported/report.md")
+    assert "Moved results/w/imported/raw/1/csv" in project.gpuledger("run", "results/w/imported/report.md")
     assert not (project.folder / "results/w/imported/raw/1/csv").exists()
     project.gpuledger("run")
-    assert rows() == 6
+    assert (rows(), project.text("w/imported/raw/1/csv.yours/mine.csv")) == (6, "mine")
+
+    without_ranges = Timeline()
+    without_ranges.copy("DtoH", 100)
+    without_ranges.save(project.folder / "t.sqlite")
+    assert "nvtx_pushpop_trace.csv is empty. nsys said: SKIPPED" in project.gpuledger("run")
 
 
 @pytest.mark.parametrize(
@@ -89,5 +121,19 @@ def test_a_pipeline_that_is_alive_keeps_its_lock(project):
     pid_file = project.tools / "pid"
     with story.started(project, "snakemake", HANG=str(pid_file)):
         story.wait_until(pid_file.exists)
-        assert "cannot be locked" in project.gpuledger("run", status=1)
+        waiting, refusal = project.gpuledger("run", status=1).splitlines()
+        assert "Waiting up to" in waiting and refusal.startswith("error: another pipeline in this folder")
         assert story.is_alive(int(pid_file.read_text()))
+
+
+def test_a_second_pipeline_goes_on_when_the_first_ends(project):
+    story.set_up(project)
+    pid_file, output = project.tools / "pid", project.tools / "output"
+    with story.started(project, "snakemake", HANG=str(pid_file)) as first:
+        story.wait_until(pid_file.exists)
+        output.unlink()
+        with story.started(project, "gpuledger") as second:
+            story.wait_until(lambda: "Waiting up to" in output.read_text())
+            first.terminate()
+            assert second.wait(120) == 0, output.read_text()
+    assert project.analysis("b/local")["totals"]["transfer_count"] == 6

@@ -69,6 +69,28 @@ def test_restoring_old_results_does_not_pass_a_gate(built):
     assert not list(built.folder.glob("results/**/*.yours*"))
 
 
+def test_no_way_of_asking_passes_a_gate_that_should_fail(built):
+    edit(built, "b", 3)
+    built.gpuledger("run", "a")
+    sides = "--before", "results/a/local", "--after", "results/b/local"
+    said = built.gpuledger("compare", *sides, "--out", "results/own", "--fail-on", "transfer_count", status=1)
+    assert "Cannot be decided: a side is out of date" in said
+    assert "> After: Out of date" in built.text("own/comparison.md").partition("**Inconclusive")[0]
+    assert "GATES FAILED" in built.gpuledger("run", f"results/{COMPARED}/comparison.md", status=1)
+
+
+@pytest.mark.parametrize(("copies", "chosen", "status"), [(3, "a", 0), (None, "b", 1)])
+def test_an_edited_report_does_not_outlive_its_result_under_its_name(built, copies, chosen, status):
+    reports = [built.folder / "results" / name for name in ("b/local/report.md", f"{COMPARED}/comparison.md")]
+    notes = [f"{report.read_text()}Reviewed.\n" for report in reports]
+    for report, text in zip(reports, notes, strict=True):
+        report.write_text(text)
+    edit(built, "b", copies)
+    assert built.gpuledger("run", chosen, status=status).count("Moved results/") == 2
+    assert [report.with_suffix(".yours.md").read_text() for report in reports] == notes
+    assert not any(report.exists() for report in reports) and "b/local/report.md" not in built.text("README.md")
+
+
 def test_a_new_capture_of_one_side_labels_the_comparison_and_a_rename_is_listed(built):
     built.gpuledger("run", "--forceall", "b/local")
     assert [capture["argv"] for capture in built.new_captures()] == [["sh", "b.sh"]]

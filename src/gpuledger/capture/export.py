@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from gpuledger.capture.tools import ask, tool_version
@@ -71,7 +71,11 @@ def export_sqlite(nsys: str, report: Path, folder: Path, environment: Mapping[st
 
 
 def export_csv(
-    nsys: str, folder: Path, reports: Iterable[str], environment: Mapping[str, str] = os.environ
+    nsys: str,
+    folder: Path,
+    reports: Iterable[str],
+    environment: Mapping[str, str] = os.environ,
+    on_empty: Callable[[str, str], None] = lambda report, said: None,
 ) -> list[Path]:
     """CSV reports of the SQLite file in `folder`. One that nsys has no data for, or cannot run, is left empty."""
     is_old = int((tool_version(nsys, environment) or "9999").partition(".")[0]) < 2023
@@ -80,9 +84,11 @@ def export_csv(
     # One at a time: given several, nsys gives up on all that follow one that it cannot run.
     for report in reports:
         name = (SUMMARY_REPORTS | EVENT_REPORTS)[report] if is_old else report
-        succeeded, _ = _nsys(nsys, [*arguments, "--report", name, SQLITE], folder, environment)
+        succeeded, said = _nsys(nsys, [*arguments, "--report", name, SQLITE], folder, environment)
         written, file = folder / f"stats_{name}.csv", folder / f"{report}.csv"
         if not succeeded or not written.is_file():
             written.write_bytes(b"")  # half a report would be taken for a mismatch
+        if not written.stat().st_size:
+            on_empty(report, said)
         files.append(written.replace(file))
     return files

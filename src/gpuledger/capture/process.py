@@ -50,7 +50,7 @@ def log_tail(log: Path) -> str:
         file.seek(max(log.stat().st_size - TAIL_BYTES, 0))
         # A progress bar redraws one line; only its last state says anything.
         lines = [line.rstrip("\r").rpartition("\r")[2] for line in file.read().decode(errors="replace").split("\n")]
-    shown = [f"  {line}" for line in lines if line.strip()][-TAIL_LINES:]
+    shown = [f"  {line.expandtabs()}" for line in lines if line.strip()][-TAIL_LINES:]
     return "\n".join([f"The end of {log}:", *shown] if shown else [f"{log} is empty."])
 
 

@@ -24,7 +24,7 @@ _CONDITIONS: dict[str, tuple[str, Callable[[Provenance], Any]]] = {
 _PASSED_ON = {
     *("unbalanced", "nsys_mismatch", "gpu_activity_missing", "events_lost", "launches_without_operations"),
     *("approximate_bytes", "approximate_times", "csv_incomplete", "opaque_graphs", "gpu_shared", "all_warmup"),
-    *("sources_changed", "out_of_date"),
+    *("sources_changed", "out_of_date", "expectation_failed"),
 }
 
 

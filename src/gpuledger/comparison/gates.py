@@ -18,6 +18,8 @@ def decide(gate: Gate, comparison: Comparison, before: Side, after: Side) -> Gat
     path = _resolve(gate, [*before, *after])
     if any(run.analysis["status"] == "gpu_activity_missing" for run in (*before, *after)):
         passed, reason = False, "Cannot be decided: a run's GPU work was not recorded."
+    elif any(warning["code"] == "out_of_date" for run in (*before, *after) for warning in run.analysis["warnings"]):
+        passed, reason = False, "Cannot be decided: a side is out of date. Run the pipeline for it first."
     elif not all(path in run.scopes for run in after):
         passed, reason = False, "Cannot be decided: the scope has vanished. If it was renamed, rename it on both sides."
     elif gate.metric == "time":

@@ -12,6 +12,7 @@ from gpuledger.formats.comparison import Comparison
 from gpuledger.formats.filenames import COMPARISON, COMPARISON_REPORT
 from gpuledger.formats.reading import load_runs
 from gpuledger.pipeline.targets import ComparisonJob
+from gpuledger.report.headline import LOUD_WARNINGS
 from gpuledger.report.markdown import render
 
 
@@ -26,7 +27,7 @@ def compare_paths(before: Sequence[Path], after: Sequence[Path], fail_on: Sequen
 
 def write_comparison(folder: Path, comparison: Comparison) -> None:
     write_json(folder / COMPARISON, comparison)
-    text = render("comparison.md.j2", c=comparison, by_time_change=by_time_change)
+    text = render("comparison.md.j2", c=comparison, by_time_change=by_time_change, loud_warnings=LOUD_WARNINGS)
     (folder / COMPARISON_REPORT).write_text(text, encoding="utf-8")
 
 

@@ -10,15 +10,17 @@ from collections.abc import Iterator
 from contextlib import chdir
 from pathlib import Path
 
+from gpuledger.common.errors import InputError
 from gpuledger.common.locations import RESULTS
 from gpuledger.common.messages import Mark, mark_lines, say
+from gpuledger.config.load import read_yaml
 from gpuledger.formats.filenames import COMPARISON_REPORT, INDEX, REPORT
 from gpuledger.pipeline.checking import problems
 from gpuledger.pipeline.session import REQUEST, Session
 from gpuledger.pipeline.snakemake_internals import run_snakemake
 from gpuledger.pipeline.status import Status, status_of
 from gpuledger.pipeline.targets import Target
-from gpuledger.report.terminal import comparison_headline, headline_lines
+from gpuledger.report.terminal import headline_lines, verdict_lines
 
 _OWN_TARGETS = ("all", "index", str(RESULTS / INDEX))
 
@@ -30,7 +32,13 @@ def main(arguments: list[str]) -> int:
     atexit.register(gc.freeze)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has it ignored in a background job
     start = Path.cwd()
-    succeeded, session = run_snakemake(arguments, _take_selection), REQUEST.session
+    try:
+        succeeded, session = run_snakemake(arguments, _take_selection, _check_config_file), REQUEST.session
+    except InputError as error:
+        say(f"error: {error}")
+        return 2
+    if session and session.is_locked_out:
+        return 1
     if session is None or not session.will_run_jobs:
         say("", Mark.UNEXPLAINED)
         return int(not succeeded)
@@ -43,7 +51,17 @@ def main(arguments: list[str]) -> int:
         if succeeded or session.has_run_jobs:
             say("\n".join(_summary(session, statuses, start)), Mark.RESULT)
     nothing_chosen_can_run = bool(REQUEST.selection) and all(status.state == "not run" for status in statuses)
-    return int(not succeeded or nothing_chosen_can_run)
+    # Asked for a report by its path, Snakemake runs no check or gate, and succeeds.
+    fails_checks = any(status.content and _has_failed(status) for status in statuses)
+    return int(not succeeded or nothing_chosen_can_run or fails_checks)
+
+
+def _check_config_file(path: Path) -> None:
+    """Snakemake reads it before the Snakefile does, and names neither the file nor the line of a mistake."""
+    if not path.exists():
+        hint = "" if path.suffix else " --configfile takes every word that follows it, so name workloads before it."
+        raise InputError(f"{path}: does not exist.{hint or ' Check the path after --configfile.'}")
+    read_yaml(path)
 
 
 def _take_selection(targets: list[str]) -> list[str]:
@@ -71,7 +89,7 @@ def _summary(session: Session, statuses: list[Status], start: Path) -> Iterator[
         if status.state == "not run":
             not_run.setdefault(status.reason, []).append(result.subject)
         elif status.content:
-            first, *rest = headline_lines(status.content) if is_target else [comparison_headline(status.content)]
+            first, *rest = (headline_lines if is_target else verdict_lines)(status.content)
             failed = f"{'CHECKS' if is_target else 'GATES'} FAILED. " * _has_failed(status)
             yield f"{result.subject}: {failed}{first}"
             yield from (

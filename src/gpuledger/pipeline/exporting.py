@@ -2,8 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypedDict
 
@@ -13,8 +13,10 @@ from gpuledger.capture.tools import find_tool, require_tool, tool_version
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import link_or_copy, read_json, write_json
 from gpuledger.common.formatting import printable
+from gpuledger.common.messages import say
 from gpuledger.formats.analysis import TraceFile
 from gpuledger.formats.manifest import Manifest, read_manifest
+from gpuledger.pipeline.event_csvs import remove_event_csvs
 from gpuledger.pipeline.paths import CONTENTS, Run
 from gpuledger.pipeline.targets import Target
 from gpuledger.synthetic.example import write_example
@@ -114,26 +116,31 @@ def _export_file(nsys: str, trace: Path, folder: Path, environment: Mapping[str,
 
 def _summarise(nsys: str | None, sqlite: Path, folder: Path, environment: Mapping[str, str] = os.environ) -> None:
     if nsys:
-        _write_csvs(nsys, sqlite, folder, SUMMARY_REPORTS, environment)
+        with _copied_into(folder, sqlite):
+            export_csv(nsys, folder, SUMMARY_REPORTS, environment)
 
 
-def _write_csvs(nsys: str, sqlite: Path, folder: Path, reports: Iterable[str], environment: Mapping[str, str]) -> None:
+@contextmanager
+def _copied_into(folder: Path, sqlite: Path) -> Iterator[None]:
     """nsys opens its input for writing, so it is never given a file that is not this job's own."""
-    if sqlite == folder / SQLITE:
-        export_csv(nsys, folder, reports, environment)
-        return
-    shutil.copyfile(sqlite, folder / SQLITE)
-    export_csv(nsys, folder, reports, environment)
-    (folder / SQLITE).unlink()
+    if is_elsewhere := sqlite != folder / SQLITE:
+        shutil.copyfile(sqlite, folder / SQLITE)
+    yield
+    if is_elsewhere:
+        (folder / SQLITE).unlink()
 
 
 def export_events(target: Target, run: Run) -> None:
+    def explain(report: str, said: str) -> None:
+        say(f"{run.event_csvs / report}.csv is empty. nsys said: {said or 'nothing'}")
+
+    remove_event_csvs(run.event_csvs)
     with target.event_csvs(run).building() as folder:
         kind, files = identify(readable_files(target, run))
         if kind == "sqlite":  # an imported trace that is CSV already has nothing to export
             environment = after_setup(target.device.setup)
-            _write_csvs(
-                require_tool("nsys", target.config.nsys, environment), files[0], folder, EVENT_REPORTS, environment
-            )
+            nsys = require_tool("nsys", target.config.nsys, environment)
+            with _copied_into(folder, files[0]):
+                export_csv(nsys, folder, EVENT_REPORTS, environment, on_empty=explain)
         for file in target.imported_files:
             file.check_unchanged()

@@ -1,5 +1,6 @@
 """results/README.md: every target and comparison, what is missing and why, and each workload across devices."""
 
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -21,12 +22,7 @@ def index_text(plan: Plan) -> str:
     for target, status in zip(plan.targets.values(), targets, strict=True):
         if status.content:
             by_workload.setdefault(target.workload.name, {})[target.device.name] = status.content
-    left = {
-        str(name := folder.path.relative_to(RESULTS)): quote(
-            bytes(name / (COMPARISON_REPORT if folder.path.is_relative_to(COMPARISONS) else REPORT))
-        )
-        for folder in leftovers(plan)
-    }
+    left = {str(folder.path.relative_to(RESULTS)): _link_to(folder.path) for folder in leftovers(plan)}
     return render_whole(
         "index.md.j2",
         targets=targets,
@@ -36,6 +32,11 @@ def index_text(plan: Plan) -> str:
             (name, own, _side_by_side([*own.values()])) for name, own in by_workload.items() if len(own) > 1
         ],
     )
+
+
+def _link_to(folder: Path) -> str:
+    report = folder / (COMPARISON_REPORT if folder.is_relative_to(COMPARISONS) else REPORT)
+    return quote(bytes((report if report.exists() else folder).relative_to(RESULTS)))
 
 
 def _side_by_side(analyses: list[Analysis]) -> list[tuple[list[str], list[Any]]]:

@@ -9,6 +9,7 @@ from gpuledger.formats.filenames import ANALYSIS, COMPARISON, COMPARISON_REPORT,
 from gpuledger.pipeline.ownership import OwnedFolder
 
 CODE = "out_of_date"
+_LABELLED = (ANALYSIS, REPORT, COMPARISON, COMPARISON_REPORT)
 _BANNER = re.compile(r"\A> \[!WARNING\]\n> \*\*Out of date:.*\n\n")
 
 
@@ -32,6 +33,12 @@ def set_label(folder: OwnedFolder, reason: str | None) -> None:
 
 def labelled_files(folder: OwnedFolder) -> list[str]:
     """Those that carry a label when there is one."""
-    return [
-        name for name in folder.record.files if Path(name).name in (ANALYSIS, REPORT, COMPARISON, COMPARISON_REPORT)
-    ]
+    return [name for name in folder.record.files if Path(name).name in _LABELLED]
+
+
+def edited_files(folder: OwnedFolder) -> list[Path]:
+    """Those that would carry a label, but are no longer ours to write to."""
+    names = labelled_files(folder)
+    if folder.record.is_guess and folder.record.made_from:
+        names.append(REPORT)  # one from a user's template cannot be known by its look
+    return [folder.path / name for name in set(names) if (folder.path / name).is_file() and not folder.is_ours(name)]

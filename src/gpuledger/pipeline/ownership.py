@@ -128,10 +128,10 @@ class OwnedFolder:
         for parent in reversed(PurePosixPath(name).parents[:-1]):
             folder = self.path / parent
             if folder.is_symlink() or (folder.exists() and not folder.is_dir()):
-                _move_aside(folder)
+                move_aside(folder)
             folder.mkdir(exist_ok=True)
         if os.path.lexists(file) and not self.is_ours(name):
-            _move_aside(file)
+            move_aside(file)
         elif file.exists() and self.record.is_guess and file.suffix in (".md", ".yaml"):
             # Someone may have edited its middle, which no look can tell.
             make_ignored_folder(self.path / REPLACED)
@@ -154,8 +154,8 @@ class OwnedFolder:
                 history.writelines(f"{digest}\n" for digest in sorted(new))
 
 
-def _move_aside(path: Path) -> None:
+def move_aside(path: Path, why: str = "gpuledger needs that name, and did not write the file as it stood") -> None:
     names = (path.with_name(f"{path.stem}.yours{f'-{number}' * (number > 1)}{path.suffix}") for number in count(1))
     aside = next(name for name in names if not os.path.lexists(name))
     path.rename(aside)
-    say(f"Moved {path} to {aside.name}: gpuledger needs that name, and did not write the file as it stood.")
+    say(f"Moved {path} to {aside.name}: {why}.")

@@ -63,6 +63,10 @@ class Plan:
         known = sorted({name for own in names.values() for name in own})
         for word in words:
             if word not in known:
+                for job in self.comparisons.values():
+                    if word.removeprefix("comparisons/") in (job.name, job.comparison.name):
+                        sides = f"{job.before.name} {job.after.name}"
+                        raise InputError(f"'{word}' is a comparison. To make it, name its sides: gpuledger run {sides}")
                 raise InputError(f"The config has no workload or target '{word}'.{did_you_mean(word, known)}")
         chosen = [target for name, target in self.targets.items() if not words or names[name].intersection(words)]
         return [*chosen, *(job for job in self.comparisons.values() if job.before in chosen and job.after in chosen)]

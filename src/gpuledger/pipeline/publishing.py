@@ -8,17 +8,18 @@ It can run at any moment and any number of times. Afterwards each result is one 
 """
 
 import fcntl
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 
 from gpuledger.common.files import make_ignored_folder, remove_scratch_folders, scratch_folder
 from gpuledger.formats.filenames import ANALYSIS, INDEX
+from gpuledger.pipeline.event_csvs import remove_event_csvs
 from gpuledger.pipeline.failures import forget_failures
 from gpuledger.pipeline.index import index_text
-from gpuledger.pipeline.labels import labelled_files, set_label
-from gpuledger.pipeline.ownership import OwnedFolder, Record, read_record
+from gpuledger.pipeline.labels import edited_files, labelled_files, set_label
+from gpuledger.pipeline.ownership import OwnedFolder, Record, move_aside, read_record
 from gpuledger.pipeline.paths import PUBLISHING_LOCK, TOP
 from gpuledger.pipeline.plan import Plan
 from gpuledger.pipeline.status import failure_in, leftovers
@@ -102,6 +103,7 @@ def _changes(plan: Plan, result: Result) -> Iterator[Change]:
             yield partial(folder.publish, result.reports.folder, files, made_from)
             yield partial(forget_failures, place)
     elif (failure := failure_in(result)) and failure.is_error and failure.time_ns >= plan.started_ns:
+        yield from _move_edited_aside(folder)
         if folder.record.files:
             yield partial(folder.withdraw, place.previous)
     else:
@@ -109,11 +111,19 @@ def _changes(plan: Plan, result: Result) -> Iterator[Change]:
 
 
 def _relabel(folder: OwnedFolder, reason: str | None) -> Iterator[Change]:
+    if reason:
+        yield from _move_edited_aside(folder)
     own = list(filter(folder.is_ours, labelled_files(folder)))
     if not all(folder.holds(name, folder.record.files[name]) for name in own):
         yield partial(set_label, folder, reason or _MIXED)  # git brought back some files of an earlier result
     elif own and reason != folder.record.out_of_date and (reason or folder.record.out_of_date != _MIXED):
         yield partial(set_label, folder, reason)
+
+
+def _move_edited_aside(folder: OwnedFolder) -> Iterator[Change]:
+    """Under its usual name and with no label, an edited report would pass for current."""
+    for file in sorted(edited_files(folder)):
+        yield partial(move_aside, file, "its result is out of date, and gpuledger did not write the file as it stood")
 
 
 def _why_out_of_date(result: Result, record: Record) -> str | None:
@@ -146,9 +156,10 @@ def _holds(folder: OwnedFolder, files: dict[str, str], made_from: dict[str, str]
 
 def _drop_outdated_csvs(target: Target) -> Iterator[Change]:
     """Their path has no key in it, so those of an earlier capture would pass for new."""
-    for product in map(target.event_csvs, target.runs):
-        if product.receipt.exists() and product.listed_files() is None:
-            yield partial(shutil.rmtree, product.folder)
+    for receipt in sorted(Path().glob(str(target.event_csvs(target.run("*")).receipt))):
+        product = target.event_csvs(target.run(receipt.parents[1].name))
+        if product.listed_files() is None:
+            yield partial(remove_event_csvs, product.folder)
 
 
 def _publish_index(folder: OwnedFolder, text: str) -> None:

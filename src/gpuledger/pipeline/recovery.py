@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import IO
 
 from gpuledger.common.files import make_ignored_folder
+from gpuledger.common.messages import say
 
 SNAKEMAKE_FOLDER = Path(".snakemake")
 # Long enough for a pipeline that was just told to stop to end its workload.
@@ -22,13 +23,16 @@ def ignore_snakemake_folder() -> None:
 def join_running_pipelines() -> tuple[IO[str], bool]:
     """A lock to hold for as long as this pipeline lives, and whether it is the only one."""
     lock, deadline = (SNAKEMAKE_FOLDER / "gpuledger.lock").open("a"), time.monotonic() + PATIENCE_SECONDS
-    is_alone = False
+    is_alone = has_waited = False
     with suppress(OSError):  # without locks on this file system, assume that there are others
         while not is_alone and time.monotonic() < deadline:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 is_alone = True
             except BlockingIOError:
+                if not has_waited:
+                    say(f"Another pipeline is running in this folder. Waiting up to {PATIENCE_SECONDS} s for its end.")
+                has_waited = True
                 time.sleep(0.05)
         fcntl.flock(lock, fcntl.LOCK_SH)
     return lock, is_alone

@@ -49,7 +49,7 @@ class Session:
         self.snakemake = snakemake = Snakemake(workflow)
         self.folder, self.has_run_jobs, self.will_run_jobs = Path.cwd(), False, False
         self.asked_for: dict[str, Result] = {}
-        self._is_alone = self._has_asked_to_publish = False
+        self.is_locked_out = self._is_alone = self._has_asked_to_publish = False
         if snakemake.is_main_process:
             ignore_snakemake_folder()
         try:
@@ -71,6 +71,7 @@ class Session:
             self._lock, self._is_alone = join_running_pipelines()
             if self._is_alone and any(path.is_relative_to(RESULTS) for path in self.snakemake.locked_paths()):
                 self.snakemake.unlock()
+            self.snakemake.when_locked_out(self._explain_lock)
             self.snakemake.run_in_threads("publish.smk")
             self.snakemake.add_hooks(self._start, self._publish)
             atexit.register(self._save_digests)
@@ -178,6 +179,13 @@ class Session:
         with os.fdopen(descriptor, "wb") as file:
             pickle.dump(Briefing(self.plan, threads, is_marking()), file)
         return name
+
+    def _explain_lock(self) -> None:
+        self.is_locked_out = True
+        say(
+            "error: another pipeline in this folder is working on the same files. Wait for it to end, or stop it. "
+            "Use --unlock only if you are sure that none is running, here or on another machine."
+        )
 
     def _start(self) -> None:
         self.has_run_jobs = True

@@ -1,10 +1,14 @@
 """All that gpuledger uses of Snakemake beyond its documented interface. It is why the version is pinned below 10."""
 
+import io
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Any
+
+from gpuledger.common.errors import InputError
 
 
 class Snakemake:
@@ -62,10 +66,27 @@ class Snakemake:
         return [Path(name) for _, name in self._workflow.persistence._read_locks()]
 
     def unlock(self) -> None:
+        self._workflow.persistence.cleanup_locks()
+
+    def when_locked_out(self, explain: Callable[[], None]) -> None:
+        """Snakemake's own advice is --unlock, which is wrong while the other pipeline lives."""
+        from snakemake.exceptions import LockException
+
         persistence = self._workflow.persistence
-        persistence.cleanup_locks()
-        if folder := getattr(persistence, "_lockdir", None):
-            Path(folder).mkdir(exist_ok=True)  # removed with the locks, and expected by the next one
+        theirs = persistence.lock
+
+        @contextmanager
+        def lock() -> Iterator[None]:
+            if folder := getattr(persistence, "_lockdir", None):
+                Path(folder).mkdir(exist_ok=True)  # whoever removes the last lock removes this too
+            try:
+                with theirs():
+                    yield
+            except LockException:
+                explain()
+                raise
+
+        persistence.lock = lock
 
     def run_in_threads(self, rule_file: str) -> None:
         """For each `run:` job Snakemake starts itself again, which takes seconds, unless the rule has a command too."""
@@ -100,15 +121,21 @@ def untracked(function: Callable[[Any], str]) -> Callable[[Any, Any], str]:
     return lambda wildcards, resources: function(wildcards)
 
 
-def run_snakemake(arguments: list[str], choose_targets: Callable[[list[str]], list[str]]) -> bool:
+def run_snakemake(
+    arguments: list[str], choose_targets: Callable[[list[str]], list[str]], check_config_file: Callable[[Path], None]
+) -> bool:
     """`snakemake ARGUMENTS` in this process. Only its own parser can tell a target from an option's value."""
-    from snakemake.cli import args_to_api, parse_args
+    from snakemake.cli import args_to_api
     from snakemake.exceptions import print_exception
 
     try:
-        parser, parsed = parse_args(arguments)
+        parser, parsed = _parse(arguments)
+        for file in parsed.configfile or ():
+            check_config_file(Path(file))
         parsed.targets = choose_targets(list(parsed.targets or []))
         return bool(args_to_api(parsed, parser))
+    except InputError:
+        raise
     except Exception as error:
         print_exception(error)
         return False
@@ -117,3 +144,22 @@ def run_snakemake(arguments: list[str], choose_targets: Callable[[list[str]], li
         for thread in threading.enumerate():
             if isinstance(thread, threading.Timer):
                 thread.cancel()
+
+
+def _parse(arguments: list[str]) -> tuple[Any, Any]:
+    """For a mistake Snakemake prints a hundred lines of usage, or a traceback."""
+    from snakemake.cli import parse_args, parse_config
+
+    said, remedy = io.StringIO(), "`snakemake --help` lists the options."
+    try:
+        with redirect_stderr(said):
+            parser, parsed = parse_args(arguments)
+        parse_config(parsed.config)
+    except SystemExit as stop:
+        if not stop.code:  # --help and --version
+            raise
+        raise InputError(f"{said.getvalue().rpartition('error: ')[2].strip()}. {remedy}") from None
+    except ValueError as error:
+        raise InputError(f"{error} {remedy}") from None
+    sys.stderr.write(said.getvalue())
+    return parser, parsed

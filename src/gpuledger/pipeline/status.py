@@ -13,7 +13,6 @@ from gpuledger.pipeline.plan import Plan
 from gpuledger.pipeline.targets import Result, Target
 
 State = Literal["done", "checks failed", "failed", "not run", "missing"]
-_DESCRIBING = (ANALYSIS, REPORT, COMPARISON, COMPARISON_REPORT)
 _MISSING = "no job has finished for it: it is waiting, was refused or cancelled, or was not asked for"
 
 
@@ -37,7 +36,7 @@ def status_of(plan: Plan, result: Result) -> Status:
     failure, not_run = failure_in(result), plan.why_not_run(result)
     state: State = "failed" if failure else "not run" if not_run else "missing"
     record = read_record(result.result.path)
-    has_report = any(name in record.files and (result.result.path / name).exists() for name in _DESCRIBING)
+    has_report = bool(record.files) and (result.result.path / (REPORT if is_target else COMPARISON_REPORT)).exists()
     reason = failure.reason if failure else not_run or _MISSING
     return Status(result, state, None, reason, failure, has_report, record.out_of_date)
 

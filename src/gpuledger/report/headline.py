@@ -9,7 +9,7 @@ from gpuledger.report.selection import unscoped_place
 # Warnings that stand above the headline, because it cannot be trusted without them.
 LOUD_WARNINGS = (
     *("synthetic", "unbalanced", "nsys_mismatch", "expectation_failed", "gpu_activity_missing", "events_lost"),
-    "sources_changed",
+    *("sources_changed", "out_of_date"),
 )
 
 

@@ -130,6 +130,11 @@ def render_report(analysis: Analysis, charts: Collection[str], template: Path | 
     compiled = load_template(template)
     try:
         return _fit(compiled, context)
+    except jinja2.TemplateNotFound as error:
+        raise InputError(
+            f"{template}: uses {error.name}, and can extend or include only the built-in templates. "
+            "Put that text into the template itself."
+        ) from None
     except (jinja2.TemplateError, ArithmeticError, LookupError, TypeError, ValueError) as error:
         raise InputError(
             f"{template}: cannot be rendered ({error}). `gpuledger schema analysis` lists the keys."

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 
 from gpuledger.common.errors import InputError, nearest
 from gpuledger.common.formatting import OUTSIDE, counted, dotted, duration, listed, percent, scope_label, size
-from gpuledger.formats.analysis import Analysis, Kernel, title
+from gpuledger.formats.analysis import Analysis, Kernel, ResultWarning, title
 from gpuledger.formats.comparison import Comparison
 from gpuledger.report.headline import LOUD_WARNINGS, headline
 from gpuledger.report.selection import unscoped_place
 
 MOST_FINDINGS = 3
+# Those that put the headline in doubt, and those that point to a mistake in the config.
+_SHOWN_WARNINGS = {*LOUD_WARNINGS, "iteration_not_found", "scope_not_found", "all_warmup"} - {"synthetic"}
 
 
 def summary_lines(analysis: Analysis) -> Iterator[str]:
@@ -36,19 +38,22 @@ def summary_lines(analysis: Analysis) -> Iterator[str]:
 
 
 def headline_lines(analysis: Analysis) -> Iterator[str]:
-    """The report's headline, and the warnings that stand above it there."""
     yield headline(analysis) + " (synthetic)" * analysis["provenance"]["synthetic"]
-    for warning in analysis["warnings"]:
-        if warning["code"] in LOUD_WARNINGS and warning["code"] != "synthetic":
-            yield f"warning: {warning['message']}"
+    yield from _warning_lines(analysis["warnings"])
 
 
-def comparison_headline(comparison: Comparison) -> str:
+def _warning_lines(warnings: list[ResultWarning]) -> list[str]:
+    return [f"warning: {warning['message']}" for warning in warnings if warning["code"] in _SHOWN_WARNINGS]
+
+
+def verdict_lines(comparison: Comparison) -> Iterator[str]:
     timing, verdict = comparison["timing"][comparison["measure"]], comparison["verdict"].capitalize()
     subject = "an iteration" if comparison["measure"] == "iteration" else "the whole run"
     change = "" if timing["change"] is None else f" ({timing['change']:+.1%})"
     times = f"{duration(timing['before_ns'])} became {duration(timing['after_ns'])}{change} for {subject}"
-    return f"{verdict}: {times}." + " (synthetic)" * comparison["synthetic"]
+    yield f"{verdict}: {times}." + " (synthetic)" * comparison["synthetic"]
+    yield from _gate_lines(comparison)
+    yield from _warning_lines(comparison["warnings"])
 
 
 def comparison_lines(comparison: Comparison) -> Iterator[str]:
@@ -59,10 +64,12 @@ def comparison_lines(comparison: Comparison) -> Iterator[str]:
         yield f"  {name}: {old} became {new}{change}, {timing['verdict']}"
     basis = comparison["overall"]["basis"].replace("_", " ")
     yield from (f"  {basis}: {statement}" for statement in comparison["overall"]["statements"])
-    yield from (
-        f"  gate {gate['rule']} {'passed' if gate['passed'] else 'FAILED'}: {gate['reason']}"
-        for gate in comparison["gates"]
-    )
+    yield from (f"  {line}" for line in _gate_lines(comparison))
+
+
+def _gate_lines(comparison: Comparison) -> Iterator[str]:
+    for gate in comparison["gates"]:
+        yield f"gate {gate['rule']} {'passed' if gate['passed'] else 'FAILED'}: {gate['reason']}"
 
 
 def kernel_lines(analysis: Analysis, pattern: str) -> Iterator[str]:
