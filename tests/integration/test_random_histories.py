@@ -15,6 +15,7 @@ from contextlib import suppress
 import pytest
 
 import gpuledger
+from gpuledger.pipeline.ownership import HISTORY
 
 from support import story
 from support.project import Project
@@ -30,6 +31,7 @@ class History:
     def __init__(self, project, seed):
         self.project, self.random, self.results = story.set_up(project), random.Random(seed), project.folder / "results"
         self.states, self.log = [{"a": 2, "b": 2, "warmup": 0}], []
+        self.has_forgotten = False
 
     @property
     def state(self):
@@ -60,6 +62,8 @@ class History:
         candidates = sorted(self.results.rglob("*"), key=lambda path: (len(path.parts), path))
         victim = self.random.choice([*candidates[:40], *candidates[::4], self.project.folder / ".snakemake"])
         self.log.append(str(victim.relative_to(self.project.folder)))
+        # Without its list of what it once wrote, gpuledger must take a file that git brings back for the user's.
+        self.has_forgotten |= any(file.is_relative_to(victim) for file in self.results.rglob(HISTORY.name))
         shutil.rmtree(victim, ignore_errors=True) if victim.is_dir() else victim.unlink(missing_ok=True)
 
     def interrupt(self):
@@ -83,7 +87,9 @@ class History:
         for name in "ab":
             self.check_target(name, must_be_fresh=name in (targets or "ab") and self.state[name] is not None)
         self.check_comparison(must_be_fresh=not targets and not is_broken)
-        assert not list(self.results.rglob("*.yours*")), "one of our own files was taken for the user's"
+        for moved in self.results.rglob("*.yours*"):
+            assert self.has_forgotten, "one of our own files was taken for the user's"
+            moved.unlink()
 
     def passes_gate(self):
         return self.state["b"] <= self.state["a"]
