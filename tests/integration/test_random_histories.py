@@ -31,7 +31,7 @@ class History:
     def __init__(self, project, seed):
         self.project, self.random, self.results = story.set_up(project), random.Random(seed), project.folder / "results"
         self.states, self.log = [{"a": 2, "b": 2, "warmup": 0}], []
-        self.has_forgotten = False
+        self.forgotten = set()  # the folders that have lost their list of written files
 
     @property
     def state(self):
@@ -63,7 +63,7 @@ class History:
         victim = self.random.choice([*candidates[:40], *candidates[::4], self.project.folder / ".snakemake"])
         self.log.append(str(victim.relative_to(self.project.folder)))
         # Without its list of what it once wrote, gpuledger must take a file that git brings back for the user's.
-        self.has_forgotten |= any(file.is_relative_to(victim) for file in self.results.rglob(HISTORY.name))
+        self.forgotten |= {file.parents[1] for file in self.results.rglob(HISTORY.name) if file.is_relative_to(victim)}
         shutil.rmtree(victim, ignore_errors=True) if victim.is_dir() else victim.unlink(missing_ok=True)
 
     def interrupt(self):
@@ -88,7 +88,7 @@ class History:
             self.check_target(name, must_be_fresh=name in (targets or "ab") and self.state[name] is not None)
         self.check_comparison(must_be_fresh=not targets and not is_broken)
         for moved in self.results.rglob("*.yours*"):
-            assert self.has_forgotten, "one of our own files was taken for the user's"
+            assert moved.parent in self.forgotten, "one of our own files was taken for the user's"
             moved.unlink()
 
     def passes_gate(self):

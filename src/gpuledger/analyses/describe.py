@@ -12,7 +12,7 @@ from gpuledger.analyses.agreement import nsys_checks
 from gpuledger.analyses.checks import balance_checks
 from gpuledger.analyses.figures import OperationSums
 from gpuledger.analyses.findings import find_bottlenecks
-from gpuledger.analyses.host_costs import host_costs, unexplained_waits
+from gpuledger.analyses.host_costs import host_costs, overlong_syncs, unexplained_waits
 from gpuledger.analyses.idle import IdleTime, split_idle_time, whole_window
 from gpuledger.analyses.iterations import by_process, describe_iterations, suggest_iteration, summarize_iterations
 from gpuledger.analyses.per_iteration import per_iteration
@@ -55,11 +55,12 @@ def describe(ledger: Ledger, settings: Settings) -> Analysis:
         idle = idle_job.result()
     root, *scopes = records(scope_columns | _idle_columns(ledger, idle))
     window, span = whole_window(list(idle.windows.values())), _span(ledger)
+    overlong = overlong_syncs(ledger, settings.thresholds.unexplained_wait_ns)
     analysis = Analysis(
         schema_version=1,
         status=capture_status(ledger),
         warnings=[*collect_warnings(ledger, settings.scopes), *about_stacks],
-        findings=find_bottlenecks(ledger, idle, window, iterations, settings.thresholds),
+        findings=find_bottlenecks(ledger, idle, window, iterations, overlong, settings.thresholds),
         provenance=_provenance(ledger),
         settings=settings.model_dump(include={"scopes", "thresholds"}),
         span_ns=span[1] - span[0] or None,
@@ -82,7 +83,7 @@ def describe(ledger: Ledger, settings: Settings) -> Analysis:
         scopes=scopes,
         iterations=iterations,
         device_launched=_device_launched(ledger),
-        unexplained_waits=unexplained_waits(ledger, settings.thresholds.unexplained_wait_ns),
+        unexplained_waits=unexplained_waits(ledger, overlong),
         metrics=[],
         timeline=sketch_timeline(ledger, iterations, span),
     )

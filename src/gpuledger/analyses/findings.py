@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from gpuledger.analyses.host_costs import unexplained_time
+from gpuledger.analyses.host_costs import OverlongSyncs
 from gpuledger.analyses.idle import IdleTime
 from gpuledger.analyses.iterations import by_process, iteration_scope, summarize
 from gpuledger.attribution.ledger import BookedOperations, Ledger
@@ -40,6 +39,7 @@ class _Evidence:
     idle: IdleTime
     window: Window
     limits: Thresholds
+    overlong_syncs: OverlongSyncs
     # For each operation:
     measured: Column
     dispatch_gap: Column  # the idle time before it, if that was short
@@ -47,10 +47,6 @@ class _Evidence:
     @property
     def operations(self) -> BookedOperations:
         return self.ledger.operations
-
-    @cached_property
-    def overlong_syncs(self) -> tuple[Column, Column]:
-        return unexplained_time(self.ledger, self.limits.unexplained_wait_ns)
 
     def by_scope(self, scope: Column, **amounts: Column) -> dict[str, Column]:
         return {name: sum_by(scope, values, len(self.ledger.scopes)) for name, values in amounts.items()}
@@ -109,14 +105,21 @@ def _finding(
 
 
 def find_bottlenecks(
-    ledger: Ledger, idle: IdleTime, window: Window | None, iterations: list[Iteration], limits: Thresholds
+    ledger: Ledger,
+    idle: IdleTime,
+    window: Window | None,
+    iterations: list[Iteration],
+    overlong: OverlongSyncs,
+    limits: Thresholds,
 ) -> list[Finding]:
     findings = list(_unstable_iterations(ledger, iterations, limits))
     if window:
         gap = idle.gaps.end - idle.gaps.start
         dispatch_gap = np.zeros(len(ledger.operations), np.int64)
         dispatch_gap[idle.gaps.operation] = np.where(gap <= limits.dispatch_gap_ns, gap, 0)
-        evidence = _Evidence(ledger, idle, window, limits, ledger.operations.start >= idle.since, dispatch_gap)
+        evidence = _Evidence(
+            ledger, idle, window, limits, overlong, ledger.operations.start >= idle.since, dispatch_gap
+        )
         for rule in (_host_bound, _dispatch_bound, _small_transfers, _pageable_transfers, _sync_stall, _migrations):
             findings += rule(evidence)
     return sorted(findings, key=lambda finding: (-finding["gain_ns"], finding["code"], finding["path"]))
@@ -143,10 +146,12 @@ def _host_bound(evidence: _Evidence) -> Iterator[Finding]:
     until = np.where(evidence.operations.kind[operation] == TRANSFER, launch_start, gaps.queued_from)
     until = np.minimum(until, gaps.queued_from)
     working = Intervals(gaps.thread, gaps.wait_end, until).take(is_work & (until > gaps.wait_end))
+    own = evidence.idle.clock.time_by_scope(*working)
     # A sync can begin just after a short parent kernel has ended, and wait for its unrecorded children.
     syncs, length = evidence.overlong_syncs
-    waiting = within(working, Intervals(calls.thread[syncs], calls.end[syncs] - length, calls.end[syncs]))
-    own = evidence.idle.clock.time_by_scope(*working) - evidence.idle.clock.time_by_scope(*waiting)
+    if len(syncs):
+        waiting = within(working, Intervals(calls.thread[syncs], calls.end[syncs] - length, calls.end[syncs]))
+        own -= evidence.idle.clock.time_by_scope(*waiting)
     for scope, amounts in evidence.places({"gain_ns": own, "idle_ns": own}, gain_ns=evidence.idle_floor()):
         message = f"The GPU had nothing to do for {evidence.share(amounts)} while the host worked."
         yield evidence.finding("host_bound", scope, amounts, message, "min_share")

@@ -1,5 +1,7 @@
 """What launching and waiting cost the host, and the waits that no recorded operation explains."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpuledger.analyses.records import sparse_records
@@ -38,8 +40,14 @@ def host_costs(ledger: Ledger) -> list[HostCosts]:
     ]
 
 
-def unexplained_time(ledger: Ledger, at_least_ns: int) -> tuple[Column, Column]:
+class OverlongSyncs(NamedTuple):
     """The syncs that went on after all of their process's recorded operations had ended, and for how long."""
+
+    calls: Column
+    length: Column
+
+
+def overlong_syncs(ledger: Ledger, at_least_ns: int) -> OverlongSyncs:
     calls, operations = np.flatnonzero(ledger.calls.wait == SYNC), ledger.operations
     syncs = ledger.calls.take(calls)
     sync_process, start, end = ledger.process_of(syncs.thread), syncs.start, syncs.end
@@ -50,11 +58,11 @@ def unexplained_time(ledger: Ledger, at_least_ns: int) -> tuple[Column, Column]:
         started = np.searchsorted(operations.start[own], end[rows])
         explained_until[rows] = np.maximum(start[rows], latest_end[started])
     rows = np.flatnonzero(end - explained_until >= max(at_least_ns, 1))
-    return calls[rows], (end - explained_until)[rows]
+    return OverlongSyncs(calls[rows], (end - explained_until)[rows])
 
 
-def unexplained_waits(ledger: Ledger, at_least_ns: int) -> list[UnexplainedWait]:
-    calls, length = unexplained_time(ledger, at_least_ns)
+def unexplained_waits(ledger: Ledger, overlong: OverlongSyncs) -> list[UnexplainedWait]:
+    calls, length = overlong
     count, time = (sum_by(ledger.calls.scope[calls], values, len(ledger.scopes)) for values in (1, length))
     return [
         UnexplainedWait(path=ledger.scopes.paths[index], count=int(count[index]), unexplained_ns=int(time[index]))

@@ -8,16 +8,14 @@ from typing import Any
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import read_json, write_atomically
 from gpuledger.formats.analysis import failed_checks
-from gpuledger.formats.filenames import ANALYSIS, COMPARISON, COMPARISON_REPORT, REPORT
 from gpuledger.pipeline.publishing import passing_stamp
 from gpuledger.pipeline.targets import Result, Target
 
 
 def check(result: Result) -> None:
-    is_target = isinstance(result, Target)
-    if found := problems(result, read_json(result.reports.opened() / (ANALYSIS if is_target else COMPARISON))):
-        heading, report = ("CHECKS", REPORT) if is_target else ("GATES", COMPARISON_REPORT)
-        raise InputError("\n  ".join([f"{heading} FAILED; see {result.result.path / report}", *found]))
+    if found := problems(result, read_json(result.reports.opened() / result.json_name)):
+        heading = "CHECKS" if isinstance(result, Target) else "GATES"
+        raise InputError("\n  ".join([f"{heading} FAILED; see {result.result.path / result.report_name}", *found]))
     write_atomically(result.result.checked, passing_stamp(result).encode())
 
 

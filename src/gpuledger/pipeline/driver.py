@@ -14,7 +14,7 @@ from gpuledger.common.errors import InputError
 from gpuledger.common.locations import RESULTS
 from gpuledger.common.messages import Mark, mark_lines, say
 from gpuledger.config.load import read_yaml
-from gpuledger.formats.filenames import COMPARISON_REPORT, INDEX, REPORT
+from gpuledger.formats.filenames import INDEX
 from gpuledger.pipeline.checking import problems
 from gpuledger.pipeline.session import REQUEST, Session
 from gpuledger.pipeline.snakemake_internals import run_snakemake
@@ -59,8 +59,12 @@ def main(arguments: list[str]) -> int:
 def _check_config_file(path: Path) -> None:
     """Snakemake reads it before the Snakefile does, and names neither the file nor the line of a mistake."""
     if not path.exists():
-        hint = "" if path.suffix else " --configfile takes every word that follows it, so name workloads before it."
-        raise InputError(f"{path}: does not exist.{hint or ' Check the path after --configfile.'}")
+        remedy = (
+            "Check the path after --configfile."
+            if path.suffix
+            else "--configfile takes every word that follows it, so name workloads before it."
+        )
+        raise InputError(f"{path}: does not exist. {remedy}")
     read_yaml(path)
 
 
@@ -92,10 +96,7 @@ def _summary(session: Session, statuses: list[Status], start: Path) -> Iterator[
             first, *rest = (headline_lines if is_target else verdict_lines)(status.content)
             failed = f"{'CHECKS' if is_target else 'GATES'} FAILED. " * _has_failed(status)
             yield f"{result.subject}: {failed}{first}"
-            yield from (
-                f"  {line}"
-                for line in (*rest, shown(result.result.path / (REPORT if is_target else COMPARISON_REPORT)))
-            )
+            yield from (f"  {line}" for line in (*rest, shown(result.result.path / result.report_name)))
         elif status.failure:
             yield f"{result.subject}: {'FAILED' if status.failure.is_error else 'STOPPED'}. {status.reason}"
             yield f"  {shown(status.failure.log)}"

@@ -20,7 +20,7 @@ from gpuledger.common.errors import InputError
 from gpuledger.common.files import make_ignored_folder
 from gpuledger.common.locations import RESULTS
 from gpuledger.common.messages import is_marking, say
-from gpuledger.formats.filenames import ANALYSIS, COMPARISON, COMPARISON_REPORT, INDEX, REPORT
+from gpuledger.formats.filenames import INDEX
 from gpuledger.pipeline import publishing
 from gpuledger.pipeline.checking import check
 from gpuledger.pipeline.failures import reporting_errors
@@ -222,5 +222,4 @@ class Session:
 
 
 def _published(result: Result) -> list[Path]:
-    names = (ANALYSIS, REPORT) if isinstance(result, Target) else (COMPARISON, COMPARISON_REPORT)
-    return [result.result.path / name for name in names]
+    return [result.result.path / name for name in (result.json_name, result.report_name)]

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from gpuledger.common.files import read_json
 from gpuledger.common.locations import RESULTS
-from gpuledger.formats.filenames import ANALYSIS, COMPARISON, COMPARISON_REPORT, REPORT
+from gpuledger.formats.filenames import ANALYSIS, COMPARISON
 from gpuledger.pipeline.failures import Failure, failure_of
 from gpuledger.pipeline.ownership import read_record
 from gpuledger.pipeline.paths import COMPARISONS, ResultFolder
@@ -30,13 +30,13 @@ class Status:
 def status_of(plan: Plan, result: Result) -> Status:
     is_target = isinstance(result, Target)
     if result.reports.is_intact():
-        content = read_json(result.reports.folder / (ANALYSIS if is_target else COMPARISON))
+        content = read_json(result.reports.folder / result.json_name)
         passed = all(check["passed"] for check in content["checks" if is_target else "gates"])
         return Status(result, "done" if passed else "checks failed", content)
     failure, not_run = failure_in(result), plan.why_not_run(result)
     state: State = "failed" if failure else "not run" if not_run else "missing"
     record = read_record(result.result.path)
-    has_report = bool(record.files) and (result.result.path / (REPORT if is_target else COMPARISON_REPORT)).exists()
+    has_report = bool(record.files) and (result.result.path / result.report_name).exists()
     reason = failure.reason if failure else not_run or _MISSING
     return Status(result, state, None, reason, failure, has_report, record.out_of_date)
 

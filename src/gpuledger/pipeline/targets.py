@@ -13,7 +13,7 @@ from gpuledger.common.privacy import public_command
 from gpuledger.config.analysis import Settings
 from gpuledger.config.load import settings_for
 from gpuledger.config.model import IMPORTED, SYNTHETIC, Comparison, Config, Device, Workload
-from gpuledger.formats.filenames import REPORT
+from gpuledger.formats.filenames import ANALYSIS, COMPARISON, COMPARISON_REPORT, REPORT
 from gpuledger.pipeline import keys
 from gpuledger.pipeline.keys import key_of
 from gpuledger.pipeline.paths import STACKS, ResultFolder, Run, comparison_folder, target_folder
@@ -50,6 +50,8 @@ class Target:
     device: Device
     config_files: tuple[str, ...]  # those given with --configfile
     digests: DigestCache
+
+    json_name, report_name = ANALYSIS, REPORT
 
     @property
     def name(self) -> str:
@@ -212,6 +214,8 @@ class ComparisonJob:
     comparison: Comparison
     before: Target
     after: Target
+
+    json_name, report_name = COMPARISON, COMPARISON_REPORT
 
     @property
     def name(self) -> str:
