@@ -18,6 +18,7 @@ INTERRUPTED = 128 + signal.SIGINT
 PR_SET_PDEATHSIG = 1
 # Whoever passes one of these wants to see what Snakemake prints.
 _ASKS_FOR_OUTPUT = {SHOW_SNAKEMAKE, "--verbose", "--printshellcmds", "-p", "--show-failed-logs", "--debug-dag"}
+_MARKED = re.compile("|".join(Mark))
 _STEPS_DONE = re.compile(r"(\d+ of \d+) steps")
 _SUBMITTED = re.compile(r"Submitted job|Job \d+ has been submitted")
 
@@ -59,7 +60,7 @@ def _follow(lines: Iterable[str], shows_all: bool) -> tuple[list[str], list[str]
     results, held_back, doing, done = [], [], "Planning", ""
     has_spoken = needs_snakemake = False
     with progress_line() as announce:
-        for line in lines:
+        for line in _untangled(lines):
             mark, text = line[:2], line[2:]
             if mark == Mark.RESULT:
                 results.append(text)
@@ -78,6 +79,15 @@ def _follow(lines: Iterable[str], shows_all: bool) -> tuple[list[str], list[str]
                 done = f" ({steps[1]} steps done)"
             announce(doing + done)
     return results, held_back if needs_snakemake or not (results or has_spoken) else None
+
+
+def _untangled(lines: Iterable[str]) -> Iterator[str]:
+    """Snakemake writes a line and its end separately, so one of ours can land between the two."""
+    for line in lines:
+        start = found.start() if (found := _MARKED.search(line)) else 0
+        if start:
+            yield f"{line[:start]}\n"
+        yield line[start:]
 
 
 @contextmanager
