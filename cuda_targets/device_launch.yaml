@@ -1,4 +1,4 @@
-requires: [gpu, pycuda, nvcc]
+requires: [gpu, pycuda, nvcc, ptx]
 scopes: {iteration: iteration, warmup: 1}
 expect:
   # Depending on its version, nsys records the five parents or, in a program that launches from the device, no kernel.

@@ -7,10 +7,12 @@ from click.testing import CliRunner
 import gpuledger
 from gpuledger import cli as command_line
 from gpuledger.analyses.describe import describe
+from gpuledger.analyses.status import settle_status
 from gpuledger.config.analysis import Settings
 from gpuledger.store.tables import read_tables
 from gpuledger.synthetic.timeline import Timeline
 
+from support import NSYS
 from support.project import Project
 
 ADDED_LATER = ("provenance", "checks", "warnings")
@@ -38,7 +40,8 @@ def analyze(tmp_path):
         assert gpuledger.read_analysis(run.out) == analysis
         # The stored tables must be enough to say all of it again.
         scopes, thresholds = analysis["settings"]["scopes"], analysis["settings"]["thresholds"]
-        again = describe(read_tables(run.out / "tables"), Settings(scopes=scopes, thresholds=thresholds))
+        settings = Settings(scopes=scopes, thresholds=thresholds)
+        again = settle_status(describe(read_tables(run.out / "tables"), settings), settings)
         assert [key for key in again if again[key] != analysis[key] and key not in ADDED_LATER] == []
         assert all(row in analysis[key] for key in ("checks", "warnings") for row in again[key])
         run.report = (run.out / "report.md").read_text()
@@ -68,3 +71,11 @@ def inside(project, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.setattr("tempfile.tempdir", project.variables["TMPDIR"])
     return project
+
+
+@pytest.fixture
+def real(inside, monkeypatch):
+    """The same, with the real `nsys profile`."""
+    inside.variables["GPULEDGER_NSYS"] = NSYS
+    monkeypatch.setenv("GPULEDGER_NSYS", NSYS)
+    return inside

@@ -134,7 +134,7 @@ def read_scopes(path: PathLike) -> "pd.DataFrame":
         (
             *(".".join(scope["path"]), tuple(scope["path"]), scope["instances"], scope["host_ns"]),
             figure(scope["gpu_projection"], "projected_ns") if scope["gpu_projection"] else None,
-            *(figure(figures, name) for figures in (scope["total"], scope["self"]) for name in FIGURES),
+            *(figures.get(name) for figures in (scope["total"], scope["self"]) for name in FIGURES),
         )
         for scope in read_analysis(path)["scopes"]
     ]

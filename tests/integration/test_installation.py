@@ -1,16 +1,19 @@
 """gpuledger in someone else's repository."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 import venv
 
+import pynvml
 import pytest
 
-from gpuledger.capture.gpus import Machine
+from gpuledger.capture.gpus import Machine, probe_machine
 from gpuledger.capture.tools import find_tool
 from gpuledger.common.errors import InputError
+from gpuledger.synthetic.timeline import Timeline
 
 from support import ROOT, executable
 
@@ -97,13 +100,74 @@ def states(output):
 
 
 def test_doctor_on_a_machine_that_is_ready(inside, cli, monkeypatch):
-    monkeypatch.setattr(
-        "gpuledger.pipeline.doctor.probe_machine", lambda: Machine([{"name": "T4"}], ["GPU-a"], "580.1", "13.0")
-    )
+    machine = Machine([{"name": "T4"}], ["GPU-a"], "570.1", "12.8", inaccessible=1)
+    monkeypatch.setattr("gpuledger.pipeline.doctor.probe_machine", lambda: machine)
+    monkeypatch.setattr("gpuledger.pipeline.doctor.find_nvcc", lambda: str(inside.tools / "nvcc"))
+    executable(inside.tools / "nvcc", "#!/bin/sh\necho 'Cuda compilation tools, release 12.9, V12.9.86'")
+    # A STAND-IN for the driver, on which every call of the test capture succeeds.
+    calls = re.findall(r'call\("(cu\w+)"', (ROOT / "src/gpuledger/capture/injected/trial.py").read_text())
+    source = inside.write("cuda.c", "".join(f"int {call}() {{ return 0; }}\n" for call in calls))
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", inside.tools / "libcuda.so.1"], check=True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(inside.tools))
+    monkeypatch.setattr("gpuledger.pipeline.doctor.export_sqlite", lambda nsys, report, folder: report)
     cli("init")
     done = cli("doctor")
-    assert list(states(done.output)) == ["nsys", "ncu", "nvcc", "driver", "GPUs", "PyCUDA", "sampling", "config"]
-    assert done.exit_code == 0 and "0: T4" in done.output
+    subjects = ["nsys", "ncu", "nvcc", "driver", "GPUs", "capture", "PyCUDA", "sampling", "config"]
+    assert list(states(done.output)) == subjects
+    assert done.exit_code == 0 and "0: T4, and 1 that cannot be accessed" in done.output
+    assert states(done.output)["nvcc"] == "MISSING" and "`device_launch` cannot run" in done.output
+
+    with (trace := Timeline()).range("trial"):
+        trace.call("cuMemsetD8")
+    monkeypatch.setenv("STAND_IN_DEFAULT_TRACE", str(trace.save(inside.tools / "blind.sqlite")))
+    done = cli("doctor")
+    assert done.exit_code == 1 and "lacks its GPU work" in done.output
+
+
+@pytest.mark.parametrize(
+    ("driver", "not_run"), [("12.9", []), ("12.8", ["device_launch"]), ("11.8", ["device_launch", "one_copy"])]
+)
+def test_a_target_that_the_driver_cannot_load_is_not_run(inside, monkeypatch, driver, not_run):
+    nvcc = executable(inside.tools / "nvcc", "#!/bin/sh\necho 'Cuda compilation tools, release 12.9, V12.9.86'")
+    monkeypatch.setattr("gpuledger.pipeline.plan.find_nvcc", lambda: str(nvcc))
+    monkeypatch.setattr("gpuledger.pipeline.plan.probe_machine", lambda: Machine([{"name": "T4"}], [""], "1", driver))
+    monkeypatch.syspath_prepend(inside.write("pycuda/__init__.py", "").parents[1])
+    inside.configure("workloads: [{name: device_launch, builtin: device_launch}, {name: one_copy, builtin: one_copy}]")
+    plan = inside.plan()
+    reasons = {target.workload.name: plan.why_not_run(target) for target in plan.targets.values()}
+    assert [name for name, reason in reasons.items() if reason] == not_run
+    assert all(f"supports CUDA {driver}" in reasons[name] for name in not_run)
+
+
+def test_one_gpu_that_cannot_be_opened_does_not_hide_the_others(monkeypatch):
+    def handle(index):
+        if index == 1:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
+        return index
+
+    # A STAND-IN for the driver's library.
+    answers = {
+        **dict.fromkeys(("Init", "Shutdown", "SystemGetDriverVersion", "SystemGetCudaDriverVersion"), lambda: None),
+        **dict.fromkeys(("DeviceGetClockInfo", "DeviceGetMaxClockInfo"), lambda *_: 1),
+        "DeviceGetComputeRunningProcesses": lambda _: [],
+        "DeviceGetCount": lambda: 3,
+        "DeviceGetHandleByIndex": handle,
+        "DeviceGetName": "T{}".format,
+        "DeviceGetUUID": "GPU-{}".format,
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(pynvml, f"nvml{name}", answer)
+    machine = probe_machine()
+    assert (machine.uuids, machine.problem, machine.inaccessible) == (["GPU-0", "GPU-2"], None, 1)
+
+
+def test_a_conda_environments_own_nsys_comes_before_the_machines(tmp_path, monkeypatch):
+    own = str(executable(tmp_path / "env/nsight-compute-2025.2.1/host/target-linux-x64/nsys", ""))
+    old, loaded = (executable(tmp_path / name / "nsys", "") for name in ("cuda/bin", "module"))
+    monkeypatch.setenv("PATH", str(old.parent))
+    environment = {"CONDA_PREFIX": str(tmp_path / "env"), "PATH": str(old.parent), "CUDA_HOME": str(tmp_path / "cuda")}
+    assert find_tool("nsys", None, environment) == own
+    assert find_tool("nsys", None, environment | {"PATH": str(loaded.parent)}) == str(loaded)
 
 
 def test_doctor_gives_a_remedy_for_each_failure(inside, cli, monkeypatch):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gpuledger.capture.gpus import probe_machine
-from gpuledger.capture.ncu import measure_scope, ncu_flags, read_ncu_report
+from gpuledger.capture.ncu import default_metrics, measure_scope, ncu_flags, read_ncu_report
 from gpuledger.common.errors import RunError
 from gpuledger.config.model import Device, Metrics, Workload
 
@@ -54,8 +54,52 @@ def test_the_real_ncu_accepts_our_flags(replay):
     assert complaint([*flags, "--no-such-flag"])
 
 
-def measure(tmp_path, ncu, **request):
-    workload = Workload(name="w", command=["true"])
+@needs_ncu
+@pytest.mark.parametrize(
+    ("chips", "bytes_metrics"),
+    [
+        ("gh100", ["dram__bytes_read.sum", "dram__bytes_write.sum"]),
+        ("gb202", ["dram__bytes_op_read.sum", "dram__bytes_op_write.sum"]),
+        ("ga10b", ["lts__t_bytes.sum"]),
+        ("tu104,gb202", ["lts__t_bytes.sum"]),
+    ],
+)
+def test_the_default_metrics_exist_on_the_chip(chips, bytes_metrics):
+    def query(*flags):
+        return subprocess.check_output([NCU, "--query-metrics", "--chips", *flags], text=True)
+
+    names = default_metrics(query(chips))
+    assert names[3:] == bytes_metrics and (chips != "gh100" or names == Metrics(scope="any").names)
+    bases = ",".join(name.partition(".")[0] for name in names)
+    for chip in chips.split(","):
+        assert set(names) <= set(query(chip, "--query-metrics-mode", "suffix", "--metrics", bases).split())
+
+
+@needs_ncu
+def test_ncu_is_tried_again_without_locked_clocks_and_with_app_range(tmp_path, monkeypatch):
+    monkeypatch.delenv("GPULEDGER_NCU", raising=False)
+    # A STAND-IN for ncu on an RTX 50 that refuses both. The real ncu lists the metrics and reads the report.
+    ncu = executable(
+        tmp_path / "ncu",
+        f"""#!/bin/sh
+        [ "$1" = --query-metrics ] && exec "{NCU}" "$@" --chips gb202
+        [ "$1" = --import ] && exec "{NCU}" "$@"
+        echo "$@" >{tmp_path}/flags
+        case "$*" in *"--clock-control none"*) ;; *) echo '==ERROR== Cannot lock GPU clock frequencies on MIG!'; exit 9;; esac
+        case "$*" in *"--replay-mode range"*) echo '==ERROR== Unsupported API during capture'; exit 9;; esac
+        cp "{sample_report("sobelFloat.ncu-rep")}" {tmp_path}/metrics.ncu-rep
+        """,
+    )
+    replay, (result,) = measure(tmp_path, ncu, flags="--launch-count=1 --cache-control none")
+    flags = (tmp_path / "flags").read_text()
+    assert (replay, flags.count("--launch-count")) == ("app-range", 1) and "Sobel" in result["name"]
+    assert "--cache-control none" in flags and "dram__bytes_op_read.sum" in flags
+    with pytest.raises(RunError, match="Use `replay: app-range`"):
+        measure(tmp_path, ncu, replay="range")
+
+
+def measure(tmp_path, ncu, flags=(), **request):
+    workload = Workload(name="w", command=["true"], ncu_flags=flags)
     request = Metrics(scope="exchange", **request)
     return measure_scope(workload, Device(name="d"), request, tmp_path, tmp_path / "log", ncu=str(ncu), scheduled=False)
 
@@ -70,7 +114,7 @@ def test_the_real_ncu_without_a_driver_is_explained(tmp_path):
 @pytest.mark.parametrize(
     ("stand_in", "replay", "advice"),
     [
-        ("sleep 600", "kernel", "use `replay: range`"),
+        ("sleep 600", "kernel", "use `replay: app-range`"),
         ("sleep 600", "range", "raise `timeout`"),
         (
             "echo '==ERROR== ERR_NVGPUCTRPERM - The user does not have permission'; exit 1",
@@ -83,7 +127,12 @@ def test_the_real_ncu_without_a_driver_is_explained(tmp_path):
 def test_ncu_failures_are_explained(tmp_path, monkeypatch, stand_in, replay, advice):
     monkeypatch.delenv("GPULEDGER_NCU", raising=False)
     with pytest.raises(RunError, match=advice):
-        measure(tmp_path, executable(tmp_path / "ncu", f"#!/bin/sh\n{stand_in}\n"), replay=replay, timeout=1)
+        measure(
+            tmp_path,
+            executable(tmp_path / "ncu", f'#!/bin/sh\n[ "$1" = --query-metrics ] && exit 1\n{stand_in}\n'),
+            replay=replay,
+            timeout=1,
+        )
 
 
 @needs_ncu
@@ -93,6 +142,7 @@ def test_metrics_and_stacks_join_the_report_and_a_failure_is_retried(project):
         project.tools / "ncu",
         f"""#!/bin/sh
         [ "$1" = --import ] && exec "{NCU}" "$@"
+        [ "$1" = --query-metrics ] && exit 1
         [ -n "$DENIED" ] && echo '==ERROR== ERR_NVGPUCTRPERM' && exit 1
         while [ "$1" != --export ]; do shift; done
         cp "{sample_report("sobelFloat.ncu-rep")}" "$(echo "$2" | sed s/%%/%/g)"

@@ -8,7 +8,6 @@ from itertools import pairwise
 import pytest
 
 from gpuledger.capture.gpus import probe_machine
-from gpuledger.common.privacy import public_arguments
 
 from support import ROOT
 from support.project import small_trace
@@ -135,22 +134,6 @@ def test_results_are_fit_to_commit_and_a_clone_captures_for_itself(project, tmp_
     assert project.analysis("w/local")["provenance"]["git_dirty"] is True
     assert project.run(*provenance["reproduce"].split()).returncode == 0
     assert len(project.new_captures()) == 1
-
-
-def test_secrets_in_a_command_line_are_redacted():
-    words = [
-        "run",
-        "--hf-token=a",
-        "--max-tokens",
-        "5",
-        "-e",
-        "AWS_ID=b,OMP_NUM_THREADS=2",
-        "https://u:c@host/x",
-        "lr=3",
-    ]
-    assert " ".join(public_arguments(words)) == (
-        "run --hf-token=<redacted> --max-tokens 5 -e AWS_ID=<redacted>,OMP_NUM_THREADS=2 https://<redacted>@host/x lr=3"
-    )
 
 
 def test_the_sides_of_a_comparison_alternate_and_run_alone(project):

@@ -6,8 +6,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from gpuledger.capture.flags import nsys_flags
 from gpuledger.capture.gpus import Machine, is_expected_gpu
-from gpuledger.capture.profile import nsys_flags
 from gpuledger.common.errors import InputError
 from gpuledger.config.model import Workload
 from gpuledger.pipeline.checking import check
@@ -17,20 +17,13 @@ from gpuledger.synthetic.timeline import ms
 
 from support import codes, executable, message, needs_nsys, scope
 from support.csv_reports import write_csv_reports
-from support.jobs import attribute_and_render, capture, export, job
+from support.jobs import attribute_and_render, capture, export, failure, job
 from support.project import small_trace
 
 
 def only_target(project, workload, device="{name: local}"):
     project.configure(f"devices: [{device}]\nworkloads: [{{name: w, {workload}}}]")
     return next(iter(project.plan().targets.values()))
-
-
-def failure(capsys, action, *arguments):
-    with pytest.raises(SystemExit) as stop:
-        action(*arguments)
-    assert stop.value.code == 1
-    return capsys.readouterr().err
 
 
 @pytest.mark.parametrize("source", ["t.sqlite", "csv"])

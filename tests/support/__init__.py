@@ -13,6 +13,7 @@ ROOT = Path(__file__).resolve().parents[2]
 SUPPORT = Path(__file__).resolve().parent
 REAL_TRACES = Path(os.environ.get("GPULEDGER_TEST_TRACES", ROOT.parent / "shared" / "traces"))
 NSYS, NCU = find_tool("nsys"), find_tool("ncu")
+OLD_NSYS = os.environ.get("GPULEDGER_TEST_OLD_NSYS")
 
 
 def needs(present, reason):
@@ -21,6 +22,7 @@ def needs(present, reason):
 
 
 needs_nsys = needs(NSYS, "nsys is not installed")
+needs_old_nsys = needs(OLD_NSYS, "GPULEDGER_TEST_OLD_NSYS does not name an nsys of 2023")
 needs_ncu = needs(NCU, "ncu is not installed")
 needs_real_traces = pytest.mark.skipif(not REAL_TRACES.is_dir(), reason=f"the real traces are not at {REAL_TRACES}")
 

@@ -21,17 +21,34 @@ class Launch(NamedTuple):
     device: int
 
 
-def ranges_around(ranges, pid, tid, launch):
-    around = [r for r in ranges if (r.pid, r.tid) == (pid, tid) and r.start <= launch.start and launch.end <= r.end]
+def containing(ranges, pid, tid, start, end):
+    around = [r for r in ranges if (r.pid, r.tid) == (pid, tid) and r.start <= start and end <= r.end]
     return sorted(around, key=lambda r: (r.start, -r.end, r.name != "step", r.name))
 
 
-def chain_of(ranges, launch, follow):
-    own = ranges_around(ranges, launch.pid, launch.tid, launch)
+def interleaved_names(ranges):
+    """Those of which two cross, if all the ranges are start/end ranges."""
+    pairs = ((a, b) for a in ranges for b in ranges if (a.pid, a.tid, a.name) == (b.pid, b.tid, b.name))
+    return {a.name for a, b in pairs if a.start < b.start < a.end < b.end}
+
+
+def ranges_around(ranges, pid, tid, launch, interleaved):
+    begins_here = any((r.pid, r.tid, r.start) == (pid, tid, launch.end) and r.end > r.start for r in ranges)
+    end, chain = launch.end + (launch.start == launch.end and begins_here), []
+    for r in containing(ranges, pid, tid, launch.start, end):
+        names = [outer.name for outer in chain]
+        chain = [*chain[: names.index(r.name) if r.name in interleaved and r.name in names else None], r]
+    return chain
+
+
+def chain_of(ranges, launch, follow, interleaved):
+    own = ranges_around(ranges, launch.pid, launch.tid, launch, interleaved)
     threads = {r.tid for r in ranges if r.pid == launch.pid}
-    in_iteration = [t for t in threads if any(r.name == "step" for r in ranges_around(ranges, launch.pid, t, launch))]
+    in_iteration = [
+        t for t in threads if any(r.name == "step" for r in containing(ranges, launch.pid, t, launch.start, launch.end))
+    ]
     if follow and len(in_iteration) == 1 and in_iteration != [launch.tid]:
-        return ranges_around(ranges, launch.pid, in_iteration[0], launch) + own
+        return ranges_around(ranges, launch.pid, in_iteration[0], launch, interleaved) + own
     return own
 
 

@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
+
 from gpuledger.pipeline.jobs import run_job
 
 
@@ -16,6 +18,20 @@ def capture(target, scheduled=False):
     manifest = target.manifest(target.run("1"))
     job(target, "capture", manifest, "1", scheduled)
     return json.loads(manifest.read_text())["provenance"]
+
+
+def report(target):
+    """Its first run, from the capture to the analysis."""
+    capture(target)
+    export(target)
+    return attribute_and_render(target)
+
+
+def failure(capsys, action, *arguments):
+    with pytest.raises(SystemExit) as stop:
+        action(*arguments)
+    assert stop.value.code == 1
+    return capsys.readouterr().err
 
 
 def export(target):

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import textwrap
 
+import psutil
+
 from gpuledger.config.load import load_config
 from gpuledger.pipeline.plan import Plan
 from gpuledger.synthetic.timeline import Timeline, ms
@@ -53,6 +55,16 @@ class Project:
 
     def plan(self):
         return Plan(load_config(self.folder / "config" / "config.yaml"))
+
+    def target(self, workload):
+        """The one target of a new config, in which PYTHON stands for this interpreter."""
+        self.configure(f"workloads: [{{name: w, {workload}}}]".replace("PYTHON", sys.executable))
+        return self.plan().targets["w/local"]
+
+    def processes(self):
+        """Those, other than this one, that are still running in its folder."""
+        found = (p for p in psutil.process_iter(["cwd", "cmdline"]) if p.info["cwd"] == str(self.folder))
+        return [process.info["cmdline"] for process in found if process.pid != os.getpid()]
 
     def run(self, module, *arguments, **variables):
         return run_module(module, *arguments, cwd=self.folder, env=self.environment() | variables)

@@ -211,7 +211,7 @@ def test_identical_intervals_nest_in_one_order(analyze):
         assert scope(analyze(trace), "a", "b")["self"]["kernel_count"] == 1
 
 
-def test_marks_and_ranges_that_change_thread_are_not_scopes(trace, analyze):
+def test_a_mark_is_no_scope_and_a_range_counts_on_the_thread_that_began_it(trace, analyze):
     trace.event("a mark", 0, None, MARK)
     moved = trace.event("handed over", 0, ms(1))
     moved["endGlobalTid"] = moved["globalTid"] + 1
@@ -219,6 +219,11 @@ def test_marks_and_ranges_that_change_thread_are_not_scopes(trace, analyze):
     kept["endGlobalTid"] = kept["globalTid"]
     trace.kernel("k")
     result = analyze(trace)
+    assert (scope(result, "handed over", "kept")["self"]["kernel_count"], codes(result["warnings"])) == (
+        1,
+        ["synthetic"],
+    )
+    result = analyze(trace, threads="strict", raw_names=True)
     assert paths(result) == [("kept",)]
     assert "cross_thread_ranges" in codes(result["warnings"])
 

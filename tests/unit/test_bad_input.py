@@ -104,9 +104,9 @@ def test_nesting_beyond_the_limit(refused, trace, analyze, tmp_path):
 
 
 def test_timestamps_beyond_any_capture(refused, trace, tmp_path):
-    for tid in range(4):
+    for tid in range(10_000):
         with trace.thread(tid):
-            trace.event("r", 0, 2**61)
+            trace.event("r", 0, 6 * 86_400 * 10**9)
     assert "corrupt" in refused(trace.save(tmp_path / "odd.sqlite"))
 
 

@@ -21,11 +21,19 @@ def test_stacks_are_matched_to_their_calls(analyze, callers, shift):
     assert "`encode()`" in analyze.report
 
 
-@pytest.mark.parametrize("options", [{"shift": 2}, {"api": "cudaMalloc"}, {"api": "0x1"}])
+@pytest.mark.parametrize("options", [{"shift": 2}, {"api": "cudaMalloc"}, {"api": "0x1", "shift": 20}])
 def test_stacks_that_cannot_be_verified_are_withheld(analyze, options):
     result = analyze(with_stacks(["encode", "pool"] * 3, **options))
     assert result["kernels"][0]["stacks"] == []
     assert "stacks_unverified" in codes(result["warnings"])
+
+
+@pytest.mark.parametrize("shift", [0, 1, -1])
+@pytest.mark.parametrize("api", ["0x1", "cuLaunchKernel", "cuLaunchKernelEx"])
+def test_a_stripped_library_keeps_its_stacks(analyze, api, shift):
+    result = analyze(with_stacks(["encode", "encode", "pool"], shift, api))
+    stacks = [(stack["frames"][-2], stack["count"]) for stack in result["kernels"][0]["stacks"]]
+    assert stacks == [("encode()", 2), ("pool()", 1)]
 
 
 def test_the_kernel_command(analyze, cli):

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 import gpuledger
-from gpuledger.synthetic.timeline import Timeline
+from gpuledger.synthetic.timeline import PUSH_POP, START_END, Timeline
 
 from support import brute_force
 from support.brute_force import Launch, Range
@@ -33,11 +33,11 @@ def random_events(seed):
     return ranges, launches
 
 
-def timeline_of(ranges, launches):
+def timeline_of(ranges, launches, style=START_END):
     trace = Timeline()
     for r in ranges:
         with trace.thread(r.tid, r.pid):
-            trace.event(r.name, r.start, r.end)
+            trace.event(r.name, r.start, r.end, style)
     for number, x in enumerate(launches):
         with trace.thread(x.tid, x.pid, at=x.start):
             call = trace.call("cuLaunchKernel", x.end - x.start)
@@ -50,8 +50,9 @@ def timeline_of(ranges, launches):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_figure_equals_the_model(seed, threads, analyze):
     ranges, launches = random_events(seed)
-    result = analyze(timeline_of(ranges, launches), iteration="step", threads=threads)
-    chains = [(launch, brute_force.chain_of(ranges, launch, threads == "follow")) for launch in launches]
+    style, interleaved = (START_END, brute_force.interleaved_names(ranges)) if seed % 2 else (PUSH_POP, set())
+    result = analyze(timeline_of(ranges, launches, style), iteration="step", threads=threads)
+    chains = [(launch, brute_force.chain_of(ranges, launch, threads == "follow", interleaved)) for launch in launches]
     path_of = [tuple(r.name for r in chain) for _, chain in chains]
 
     ledger = gpuledger.read_ledger(analyze.out)

@@ -38,7 +38,7 @@ CAPTURED, EXISTING = r"(?!(imported|synthetic)/)[\w.-]+", "imported|synthetic"
 
 def capture_seconds(wildcards):
     workload = SESSION.target(wildcards).workload
-    return workload.timeout * (1 + workload.unprofiled)
+    return workload.longest_run * (1 + workload.unprofiled)
 
 
 def metrics_seconds(wildcards):

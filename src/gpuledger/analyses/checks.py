@@ -1,6 +1,7 @@
 """Checks that an analysis balances and holds what was declared, and puts what failed before the reader."""
 
 from gpuledger.analyses.expectations import expectation_checks, missing_scopes
+from gpuledger.analyses.status import settle_status
 from gpuledger.common.formatting import code
 from gpuledger.config.analysis import Settings
 from gpuledger.formats.analysis import FIGURES, Analysis, Check, ResultWarning, figure
@@ -39,6 +40,7 @@ def balance_checks(analysis: Analysis) -> list[Check]:
 
 def run_checks(analysis: Analysis, settings: Settings) -> Analysis:
     """The analysis with the workload's expectations among its checks, and every failed check heading its warnings."""
+    analysis = settle_status(analysis, settings)
     checks, first = [*analysis["checks"], *expectation_checks(analysis, settings.expect)], []
     for kind, (warning, message) in _FAILURES.items():
         if failed := [check for check in checks if check["kind"] == kind and not check["passed"]]:

@@ -18,8 +18,9 @@ from gpuledger.analyses.iterations import by_process, describe_iterations, sugge
 from gpuledger.analyses.per_iteration import per_iteration
 from gpuledger.analyses.records import records, sparse_records
 from gpuledger.analyses.stacks import stacks_by_kernel
+from gpuledger.analyses.status import capture_status
 from gpuledger.analyses.timeline import sketch_timeline
-from gpuledger.analyses.warnings import capture_status, collect_warnings
+from gpuledger.analyses.warnings import collect_warnings
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import EARLIEST, LATEST, group_rows, sum_by
 from gpuledger.columns.trees import ROOT

@@ -79,6 +79,9 @@ def _checks(analysis: Analysis, expectation: Expectation) -> Iterator[Check]:
         c["count"] for c in analysis["device_launched"] if c["path"][: len(path)] == path
     )
 
+    is_known = analysis["status"] != "gpu_not_traced"
+    if not is_known:
+        actual |= dict.fromkeys(("projected_ns", "stream_count"))
     if expectation.status:
         yield _check(
             f"{label}: status", expectation.status, analysis["status"], expectation.status == analysis["status"]
@@ -88,15 +91,14 @@ def _checks(analysis: Analysis, expectation: Expectation) -> Iterator[Check]:
             yield _within(f"{label}: {name}", bounds, actual[name])
     for name, bounds in expectation.kernels.items():
         count = sum(kernel["count"] for kernel in kernels if name in (kernel["short_name"], kernel["name"]))
-        yield _within(f"{label}: launches of {name}", bounds, count)
+        yield _within(f"{label}: launches of {name}", bounds, count if is_known else None)
     for wanted in expectation.transfers:
         route = wanted.model_dump(include={"direction", "src_memory", "dst_memory"}, exclude_none=True)
         rows = [transfer for transfer in transfers if route.items() <= transfer.items()]
         for name, bounds in (("count", wanted.count), ("bytes", wanted.bytes)):
             if bounds:
-                yield _within(
-                    f"{label}: {' '.join(route.values())} {name}", bounds, sum(figure(row, name) for row in rows)
-                )
+                total = sum(figure(row, name) for row in rows) if is_known else None
+                yield _within(f"{label}: {' '.join(route.values())} {name}", bounds, total)
     for name, text in expectation.stack_frames.items():
         stacks = [
             stack

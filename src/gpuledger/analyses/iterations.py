@@ -31,12 +31,17 @@ def describe_iterations(ledger: Ledger, sums: OperationSums) -> list[Iteration]:
 
     start, end, thread = ledger.iterations.start, ledger.iterations.end, ledger.iterations.thread
     # An iteration follows the previous one of its own thread, and has finished when host and GPU both have.
-    finish, previous = np.maximum(end, last), np.full(count, NONE)
+    own_finish, previous = np.maximum(end, last), np.full(count, NONE)
+    finish, latest_end = own_finish.copy(), end.copy()
     order = np.argsort(thread, kind="stable")
     for rows in np.split(order, run_starts(thread[order])[1:]):
         finish[rows], previous[rows[1:]] = np.maximum.accumulate(finish[rows]), rows[:-1]
-    has_previous = previous != NONE
-    previous_finish, previous_end = np.where(has_previous, finish[previous], EARLIEST), end[previous]
+        latest_end[rows] = np.maximum.accumulate(end[rows])
+    # What happened between two reports of one capture is unknown.
+    report = np.searchsorted(ledger.source.joins, start, "right")
+    has_previous = (previous != NONE) & (report[previous] == report)
+    is_concurrent = has_previous & (start < latest_end[previous])
+    previous_finish, previous_end = np.where(has_previous, finish[previous], EARLIEST), latest_end[previous]
     return records(
         {
             "index": ledger.iterations.index,
@@ -45,7 +50,7 @@ def describe_iterations(ledger: Ledger, sums: OperationSums) -> list[Iteration]:
             "start_ns": start,
             "host_ns": end - start,
             # When the host runs ahead of the GPU, the wait for the previous iteration's work is not counted twice.
-            "elapsed_ns": finish - np.maximum(start, previous_finish),
+            "elapsed_ns": np.where(is_concurrent, own_finish - start, finish - np.maximum(start, previous_finish)),
             "between_ns": np.where(has_previous, np.maximum(start - previous_end, 0).astype(object), np.array(None)),
             "period_ns": np.where(has_previous, (finish - previous_finish).astype(object), np.array(None)),
             "gpu_projection": [projection if projection["op_count"] else None for projection in projections],

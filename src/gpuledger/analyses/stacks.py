@@ -44,14 +44,15 @@ def stacks_by_kernel(ledger: Ledger) -> tuple[dict[int, list[Stack]], list[Resul
         frames_of.setdefault(chain, []).append(Frame(symbol, module))
     claims = list(zip(calls.stack[rows].tolist(), calls.name[rows].tolist(), strict=True))
     apis = {chain: _apis_in(frames) for chain, frames in frames_of.items()}
-    offset = _proven_offset([(chain, call_names[name]) for chain, name in claims], apis)
+    offset = _likely_offset([(chain, _api_of(call_names[name])) for chain, name in claims], apis)
     if offset is None:
         message = "The call stacks could not be matched to their calls, so none is shown. Try a newer nsys."
         return {}, [ResultWarning(code="stacks_unverified", message=message)]
 
     stack_of_call = np.full(len(calls), -1)
     for row, (chain, name) in zip(rows, claims, strict=True):
-        if call_names[name] in apis.get(chain + offset, ()):
+        named = apis.get(chain + offset)
+        if named is not None and (not named or _api_of(call_names[name]) in named):
             stack_of_call[row] = chain + offset
     is_kernel = operations.kind == KERNEL
     stack = of_launch(stack_of_call, operations.launch, -1)
@@ -65,25 +66,39 @@ def stacks_by_kernel(ledger: Ledger) -> tuple[dict[int, list[Stack]], list[Resul
         warnings.append(
             ResultWarning(
                 code="stacks_partial",
-                message=f"No verified call stack for {counted(without, 'kernel launch', 'kernel launches')}.",
+                message=f"No call stack for {counted(without, 'kernel launch', 'kernel launches')}.",
             )
         )
     return _tabulate(ledger, frames_of, np.flatnonzero(is_kernel & (stack >= 0)), stack), warnings
 
 
+def _api_of(name: str) -> str:
+    """A stripped library hides `cudaLaunchKernel`, but the driver's `cuLaunchKernel` below it may be named."""
+    return re.sub(r"^cu(?:da)?(Launch|Memcpy|Memset)?(?(1).*)", r"\1", call_name(name))
+
+
 def _apis_in(frames: list[Frame]) -> set[str]:
     symbols = (_API_SYMBOL.match(frame.symbol.lstrip("_")) for frame in frames)
-    return {call_name(symbol[0]) for symbol in symbols if symbol}
+    return {_api_of(symbol[0]) for symbol in symbols if symbol}
 
 
-def _proven_offset(claims: list[tuple[int, str]], apis: dict[int, set[str]]) -> int | None:
-    """The one offset under which the stacks run through the calls that claim them."""
-    fits = {offset: sum(name in apis.get(chain + offset, ()) for chain, name in claims) for offset in OFFSETS}
+def _likely_offset(claims: list[tuple[int, str]], apis: dict[int, set[str]]) -> int | None:
+    """The one offset under which the stacks run through the calls that claim them.
+
+    A stack whose symbols were stripped, as cuBLAS's are, names no call. It fits any, but its id must still exist.
+    """
+
+    def evidence(offset: int) -> tuple[int, int]:
+        stacks = [(apis.get(chain + offset), api) for chain, api in claims]
+        proven = sum(api in (named or ()) for named, api in stacks)
+        return proven + sum(named == set() for named, _ in stacks), proven
+
+    fits = {offset: evidence(offset) for offset in OFFSETS}
     best = max(OFFSETS, key=lambda offset: fits[offset])
-    # A stack whose symbols were stripped names no call, and is evidence for neither side.
-    checkable = sum(apis.get(chain + best) != set() for chain, _ in claims)
-    is_tied = list(fits.values()).count(fits[best]) > 1 and (best != 0 or fits[best] < checkable)
-    return None if not fits[best] or is_tied or fits[best] < TRUSTED_SHARE * checkable else best
+    fitting, proven = fits[best]
+    checkable = len(claims) - (fitting - proven)
+    is_tied = list(fits.values()).count(fits[best]) > 1 and (best != 0 or fitting < len(claims))
+    return None if not fitting or is_tied or proven < TRUSTED_SHARE * checkable else best
 
 
 def _tabulate(ledger: Ledger, frames_of: dict[int, list[Frame]], rows: Column, stack: Column) -> dict[int, list[Stack]]:

@@ -1,24 +1,20 @@
-"""The capture's status, and what a reader must know before trusting its figures."""
+"""What a reader must know before trusting a capture's figures."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
+from gpuledger.analyses.status import capture_status
 from gpuledger.attribution.launches import is_call
 from gpuledger.attribution.ledger import Ledger
+from gpuledger.capture.tools import OLD_NVTX_ADVICE, needs_old_nvtx
 from gpuledger.columns.table import Column
 from gpuledger.common.errors import nearest
 from gpuledger.common.formatting import code, counted, listed
 from gpuledger.config.analysis import Scopes
-from gpuledger.formats.analysis import ResultWarning, Status
+from gpuledger.formats.analysis import ResultWarning
 from gpuledger.trace.model import FIRST_UNIFIED_DIRECTION, GRAPH, NONE
 from gpuledger.trace.names import KERNEL_LAUNCH_CALL, LAUNCH_CALL
-
-
-def capture_status(ledger: Ledger) -> Status:
-    if len(ledger.operations):
-        return "gpu"
-    return "gpu_activity_missing" if is_call(ledger.calls, ledger.call_names.name, LAUNCH_CALL).any() else "cpu_only"
 
 
 def collect_warnings(ledger: Ledger, settings: Scopes) -> list[ResultWarning]:
@@ -37,14 +33,29 @@ def _about_ranges(ledger: Ledger) -> Iterator[ResultWarning]:
     counts = ledger.range_counts
     if counts.unclosed:
         message = (
-            f"{counted(counts.unclosed, 'NVTX range')} never closed, and so taken to last until the end of the trace."
+            f"{counted(counts.unclosed, 'NVTX range')} still open when the capture stopped, and taken to end there."
         )
+        message += " An iteration that was cut off is in no summary." * bool(counts.cut_iterations)
         yield ResultWarning(code="unclosed_ranges", message=message)
+    if counts.interleaved:
+        message = (
+            f"{counted(counts.interleaved, 'start/end range')} began while another of the same kind was open on the "
+            "thread, as with coroutines. The booking is ambiguous: a launch goes to the one that began last."
+        )
+        yield ResultWarning(code="interleaved_ranges", message=message)
+    if counts.handed_over_left_out:
+        ranges = counted(counts.handed_over_left_out, "NVTX range")
+        message = f"{ranges} ended on another thread than it began on. As in nsys's reports, such ranges are no scopes."
+        yield ResultWarning(code="cross_thread_ranges", message=message)
     if counts.inverted:
         message = f"{counted(counts.inverted, 'NVTX range')} left out for ending before starting."
         yield ResultWarning(code="invalid_timestamps", message=message)
     if not counts.recorded and ledger.source.capabilities.every_range:
         message = "The trace has no NVTX ranges, so there are no scopes. Add ranges, and capture with `-t cuda,nvtx`."
+        if needs_old_nvtx(ledger.source.exported_by):
+            message = (
+                f"The trace has no NVTX ranges, so there are no scopes. If the program has some: {OLD_NVTX_ADVICE}"
+            )
         yield ResultWarning(code="no_ranges", message=message)
 
 
@@ -60,7 +71,13 @@ def _about_operations(ledger: Ledger) -> Iterator[ResultWarning]:
             "are not measurements. This happens on WSL2, with an nsys older than the driver, and with dynamic "
             "parallelism.",
         )
-    elif lost := int(_launches_without_operations(ledger).sum()):
+    elif 0 < (lost := int(_launches_without_operations(ledger).sum())) <= ledger.source.cut_off_events:
+        launches = counted(lost, "launch", "launches")
+        message = (
+            f"The GPU had not finished {launches} when the capture stopped. That is routine; they are not counted."
+        )
+        yield ResultWarning(code="cut_off_at_stop", message=message)
+    elif lost:
         yield ResultWarning(
             code="launches_without_operations",
             message=f"No GPU record for {counted(lost, 'kernel or graph launch', 'kernel or graph launches')}, so "
@@ -75,7 +92,7 @@ def _about_operations(ledger: Ledger) -> Iterator[ResultWarning]:
             "scope does. Usually the capture began after they were launched.",
         )
     if untimed := int((~operations.timed).sum()):
-        message = f"Zero or inverted timestamps on {counted(untimed, 'operation')}: counted, but with no time."
+        message = f"No valid timestamps on {counted(untimed, 'operation')}: counted, but with no time."
         yield ResultWarning(code="invalid_timestamps", message=message)
     if graphs := int((operations.kind == GRAPH).sum()):
         yield ResultWarning(
@@ -101,7 +118,10 @@ def _launches_without_operations(ledger: Ledger) -> Column:
 
 def _about_iterations(ledger: Ledger, settings: Scopes) -> Iterator[ResultWarning]:
     warmup = ledger.iterations.warmup
-    if settings.iteration and not len(warmup):
+    if ledger.range_counts.cut_iterations and not len(warmup):
+        message = "The capture stopped before any iteration had ended. Capture for longer."
+        yield ResultWarning(code="iteration_not_found", message=message)
+    elif settings.iteration and not len(warmup):
         names = nearest(settings.iteration.replace(r"\d+", "0"), ledger.range_names.name)
         message = f"No range's whole name matches the iteration pattern {code(settings.iteration)}."
         yield ResultWarning(

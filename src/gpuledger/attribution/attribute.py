@@ -22,7 +22,7 @@ from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT, depths, levels, nearest_marked
 from gpuledger.common.tuning import release_memory
 from gpuledger.config.analysis import Scopes
-from gpuledger.trace.model import NONE, UNCLOSED, Operations, Ranges, Trace
+from gpuledger.trace.model import NONE, Operations, Ranges, Trace
 
 
 def attribute(trace: Trace, settings: Scopes) -> Ledger:
@@ -38,8 +38,7 @@ def attribute(trace: Trace, settings: Scopes) -> Ledger:
         placed = np.flatnonzero(is_placed)
         ranges = nesting_job.result()
     release_memory()  # the range names were most of the trace
-    followed_iterations = ranges.iterations.take(slice(None if settings.threads == "follow" else 0))
-    placement = place(_events(trace, placed), ranges, followed_iterations, trace.threads, axis)
+    placement = place(_events(trace, placed), ranges, trace.threads, axis, settings)
     release_memory()
 
     call_visit, leader = np.full(len(trace.calls), ROOT, np.int32), np.full(len(trace.calls), NONE, np.int32)
@@ -94,10 +93,7 @@ def _axis_of(trace: Trace) -> Axis:
     bounds = trace.child_marks.time.tolist()
     for table in (trace.operations, trace.calls, trace.ranges):
         if len(table):
-            bounds += [
-                int(table.start.min()),
-                int(table.start.max(where=table.end == UNCLOSED, initial=table.end.max())),
-            ]
+            bounds += [int(table.start.min()), int(table.end.max())]
             # An inverted range still has a start on the axis.
             bounds += [] if table is trace.operations else [int(table.start.max())]
     return make_axis(max(len(trace.threads), len(trace.processes)), min(bounds, default=0), max(bounds, default=0))

@@ -107,6 +107,9 @@ class RangeCounts:
     unclosed: int
     inverted: int
     nested_iterations: int
+    cut_iterations: int = 0
+    interleaved: int = 0
+    handed_over_left_out: int = 0
 
 
 @dataclass(frozen=True)

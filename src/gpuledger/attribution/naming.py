@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from gpuledger.columns.grouping import factorize
 from gpuledger.columns.table import Column
-from gpuledger.common.privacy import without_own_home
+from gpuledger.common.privacy import without_homes
 from gpuledger.config.analysis import Scopes
 
 HIDDEN = -1
@@ -34,14 +34,14 @@ def name_ranges(recorded: pa.ChunkedArray, index: Column, settings: Scopes) -> N
         range_is_iteration = _matches([settings.iteration], other_texts)[other_codes]
         is_iteration[codes[range_is_iteration]] = True
 
-    shown = texts if settings.raw_names else _renamed(texts, is_iteration, settings)
+    shown = list(map(without_homes, texts)) if settings.raw_names else _renamed(texts, is_iteration, settings)
     hidden = _matches(settings.hide, texts) | _matches(settings.hide, shown)
     if settings.select:
         hidden |= ~(_matches(settings.select, texts) | _matches(settings.select, shown))
     names = sorted(set(shown))
     position = {name: place for place, name in enumerate(names)}
     name = np.where(hidden & ~is_iteration, HIDDEN, np.array([position[text] for text in shown], np.int32))
-    return Naming(name[codes], range_is_iteration, names, sorted(map(without_own_home, texts)))
+    return Naming(name[codes], range_is_iteration, names, sorted(map(without_homes, texts)))
 
 
 def _distinct(recorded: pa.ChunkedArray, index: Column, drop_counters: bool) -> tuple[Column, list[str]]:
@@ -85,7 +85,7 @@ def _renamed(texts: list[str], is_iteration: Column, settings: Scopes) -> list[s
                 return match.expand(replacement)
         return text
 
-    shown = [without_own_home(renamed(text)) for text in texts]
+    shown = [without_homes(renamed(text)) for text in texts]
     rows = np.flatnonzero(is_iteration)
     # A lone `Batch 0` is folded too, so that its scopes match those of a longer run.
     folded = {

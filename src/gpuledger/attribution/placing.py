@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuledger.attribution.following import find_leaders
-from gpuledger.attribution.ledger import Iterations
-from gpuledger.attribution.nesting import Axis
+from gpuledger.attribution.interleaving import beside_siblings
+from gpuledger.attribution.nesting import Axis, Nesting
 from gpuledger.attribution.ranges import NestedRanges
 from gpuledger.attribution.visits import VisitTree, graft, locate, prune
 from gpuledger.columns.table import Column, Int32, Int64, Table
+from gpuledger.config.analysis import Scopes
 from gpuledger.trace.model import NONE, Threads
 
 
@@ -29,16 +30,23 @@ class Placement(NamedTuple):
     leader: Column  # for each event, the thread that it followed, or NONE
 
 
-def place(events: Events, ranges: NestedRanges, iterations: Iterations, threads: Threads, axis: Axis) -> Placement:
-    """What a helper thread does while another is in one of `iterations` is hung under that thread's open ranges.
+def place(events: Events, ranges: NestedRanges, threads: Threads, axis: Axis, settings: Scopes) -> Placement:
+    """What a helper thread does while another is in an iteration is hung under that thread's open ranges.
 
     main thread    [ iteration   [ backward                   ] ]
     helper thread                    [ MulBackward  launch ]          iteration.backward.MulBackward
     """
 
+    iterations = ranges.leading.take(slice(None if settings.threads == "follow" else 0))
+
+    def until(start: Column, end: Column) -> Column:
+        return end if settings.books_as_nsys_does else _past_touching_ranges(ranges.nesting, start, end)
+
     def innermost(thread: Column, start: Column, end: Column) -> tuple[Column, Column]:
         offset = axis.offset(thread)
-        return ranges.nesting.innermost(start + offset, end + offset), end + offset
+        start = start + offset
+        end = until(start, end + offset)
+        return ranges.nesting.innermost(start, end), end
 
     def followers(thread: Column, start: Column, end: Column) -> tuple[Column, Column]:
         leader = find_leaders(iterations, threads, axis, thread, start, end)
@@ -57,11 +65,27 @@ def place(events: Events, ranges: NestedRanges, iterations: Iterations, threads:
 
     count = len(ranges.start)
     tree = VisitTree(ranges.nesting.parent, np.arange(count, dtype=np.int32))
-    questions = [(tree.range, ranges.nesting.end), on_own_thread.result(), under_leader.result(), moved_under]
+    of_ranges = tree.range, until(ranges.nesting.start, ranges.nesting.end)
+    questions = [of_ranges, on_own_thread.result(), under_leader.result(), moved_under]
     tree, found = locate(tree, ranges.nesting, ranges.is_tangled, *map(np.concatenate, zip(*questions, strict=True)))
+    if ranges.counts.interleaved:
+        tree, same = beside_siblings(tree, ranges.family)
+        found = same[found]
     own, base = np.split(found, [count + len(events)])
     if base.size:
         guests = np.concatenate([count + followed, moved])
         tree, own[guests] = graft(tree, base, own[guests])
     tree, number = prune(tree, own)
     return Placement(tree, number[own[:count]], number[own[count:]], leader)
+
+
+def _past_touching_ranges(nesting: Nesting, start: Column, end: Column) -> Column:
+    """The ends, but later for an instant at which a range begins: it is in that range, not in one that ends there."""
+    instants = np.flatnonzero(start == end)
+    if not instants.size:
+        return end
+    time = start[instants]
+    longest = np.minimum(np.searchsorted(nesting.start, time), len(nesting.start) - 1)
+    moved = end.copy()
+    moved[instants] += (nesting.start[longest] == time) & (nesting.end[longest] > time)
+    return moved

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from gpuledger.attribution.interleaving import find_families
 from gpuledger.attribution.ledger import Iterations, RangeCounts
 from gpuledger.attribution.naming import HIDDEN, name_ranges
 from gpuledger.attribution.nesting import Axis, Nesting, nest, tangled_intervals
 from gpuledger.columns.grouping import EARLIEST, LATEST, break_ties, run_starts
 from gpuledger.columns.table import Column
 from gpuledger.config.analysis import Scopes
-from gpuledger.trace.model import NONE, UNCLOSED, Ranges, Threads
+from gpuledger.trace.model import HANDED_OVER, NONE, PUSH_POP, Ranges, Threads
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,10 @@ class NestedRanges:
     name: Column  # a position in `names`
     iteration: Column  # the row in `iterations` of a range that is one; else NONE
     is_tangled: Column  # whether a range that is not its ancestor is open when it starts
+    family: Column  # shared by start/end ranges that are siblings though they overlap; else NONE
     nesting: Nesting
     iterations: Iterations
+    leading: Iterations  # what helper threads follow: the iterations, and those that the capture's stop cut off
     names: list[str]
     recorded_names: list[str]
     counts: RangeCounts
@@ -37,14 +40,13 @@ def nest_ranges(
 ) -> NestedRanges:
     with ThreadPoolExecutor(1) as pool:
         naming_job = pool.submit(name_ranges, recorded_names, recorded.name, settings)
-        is_unclosed = recorded.end == UNCLOSED
-        end = np.where(is_unclosed, axis.latest, recorded.end)
+        end, is_left_out = recorded.end, (recorded.style == HANDED_OVER) & settings.books_as_nsys_does
         is_inverted, offset = end < recorded.start, axis.offset(recorded.thread)
         order = np.argsort(recorded.start + offset, kind="stable")
         naming = naming_job.result()
     # Of identical intervals an iteration is the outer one, and the others go by name.
     rows = break_ties(order, recorded.start + offset, end + offset, ~naming.is_iteration, naming.name)
-    rows = rows[(~is_inverted & (naming.name != HIDDEN))[rows]]
+    rows = rows[(~is_inverted & ~is_left_out & (naming.name != HIDDEN))[rows]]
     del order
 
     def behind_root(root: int, values: Column) -> Column:
@@ -54,31 +56,53 @@ def nest_ranges(
     thread, matches = behind_root(NONE, recorded.thread), behind_root(False, naming.is_iteration)
     nesting = nest(start + offset, end + offset)
 
-    rows_of_iterations = _outermost(np.flatnonzero(matches), nesting)
-    process = threads.process[thread[rows_of_iterations]]
-    order = np.lexsort((thread[rows_of_iterations], start[rows_of_iterations], process))
-    chosen, process, firsts = rows_of_iterations[order], process[order], run_starts(process[order])
-    index = np.arange(len(chosen)) - np.repeat(firsts, np.diff(firsts, append=len(chosen)))
+    name, is_cut = behind_root(0, naming.name), behind_root(False, recorded.is_cut)
+    can_interleave = behind_root(False, (recorded.style != PUSH_POP) & (not settings.books_as_nsys_does))
+    family, interleaved = find_families(nesting.start, nesting.end, name, can_interleave, matches, naming.names)
+
+    def as_iterations(rows: Column) -> tuple[Iterations, Column]:
+        process = threads.process[thread[rows]]
+        order = np.lexsort((thread[rows], start[rows], process))
+        rows, process, firsts = rows[order], process[order], run_starts(process[order])
+        index = np.arange(len(rows)) - np.repeat(firsts, np.diff(firsts, append=len(rows)))
+        return Iterations(process, thread[rows], start[rows], end[rows], index, index < settings.warmup), rows
+
+    outer = _outer_iterations(np.flatnonzero(matches & ~is_cut), family, nesting)
+    cut = np.intersect1d(_outer_iterations(np.flatnonzero(matches), family, nesting), np.flatnonzero(is_cut))
+    iterations, chosen = as_iterations(outer)
     iteration = np.full(len(start), NONE, np.int32)
     iteration[chosen] = np.arange(len(chosen))
     return NestedRanges(
         start=start,
         end=end,
         thread=thread,
-        name=behind_root(0, naming.name),
+        name=name,
         iteration=iteration,
         is_tangled=tangled_intervals(nesting),
         nesting=nesting,
-        iterations=Iterations(process, thread[chosen], start[chosen], end[chosen], index, index < settings.warmup),
+        family=family,
+        iterations=iterations,
+        leading=as_iterations(np.concatenate([outer, cut]))[0],
         names=naming.names,
         recorded_names=naming.recorded,
         counts=RangeCounts(
             recorded=len(recorded),
-            unclosed=int(is_unclosed.sum()),
+            unclosed=int(recorded.is_cut.sum()),
             inverted=int(is_inverted.sum()),
-            nested_iterations=int(matches.sum()) - len(chosen),
+            nested_iterations=int(matches.sum()) - len(chosen) - len(cut),
+            cut_iterations=len(cut),
+            interleaved=interleaved,
+            handed_over_left_out=int(is_left_out.sum()),
         ),
     )
+
+
+def _outer_iterations(rows: Column, family: Column, nesting: Nesting) -> Column:
+    """Those of `rows` that lie inside no other of them, unless that is a sibling."""
+    is_sibling = family[rows] != NONE
+    reach = np.maximum.accumulate(np.where(is_sibling, EARLIEST, nesting.end[rows]))
+    outer: Column = np.union1d(_outermost(rows, nesting), rows[is_sibling & (nesting.end[rows] > reach)])
+    return outer
 
 
 def _outermost(rows: Column, nesting: Nesting) -> Column:

@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpuledger.capture.tools import workload_path
@@ -75,11 +75,15 @@ def workload_argv(workload: Workload, environment: dict[str, str]) -> list[str]:
         raise RunError(f"The `workdir` {workload.workdir} is not a folder.")
     if workload.builtin:
         return [sys.executable, str(CUDA_TARGETS / f"{workload.builtin}.py")]
-    program = workload.command[0]
-    if not shutil.which(
-        Path(workload.workdir, program).absolute() if "/" in program else program, path=environment["PATH"]
-    ):
-        raise RunError(
-            f"The program '{program}' was not found or is not executable. Check `command`, `workdir` and PATH."
-        )
+    check_program(workload.command[0], "command", workload, environment)
     return workload.command
+
+
+def find_program(name: str, workload: Workload, environment: Mapping[str, str]) -> Path | None:
+    found = shutil.which(Path(workload.workdir, name).absolute() if "/" in name else name, path=environment["PATH"])
+    return Path(os.path.normpath(Path(found).absolute())) if found else None
+
+
+def check_program(name: str, key: str, workload: Workload, environment: Mapping[str, str]) -> None:
+    if not find_program(name, workload, environment):
+        raise RunError(f"The program '{name}' was not found or is not executable. Check `{key}`, `workdir` and PATH.")

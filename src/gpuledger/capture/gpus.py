@@ -18,6 +18,7 @@ class Machine:
     driver: str | None = None
     cuda: str | None = None
     problem: str | None = None  # why there is no GPU
+    inaccessible: int = 0  # GPUs that the driver counts but that cannot be opened. CUDA does not number them
 
 
 def probe_machine() -> Machine:
@@ -26,14 +27,18 @@ def probe_machine() -> Machine:
     except pynvml.NVMLError as error:
         return Machine(problem=f"no NVIDIA driver answers ({error})")
     try:
-        handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+        # One that has fallen off the bus, or that a cgroup hides, must not hide the others.
+        handles = [_optional(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(pynvml.nvmlDeviceGetCount())]
+        names = [None if handle is None else _optional(pynvml.nvmlDeviceGetName, handle) for handle in handles]
+        usable = [(handle, name) for handle, name in zip(handles, names, strict=True) if name]
         cuda = _optional(pynvml.nvmlSystemGetCudaDriverVersion)
         return Machine(
-            gpus=[_describe(handle) for handle in handles],
-            uuids=[pynvml.nvmlDeviceGetUUID(handle) for handle in handles],
+            gpus=[_describe(handle, name) for handle, name in usable],
+            uuids=[_optional(pynvml.nvmlDeviceGetUUID, handle) or "" for handle, _ in usable],
             driver=_optional(pynvml.nvmlSystemGetDriverVersion),
             cuda=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
-            problem=None if handles else "the NVIDIA driver lists no GPU",
+            problem=None if usable else f"the NVIDIA driver lists no GPU{' that can be accessed' * bool(handles)}",
+            inaccessible=len(handles) - len(usable),
         )
     except pynvml.NVMLError as error:
         return Machine(problem=f"the NVIDIA driver cannot list its GPUs ({error})")
@@ -49,10 +54,10 @@ def _optional(query: Callable[..., Any], *arguments: Any) -> Any:
         return None
 
 
-def _describe(handle: Any) -> Gpu:
+def _describe(handle: Any, name: str) -> Gpu:
     processes = _optional(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
     return Gpu(
-        name=pynvml.nvmlDeviceGetName(handle),
+        name=name,
         sm_clock_mhz=_optional(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
         max_sm_clock_mhz=_optional(pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_SM),
         memory_clock_mhz=_optional(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM),
@@ -80,6 +85,21 @@ def visible_gpus(machine: Machine, environment: Mapping[str, str], scheduled: bo
             )
         visible.append(machine.gpus[matches[0]])
     return visible
+
+
+def why_driver_is_too_old(machine: Machine, nvcc_version: str | None, uses_ptx: bool) -> str | None:
+    """Compiled kernels run on any driver of nvcc's major version. PTX needs one as new as nvcc itself."""
+    if not machine.cuda or not nvcc_version:
+        return None
+    driver, nvcc = (
+        [int(part) for part in version.split(".")[: 1 + uses_ptx]] for version in (machine.cuda, nvcc_version)
+    )
+    if nvcc <= driver:
+        return None
+    return (
+        f"the driver supports CUDA {machine.cuda}, and cannot load {'PTX' if uses_ptx else 'kernels'} from nvcc "
+        f"{nvcc_version}: upgrade the driver, or put nvcc {machine.cuda} first on PATH"
+    )
 
 
 def is_expected_gpu(expected: str, name: str) -> bool:

@@ -3,46 +3,124 @@
 import fcntl
 import json
 import os
+import re
+import select
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+from gpuledger.capture.supervisor import Request
 from gpuledger.common.errors import RunError
 from gpuledger.common.messages import say
 
-TAIL_LINES, TAIL_BYTES = 20, 8_000
+TAIL_LINES, TAIL_BYTES = 20, 32_000
+# nsys's progress, which would push the workload's last words out of a log's tail.
+_NSYS_CHATTER = re.compile(
+    r"\[\d/\d\] \[|Generat(ing '.*qdstrm|ed:$)|Collecting data|\s+/.*\.(nsys-rep|qdrep)$|Connection to Agent lost"
+)
 
 
 class Outcome(NamedTuple):
     status: int | None  # None after a timeout
     wall_ns: int
+    was_running: bool  # whether the workload was, when nsys or the program itself ended
+    forks: list[int]
+    pythons: list[int]
+    programs: list[str]
+    files: list[str]  # programs and shared libraries that were loaded
+    stopped: list[tuple[str, bool]]  # each process that was left behind: its program, and whether it used CUDA or NVTX
 
 
-def run_logged(argv: Sequence[str], folder: Path, environment: Mapping[str, str], timeout: float, log: Path) -> Outcome:
-    log.parent.mkdir(parents=True, exist_ok=True)
-    request = {
-        "argv": argv,
-        "folder": str(folder),
-        "environment": dict(environment),
-        "timeout": timeout,
-        "log": str(log),
-    }
-    command = [sys.executable, "-P", "-m", "gpuledger.capture.supervisor"]
-    # It inherits the machine's lock, so that the next capture waits until this one's processes are really gone.
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, close_fds=False, start_new_session=True
-    ) as supervisor:
-        assert supervisor.stdin and supervisor.stdout
-        supervisor.stdin.write(json.dumps(request).encode() + b"\n")
-        supervisor.stdin.flush()
-        answer = json.loads(supervisor.stdout.read() or '{"error": "it was stopped from outside"}')
-    if "error" in answer:
-        raise RunError(f"{Path(argv[0]).name} could not be run ({answer['error']}).")
-    return Outcome(answer["status"], answer["wall_ns"])
+class Supervised:
+    """A program that runs meanwhile. Leaving the block ends it, with all that it started."""
+
+    def __init__(
+        self,
+        argv: Sequence[str],
+        folder: Path,
+        environment: Mapping[str, str],
+        timeout: float,
+        log: Path,
+        under_nsys: bool = False,
+        linger: float | None = None,
+    ) -> None:
+        log.parent.mkdir(parents=True, exist_ok=True)
+        self._request = Request(list(argv), str(folder), dict(environment), timeout, str(log), under_nsys, linger)
+        self._outcome: Outcome | None = None
+
+    def __enter__(self) -> Self:
+        command = [sys.executable, "-P", "-m", "gpuledger.capture.supervisor"]
+        # It inherits the machine's lock, so that the next capture waits until this one's processes are really gone.
+        self._supervisor = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, close_fds=False, start_new_session=True
+        )
+        self._tell(json.dumps(self._request))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(BrokenPipeError):
+            self._supervisor.__exit__(None, None, None)
+
+    def _tell(self, line: str) -> None:
+        assert self._supervisor.stdin
+        with suppress(BrokenPipeError):
+            self._supervisor.stdin.write(f"{line}\n".encode())
+            self._supervisor.stdin.flush()
+
+    def wait(self, seconds: float) -> Outcome | None:
+        """None if it is still running after that long."""
+        assert self._supervisor.stdout
+        has_ended = self._outcome or select.select([self._supervisor.stdout], [], [], seconds)[0]
+        return self.outcome() if has_ended else None
+
+    def stop(self) -> Outcome:
+        """With SIGTERM, and time to clean up."""
+        self._tell("stop")
+        return self.outcome()
+
+    def outcome(self) -> Outcome:
+        assert self._supervisor.stdout
+        if self._outcome is None:
+            answer = json.loads(self._supervisor.stdout.read() or '{"error": "it was stopped from outside"}')
+            if "error" in answer:
+                raise RunError(f"{Path(self._request.argv[0]).name} could not be run ({answer['error']}).")
+            self._outcome = Outcome(**answer)
+        return self._outcome
+
+
+def run_logged(
+    argv: Sequence[str],
+    folder: Path,
+    environment: Mapping[str, str],
+    timeout: float,
+    log: Path,
+    under_nsys: bool = False,
+    linger: float | None = None,
+) -> Outcome:
+    with Supervised(argv, folder, environment, timeout, log, under_nsys, linger) as program:
+        return program.outcome()
+
+
+def ending(outcome: Outcome) -> str:
+    if outcome.status is None:
+        return "timed out"
+    return f"was killed by signal {-outcome.status}" if outcome.status < 0 else f"exited with status {outcome.status}"
+
+
+def check_outcome(
+    outcome: Outcome, timeout: float, log: Path, subject: str, exit_codes: Collection[int] | None = None
+) -> None:
+    """`exit_codes` are a workload's. Any other program must exit with 0."""
+    if outcome.status is None:
+        raise RunError(f"{subject} timed out after {timeout:g} s. If it needs longer, raise `timeout`.", log_tail(log))
+    # nsys, like a shell, gives a signal as 128 and its number.
+    if (outcome.status if outcome.status >= 0 else 128 - outcome.status) not in (exit_codes or [0]):
+        advice = " If that is no failure, add it to `exit_codes`." * bool(exit_codes and outcome.status >= 0)
+        raise RunError(f"{subject} {ending(outcome)}.{advice}", log_tail(log))
 
 
 def log_tail(log: Path) -> str:
@@ -50,8 +128,8 @@ def log_tail(log: Path) -> str:
         file.seek(max(log.stat().st_size - TAIL_BYTES, 0))
         # A progress bar redraws one line; only its last state says anything.
         lines = [line.rstrip("\r").rpartition("\r")[2] for line in file.read().decode(errors="replace").split("\n")]
-    shown = [f"  {line.expandtabs()}" for line in lines if line.strip()][-TAIL_LINES:]
-    return "\n".join([f"The end of {log}:", *shown] if shown else [f"{log} is empty."])
+    shown = [f"  {line.expandtabs()}" for line in lines if line.strip() and not _NSYS_CHATTER.match(line)][-TAIL_LINES:]
+    return "\n".join([f"The end of {log}:", *shown] if shown else [f"{log} holds no output."])
 
 
 @contextmanager

@@ -2,49 +2,37 @@
 
 import os
 import platform
+import signal
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuledger.capture.environment import workload_argv, workload_environment
 from gpuledger.capture.export import REPORT_SUFFIXES
+from gpuledger.capture.flags import ends_before_workload, is_set, nsys_flags, option_values
+from gpuledger.capture.git import git_state
 from gpuledger.capture.gpus import check_expected_gpu, probe_machine, visible_gpus
-from gpuledger.capture.process import Outcome, log_tail, run_logged
-from gpuledger.capture.sources import git_state
+from gpuledger.capture.process import Outcome, check_outcome, log_tail, run_logged
+from gpuledger.capture.serving import Profiler, serve
 from gpuledger.capture.tools import require_tool, tool_version
+from gpuledger.capture.usage import Learned, Usage
 from gpuledger.common.errors import RunError
+from gpuledger.common.formatting import counted, listed
 from gpuledger.common.privacy import public_arguments, public_environment, public_text
 from gpuledger.config.model import Device, Workload
+from gpuledger.formats.analysis import ResultWarning
 from gpuledger.formats.manifest import MANIFEST_VERSION, Manifest
 
-_SHORT_OPTIONS = {
-    "-t": "--trace",
-    "-s": "--sample",
-    "-c": "--capture-range",
-    "-p": "--nvtx-capture",
-    "-f": "--force-overwrite",
-}
 _JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID")
+# What nsys exits with once it has stopped the workload itself, as it does if `nsys_flags` sets --kill.
+_KILLED_BY_NSYS = [128 + number for number in (signal.SIGINT, signal.SIGKILL, signal.SIGTERM)]
 
 
-def nsys_flags(workload: Workload, backtraces: bool) -> list[str]:
-    """Ours, except where the workload sets the same option, and then the workload's."""
-    given = {_SHORT_OPTIONS.get(flag[:2], flag.partition("=")[0]) for flag in workload.nsys_flags}
-    options = {"--trace": "cuda,nvtx", "--sample": "none", "--cpuctxsw": "none", "--force-overwrite": "true"}
-    if backtraces:
-        # Without a threshold, nsys takes a stack only from calls that are unusually slow.
-        options |= {"--sample": "process-tree", "--cudabacktrace": "kernel:1"}
-    if workload.capture_range == "cudaProfilerApi":
-        options["--capture-range"] = "cudaProfilerApi"
-    elif workload.capture_range:
-        options |= {"--capture-range": "nvtx", "--nvtx-capture": workload.capture_range}
-    if "--capture-range" in options.keys() | given:
-        options["--capture-range-end"] = "stop"  # or nsys kills the workload when the range ends
-    if workload.graphs:
-        options["--cuda-graph-trace"] = workload.graphs
-    return [f"{option}={value}" for option, value in options.items() if option not in given] + workload.nsys_flags
+class Profiled(NamedTuple):
+    manifest: Manifest
+    learned: Learned
 
 
 def profile(
@@ -57,13 +45,16 @@ def profile(
     nsys: str | None,
     scheduled: bool,
     backtraces: bool = False,
-) -> Manifest:
+) -> Profiled:
     """Leaves the report in `folder`. `sources` are the digests of the workload's files."""
     environment = workload_environment(workload, device, scheduled)
     nsys, argv = require_tool("nsys", nsys, environment), workload_argv(workload, environment)
     machine, workdir, flags = probe_machine(), Path(workload.workdir), nsys_flags(workload, backtraces)
     gpus = visible_gpus(machine, environment, scheduled)
     check_expected_gpu(device.expect_gpu, [gpu["name"] for gpu in gpus])
+    version, options = tool_version(nsys, environment), option_values(flags)
+    if (workload.delay % 1 or (workload.duration or 0) % 1) and (version or "2024") < "2024":
+        raise RunError(f"nsys {version} takes `delay` and `duration` in whole seconds only.")
     commit, dirty = git_state(workdir)
     provenance: dict[str, Any] = {
         "command": ["python", f"cuda_targets/{workload.builtin}.py"] if workload.builtin else public_arguments(argv),
@@ -72,7 +63,7 @@ def profile(
         "git_dirty": dirty,
         "source_digests": {public_text(name): digest for name, digest in sources.items()},
         "captured_at": datetime.now(UTC).isoformat(timespec="seconds"),
-        "nsys_version": tool_version(nsys, environment),
+        "nsys_version": version,
         "nsys_flags": public_arguments(flags),
         "gpus": gpus,
         "driver": machine.driver,
@@ -82,16 +73,69 @@ def profile(
 
     output = "--output=" + str(folder.absolute() / "trace").replace("%", "%%")
     with tempfile.TemporaryDirectory(prefix="gpuledger-") as scratch:
-        for_nsys = _nsys_environment(environment, flags, scratch)
-        outcome = run_logged([nsys, "profile", *flags, output, *argv], workdir, for_nsys, workload.timeout, log)
-    check_outcome(outcome, workload.timeout, log, "The workload (or nsys)")
-    report = _find_report(folder, workload, log)
-    provenance["profiled_wall_ns"] = outcome.wall_ns
+        usage = Usage(workload, environment, Path(scratch))
+        profiler = Profiler(nsys, flags, output, _nsys_environment(usage.environment, options, scratch))
+        outcomes = _run_profiled(workload, argv, usage.environment, profiler, log)
+        learned = usage.learned(outcomes)
+    first, *more = (report.name for report in _find_reports(folder, options, log))
+    provenance["profiled_wall_ns"] = outcomes[-1].wall_ns
     if workload.unprofiled and not backtraces:
-        outcome = run_logged(argv, workdir, environment, workload.timeout, log)
-        check_outcome(outcome, workload.timeout, log, "The run without the profiler")
-        provenance["unprofiled_wall_ns"] = outcome.wall_ns
-    return Manifest(manifest_version=MANIFEST_VERSION, report=report.name, nsys=nsys, provenance=provenance)
+        provenance["unprofiled_wall_ns"] = _run_unprofiled(workload, argv, environment, log).wall_ns
+    manifest = Manifest(manifest_version=MANIFEST_VERSION, report=first, nsys=nsys, provenance=provenance)
+    if more:
+        manifest["more_reports"] = more
+    if warnings := list(_about_the_run(outcomes[0], learned.forks, options)):
+        manifest["warnings"] = warnings
+    return Profiled(manifest, learned)
+
+
+def _run_profiled(
+    workload: Workload, argv: list[str], environment: Mapping[str, str], profiler: Profiler, log: Path
+) -> list[Outcome]:
+    """The profiled program's outcome comes first, and that of the one whose time counts last."""
+    if workload.load:
+        server, clients = serve(workload, environment, log, profiler)
+        return [server, *clients]
+    command = [profiler.nsys, "profile", *profiler.flags, profiler.output, *argv]
+    timeout, options = workload.longest_run, option_values(profiler.flags)
+    outcome = run_logged(command, Path(workload.workdir), profiler.environment, timeout, log, True, workload.linger)
+    has_window = ends_before_workload(options)
+    if has_window and options["--kill"] != "none" and outcome.status in _KILLED_BY_NSYS:
+        return [outcome._replace(was_running=True)]
+    if not (has_window and outcome.status == 0):
+        check_outcome(outcome, timeout, log, "The workload (or nsys)", workload.exit_codes)
+    return [outcome]
+
+
+def _run_unprofiled(workload: Workload, argv: list[str], environment: Mapping[str, str], log: Path) -> Outcome:
+    if workload.load:
+        return serve(workload, environment, log).clients[-1]
+    outcome = run_logged(argv, Path(workload.workdir), environment, workload.timeout, log, linger=workload.linger)
+    check_outcome(outcome, workload.timeout, log, "The run without the profiler", workload.exit_codes)
+    return outcome
+
+
+def _about_the_run(outcome: Outcome, python_forks: set[int], options: Mapping[str, str]) -> Iterator[ResultWarning]:
+    if (forks := python_forks.union(outcome.forks)) and not is_set(options, "--trace-fork-before-exec"):
+        message = (
+            f"The workload forked {counted(len(forks), 'child', 'children')} that nsys did not trace: their ranges "
+            "and GPU work, if any, are missing. To trace them, set `forks: true`, or start them with `spawn`."
+        )
+        yield ResultWarning(code="forks_not_traced", message=message)
+    if outcome.stopped:
+        names = listed(sorted({name for name, _ in outcome.stopped})[:5])
+        message = f"The command left {counted(len(outcome.stopped), 'process', 'processes')} running ({names})."
+        if any(is_profiled for _, is_profiled in outcome.stopped):
+            message += (
+                " What had loaded CUDA or NVTX was stopped, so work may be missing. If it was a worker, raise "
+                "`linger` (and `timeout`), or have the command wait for it."
+            )
+            yield ResultWarning(code="workers_stopped", message=message)
+        else:
+            yield ResultWarning(code="helpers_stopped", message=f"{message} That was stopped after a short wait.")
+    if is_set(options, "--delay") or (is_set(options, "--duration") and outcome.was_running):
+        message = "This is a window in time, so its totals depend on the workload's speed. Compare it by iterations."
+        yield ResultWarning(code="timed_window", message=message)
 
 
 def scheduler_job() -> dict[str, str]:
@@ -104,9 +148,9 @@ def scheduler_job() -> dict[str, str]:
     }
 
 
-def _nsys_environment(environment: Mapping[str, str], flags: list[str], scratch: str) -> dict[str, str]:
+def _nsys_environment(environment: Mapping[str, str], options: Mapping[str, str], scratch: str) -> dict[str, str]:
     extra = {}
-    if any(flag.startswith(("--nvtx-capture", "-p")) for flag in flags):
+    if "--nvtx-capture" in options:
         extra["NSYS_NVTX_PROFILER_REGISTER_ONLY"] = "0"  # or only registered strings can start a capture
     shared = Path(environment.get("TMPDIR", "/tmp"), "nvidia")
     if shared.exists() and shared.stat().st_uid != os.getuid():
@@ -114,28 +158,19 @@ def _nsys_environment(environment: Mapping[str, str], flags: list[str], scratch:
     return {**environment, **extra}
 
 
-def check_outcome(outcome: Outcome, timeout: float, log: Path, subject: str) -> None:
-    if outcome.status is None:
-        raise RunError(f"{subject} timed out after {timeout:g} s. If it needs longer, raise `timeout`.", log_tail(log))
-    if outcome.status:
-        ending = (
-            f"was killed by signal {-outcome.status}" if outcome.status < 0 else f"exited with status {outcome.status}"
-        )
-        raise RunError(f"{subject} {ending}.", log_tail(log))
-
-
-def _find_report(folder: Path, workload: Workload, log: Path) -> Path:
+def _find_reports(folder: Path, options: Mapping[str, str], log: Path) -> list[Path]:
+    """In order: a capture range that repeats leaves trace.1.nsys-rep, trace.2.nsys-rep and so on."""
     reports = [file for file in folder.iterdir() if file.suffix in REPORT_SUFFIXES and file.stat().st_size]
-    if len(reports) == 1:
-        return reports[0]
     if reports:
-        cause = f"nsys wrote {len(reports)} reports, and a run can have one. Remove the repeat from `nsys_flags`."
-    elif any(folder.glob("*.qdstrm")):
+        return sorted(reports, key=lambda file: (len(file.name), file.name))
+    if any(folder.glob("*.qdstrm")):
         cause = (
             "nsys left no report, only a .qdstrm: this install lacks its importer. Install the whole of Nsight Systems."
         )
-    elif workload.capture_range:
+    elif "--capture-range" in options:
         cause = "nsys left no report. The workload probably never entered its `capture_range`."
+    elif is_set(options, "--delay"):
+        cause = f"nsys left no report: the workload ended within its `delay` of {options['--delay']} s. Lower that."
     else:
         cause = "nsys left no report."
     raise RunError(cause, log_tail(log))

@@ -1,10 +1,10 @@
-"""Which version of a workload ran: digests of its sources, and the state of its repository."""
+"""The sources that a workload's config names, and their digests."""
 
 import glob
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from gpuledger.capture.stamps import files_in, is_clutter
 from gpuledger.common.digests import DigestCache, Signature, signature
 from gpuledger.common.errors import InputError
 from gpuledger.common.locations import CUDA_TARGETS, RESULTS
@@ -38,47 +38,39 @@ def _source_files(workload: Workload) -> Iterator[tuple[str, Path]]:
         if (is_program or argument.endswith(SCRIPT_SUFFIXES)) and len(argument) < 255 and file.is_file():
             yield str(file), file
     for source in workload.sources:
-        files = next(
-            filter(None, (_matching(Path(base) / Path(source).expanduser()) for base in (".", workload.workdir))), None
-        )
-        if not files:
+        visible, hidden = _matching(source, workload)
+        if not visible and not hidden:
             raise InputError(
                 f"workload '{workload.name}': `sources` names {source}, which matches no file. "
                 "Paths start at the project's folder."
             )
-        yield from ((str(file), file) for file in files)
+        yield from ((str(file), file) for file in visible)
 
 
-def _matching(source: Path) -> list[Path]:
-    pattern = glob.escape(str(source)) if source.exists() else str(source)
-    matches = glob.glob(f"{pattern}/**" if source.is_dir() else pattern, recursive=True)  # noqa: PTH207 (skips hidden files)
-    files = (Path(match) for match in matches)
-    return [
-        f
-        for f in files
-        if f.is_file() and "__pycache__" not in f.parts and not f.absolute().is_relative_to(RESULTS.absolute())
-    ]
+def hidden_sources(workload: Workload) -> list[Path]:
+    """The hidden files under the folders and globs in `sources`.
+
+    They are learned with each capture, and are in no key: with them, the keys of earlier releases would change.
+    """
+    return [file for source in workload.sources for file in _matching(source, workload)[1]]
 
 
-def git_state(folder: Path) -> tuple[str | None, bool | None]:
-    """The commit, and whether anything but the pipeline's own output differs from it."""
+def _matching(source: str, workload: Workload) -> tuple[list[Path], list[Path]]:
+    """The visible files and the hidden ones. A path starts at the project's folder, or else at the `workdir`."""
+    found = []
+    for base in (".", workload.workdir):
+        path = Path(base) / Path(source).expanduser()
+        pattern = (glob.escape(str(path)) if path.exists() else str(path)) + "/**" * path.is_dir()
+        visible = [file for file in _glob(pattern, False) if "__pycache__" not in file.parts]
+        visible = [file for file in visible if not file.absolute().is_relative_to(RESULTS.absolute())]
+        every = files_in(path) if path.is_dir() else _glob(pattern, True)
+        hidden = {file for file in every if any(part.startswith(".") for part in file.parts)} - set(visible)
+        found.append((visible, sorted(file for file in hidden if file.is_file() and not is_clutter(file))))
+        if visible:
+            return found[-1]
+    return max(found, key=lambda files: bool(files[1]))
 
-    def git(*arguments: str) -> str | None:
-        try:
-            done = subprocess.run(["git", "--no-optional-locks", *arguments], cwd=folder, capture_output=True)
-        except OSError:
-            return None
-        return None if done.returncode else done.stdout.decode(errors="replace")
 
-    commit, top = git("rev-parse", "HEAD"), git("rev-parse", "--show-toplevel")
-    if not commit or not top:
-        return None, None
-    ours = [path for path in (RESULTS.resolve(), Path(".snakemake").resolve()) if path.is_relative_to(top.strip())]
-    changes = git(
-        "status",
-        "--porcelain",
-        "--",
-        ":/",
-        *(f":(top,literal,exclude){path.relative_to(top.strip())}" for path in ours),
-    )
-    return commit.strip(), None if changes is None else bool(changes)
+def _glob(pattern: str, include_hidden: bool) -> list[Path]:
+    matches = glob.glob(pattern, recursive=True, include_hidden=include_hidden)  # noqa: PTH207 (can skip hidden files)
+    return [file for file in map(Path, matches) if file.is_file()]

@@ -1,7 +1,7 @@
 """Runs one program under a time limit, and leaves none of its processes behind.
 
 This is a process of its own, in a session of its own, so that it outlives a job that is killed outright. It reads
-its request as one line of JSON, and takes the end of its input for the order to stop.
+its request as one line of JSON. A further line asks it to stop the program gently, and the end of its input at once.
 """
 
 import ctypes
@@ -13,24 +13,58 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import psutil
 
+from gpuledger.capture.watching import ACTIVITY_SECONDS, Watched, Watcher
+
 PR_SET_CHILD_SUBREAPER = 36
-GRACE_SECONDS = 2
+GRACE_SECONDS, SHUTDOWN_SECONDS, REPORT_SECONDS = 2, 15, 300
+# Looking at the processes must not take the workload's CPU: it gets 2% of one core at most.
+LOOK_SECONDS, REST_PER_LOOK = 0.02, 50
+# How much longer than `linger` to wait for a quiet process that may be the real worker.
+BENEFIT_OF_DOUBT = 3
+_NSYS_WAITS = b"Waiting for termination of re-parented processes"
 
 
-def supervise(argv: list[str], folder: str, environment: dict[str, str], timeout: float, log: str) -> dict[str, Any]:
+class Request(NamedTuple):
+    argv: list[str]
+    folder: str
+    environment: dict[str, str]
+    timeout: float
+    log: str
+    under_nsys: bool = False
+    linger: float | None = None  # seconds to wait for quiet processes that the program leaves behind
+
+
+class Leftovers:
+    """Decides when the processes that outlive the program have been waited for long enough."""
+
+    def __init__(self, watcher: Watcher, linger: float) -> None:
+        self.watcher, self.linger = watcher, linger
+        self.active_at = self.checked_at = time.monotonic()
+        watcher.is_working()  # only what they do from now on counts
+
+    def are_idle(self) -> bool:
+        now, watcher = time.monotonic(), self.watcher
+        if now - self.checked_at >= ACTIVITY_SECONDS:
+            self.checked_at, self.active_at = now, now if watcher.is_working() else self.active_at
+        may_be_workers = not watcher.work_is_done or any(watched.is_profiled for watched in watcher.alive)
+        return now - self.active_at >= self.linger * (BENEFIT_OF_DOUBT if may_be_workers else 1)
+
+
+def supervise(request: Request) -> dict[str, Any]:
     # Orphans, such as daemons and nsys's agent, then become our children and not init's, so we can find them.
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    output = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-    started = time.perf_counter_ns()
+    output = os.open(request.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    started = time.monotonic()
     try:
         process = subprocess.Popen(
-            argv,
-            cwd=folder,
-            env=environment,
+            request.argv,
+            cwd=request.folder,
+            env=request.environment,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -39,14 +73,75 @@ def supervise(argv: list[str], folder: str, environment: dict[str, str], timeout
     except OSError as error:
         return {"error": error.strerror}
     try:
-        deadline = time.monotonic() + timeout
-        # A millisecond at a time, or the time of a run without the profiler would be blurred.
-        while process.poll() is None and time.monotonic() < deadline:
-            if select.select([sys.stdin], [], [], 0.001)[0]:
-                break
-        return {"status": process.returncode, "wall_ns": time.perf_counter_ns() - started}
+        return _follow(process, request, started)
     finally:
         _stop_descendants()
+
+
+def _follow(process: subprocess.Popen[bytes], request: Request, started: float) -> dict[str, Any]:
+    watcher, deadline, look_at, ended = Watcher(request.under_nsys), started + request.timeout, started, None
+    leftovers: Leftovers | None = None
+    stopped: list[Watched] = []
+    is_told_to_stop = False
+    while (now := time.monotonic()) < deadline or leftovers:
+        if ended is None and process.poll() is not None:
+            ended = look_at = now
+        if now >= look_at:
+            watcher.look()
+            look_at = time.monotonic() + max(LOOK_SECONDS, REST_PER_LOOK * (time.monotonic() - now))
+            if ended and (request.under_nsys or request.linger is None or not watcher.alive):
+                break
+            has_exited = ended or (request.under_nsys and (watcher.first_has_ended or _nsys_waits(request.log)))
+            if request.linger is not None and has_exited and watcher.alive and not stopped:
+                leftovers = leftovers or Leftovers(watcher, request.linger)
+            # Even at the time limit, the program itself has finished, and its report is worth having.
+            if leftovers and (not watcher.alive or leftovers.are_idle() or now >= deadline):
+                stopped, leftovers, deadline = watcher.alive, None, max(deadline, now + REPORT_SECONDS)
+                _shut_down(watcher, GRACE_SECONDS)
+        # A millisecond at a time, or the time of a run without the profiler would be blurred.
+        if select.select([sys.stdin], [], [], 0.001)[0]:
+            is_told_to_stop = bool(os.read(sys.stdin.fileno(), 1))
+            break
+    was_running = bool(watcher.alive)
+    if is_told_to_stop or (ended and request.under_nsys):
+        _shut_down(watcher, SHUTDOWN_SECONDS)
+    workers = [watched.last_seen for watched in watcher.seen.values() if watched.is_profiled and watched not in stopped]
+    return {
+        "status": process.returncode,
+        "wall_ns": round((max([ended or now, *workers]) - started) * 1e9),
+        "was_running": was_running,
+        "forks": watcher.forks(),
+        "pythons": watcher.pythons(),
+        "programs": sorted({watched.program for watched in watcher.seen.values()} - {""}),
+        "files": sorted(watcher.files),
+        "stopped": [(Path(watched.program).name, watched.is_profiled) for watched in stopped],
+    }
+
+
+def _nsys_waits(log: str) -> bool:
+    """A program can exit too soon to be seen, but nsys says so."""
+    with Path(log).open("rb") as file:
+        file.seek(max(os.fstat(file.fileno()).st_size - (1 << 16), 0))
+        return _NSYS_WAITS in file.read()
+
+
+def _shut_down(watcher: Watcher, patience: float) -> None:
+    """Parents first, since a server stops its own workers. What still runs after `patience` gets no choice."""
+    told: set[int] = set()
+    deadline = time.monotonic() + patience
+    while True:
+        watcher.look()
+        pids, overdue = {watched.process.pid for watched in watcher.alive}, time.monotonic() - deadline
+        if not pids or overdue > 2 * GRACE_SECONDS:
+            return
+        for process in (watched.process for watched in watcher.alive):
+            with suppress(psutil.Error):
+                if overdue > GRACE_SECONDS:
+                    process.kill()
+                elif process.pid not in told and (overdue > 0 or process.ppid() not in pids):
+                    told.add(process.pid)
+                    process.terminate()
+        time.sleep(LOOK_SECONDS)
 
 
 def _stop_descendants() -> None:
@@ -62,7 +157,8 @@ def _stop_descendants() -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # as a scheduler sends to all of a job
-    if request := sys.stdin.readline():
-        answer = json.dumps(supervise(**json.loads(request)))
-        with suppress(OSError):
-            os.write(sys.stdout.fileno(), answer.encode())
+    # Unbuffered, so that an order to stop that follows at once is still there to be seen.
+    if line := os.fdopen(sys.stdin.fileno(), "rb", buffering=0, closefd=False).readline():
+        answer = json.dumps(supervise(Request(*json.loads(line))))
+        with suppress(OSError), os.fdopen(sys.stdout.fileno(), "w", closefd=False) as reply:
+            reply.write(answer)

@@ -15,11 +15,15 @@ HOW_TO_GET = {
     "nsys": "Install Nsight Systems (developer.nvidia.com/nsight-systems) or the CUDA toolkit",
     "ncu": "Install Nsight Compute (developer.nvidia.com/nsight-compute) or the CUDA toolkit",
 }
+OLD_NVTX_ADVICE = (
+    "nsys before 2025.1 records nothing from Python's `nvtx` 0.2.12 and later. "
+    "Use `pip install nvtx==0.2.11` in the workload's environment, or a newer nsys."
+)
 _CONDA_HINT = "or `conda install -c conda-forge nsight-compute`, which holds both nsys and ncu"
 
 
 def find_tool(name: str, configured: str | None = None, environment: Mapping[str, str] = os.environ) -> str | None:
-    """From GPULEDGER_NSYS (or _NCU), else the config, else PATH, else the usual install places."""
+    """In order: GPULEDGER_NSYS (or _NCU), the config, the conda environment, PATH, the usual install places."""
     variable = f"GPULEDGER_{name.upper()}"
     for origin, chosen in ((variable, environment.get(variable)), (f"`{name}` in the config", configured)):
         if chosen:
@@ -29,6 +33,10 @@ def find_tool(name: str, configured: str | None = None, environment: Mapping[str
                 raise InputError(f"{origin} names {chosen}, which is not an executable file. Correct it or remove it.")
             return str(Path(found).absolute())
     on_path = shutil.which(name, path=environment.get("PATH"))
+    # conda puts ncu on PATH but not nsys, which would then lose to any older one. A device's `setup` still comes first.
+    is_from_setup = on_path and on_path != shutil.which(name)
+    if not is_from_setup and (own := next(_found(_in_conda(name, environment.get("CONDA_PREFIX"), sys.prefix)), None)):
+        return own
     return str(Path(on_path).absolute()) if on_path else next(_installed(name, environment), None)
 
 
@@ -56,9 +64,17 @@ def _installed(name: str, environment: Mapping[str, str]) -> Iterator[str]:
     homes = [glob.escape(environment[key]) for key in ("CUDA_HOME", "CUDA_PATH") if environment.get(key)]
     patterns = [f"{home}/bin/{name}" for home in (*homes, "/usr/local/cuda", "/usr/local/cuda-*")]
     patterns += [f"/opt/nvidia/nsight-systems*/*/bin/{name}", f"/opt/nvidia/nsight-compute/*/{name}"]
-    # conda-forge keeps nsys inside Nsight Compute, and tools/setup.sh puts that inside the virtual environment.
-    for prefix in map(glob.escape, filter(None, (environment.get("CONDA_PREFIX"), sys.prefix, f"{sys.prefix}/nsight"))):
-        patterns += [f"{prefix}/bin/{name}", f"{prefix}/nsight-compute*/host/target-linux-*/{name}"]
+    # tools/setup.sh puts conda-forge's inside the virtual environment.
+    return _found(patterns + _in_conda(name, f"{sys.prefix}/nsight"))
+
+
+def _in_conda(name: str, *prefixes: str | None) -> list[str]:
+    """conda-forge keeps nsys inside Nsight Compute."""
+    places = f"bin/{name}", f"nsight-compute*/host/target-linux-*/{name}"
+    return [f"{glob.escape(prefix)}/{place}" for prefix in prefixes if prefix for place in places]
+
+
+def _found(patterns: list[str]) -> Iterator[str]:
     for pattern in patterns:
         found = [path for path in glob.glob(pattern) if os.access(path, os.X_OK)]  # noqa: PTH207
         yield from sorted(found, key=lambda path: [int(part) for part in re.findall(r"\d+", path)], reverse=True)
@@ -73,6 +89,11 @@ def ask(tool: str, *arguments: str, environment: Mapping[str, str] = os.environ)
     except (OSError, subprocess.TimeoutExpired):
         return ""
     return (done.stdout + done.stderr).decode(errors="replace")
+
+
+def needs_old_nvtx(nsys_version: str | None) -> bool:
+    year = (nsys_version or "").partition(".")[0]
+    return year.isdigit() and int(year) < 2025
 
 
 def tool_version(tool: str, environment: Mapping[str, str] = os.environ) -> str | None:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpuledger.common.formatting import printable
+from gpuledger.common.secrets import without_secrets
 
 # Variables that change how CUDA work runs and cannot hold a secret.
 PUBLIC_VARIABLES = (
@@ -19,13 +20,12 @@ PUBLIC_VARIABLES = (
     "OMP_NUM_THREADS",
     "PYTORCH_CUDA_ALLOC_CONF",
 )
-REDACTED = "<redacted>"
-_SECRET_OPTION = re.compile(
-    r"(?:.*[-_.])?(?:token|secret|passw(?:or)?d|credentials?|(?:api|access|secret|private)[-_]?key)", re.IGNORECASE
+# What may stand before an absolute path: nothing that is part of a name, a short option as in `-I/usr`, or `file://`.
+_PATH_START = r"(?P<lead>(?<![\w.~/-])(?:-[A-Za-z]+|file://)?)"
+_USER = r"""[^/\\\s:;,'"()<>\[\]]+"""
+_ANY_HOME = re.compile(
+    rf"{_PATH_START}(?:(?:/[\w.-]+){{0,3}}?/(?:homes?\d*|Users)/{_USER}|[A-Z]:[\\/]+Users[\\/]+{_USER})"
 )
-_ASSIGNMENT = re.compile(r"(?<![\w-])([A-Z][A-Z0-9_]+)=[^\s,]+")
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
-_ANY_HOME = re.compile(r"(?<![\w.~/])/(?:home|Users)/[^/\s]+")
 
 
 def own_home() -> str | None:
@@ -33,31 +33,27 @@ def own_home() -> str | None:
     return home if home.startswith("/") else None
 
 
-def without_own_home(text: str) -> str:
-    home = own_home() if "/" in text else None
-    return re.sub(rf"(?<![\w.~/]){re.escape(home)}(?![\w.-])", "~", text) if home and home in text else text
+def without_homes(text: str) -> str:
+    """This user's home folder, and whatever looks like anyone's, becomes `~`."""
+    if "/" not in text and "\\" not in text:
+        return text
+    if (home := own_home()) and home in text:
+        text = re.sub(rf"{_PATH_START}{re.escape(home)}(?![\w.-])", r"\g<lead>~", text)
+    return _ANY_HOME.sub(r"\g<lead>~", text)
 
 
 def public_text(text: str) -> str:
     """Paths become relative to the project, else to `~`."""
     project = str(Path.cwd())
     if project != "/":
-        text = re.sub(rf"(?<![\w.~/]){re.escape(project)}(/|(?![\w.-]))", lambda match: "" if match[1] else ".", text)
-    return _ANY_HOME.sub("~", without_own_home(text))
+        inside = rf"{_PATH_START}{re.escape(project)}(?P<slash>/|(?![\w.-]))"
+        text = re.sub(inside, lambda match: match["lead"] + ("" if match["slash"] else "."), text)
+    return without_homes(text)
 
 
 def public_arguments(arguments: Sequence[str]) -> list[str]:
-    """A command line without home folders, values of secret-looking options, or inline environment values."""
-    shown = []
-    for previous, argument in zip(["", *arguments], arguments, strict=False):
-        option, equals, _ = argument.partition("=")
-        if previous.startswith("-") and "=" not in previous and _SECRET_OPTION.fullmatch(previous):
-            argument = REDACTED
-        elif equals and _SECRET_OPTION.fullmatch(option):
-            argument = f"{option}={REDACTED}"
-        argument = _ASSIGNMENT.sub(lambda m: m[0] if m[1] in PUBLIC_VARIABLES else f"{m[1]}={REDACTED}", argument)
-        shown.append(public_text(_URL_CREDENTIALS.sub(f"{REDACTED}@", argument)))
-    return shown
+    """A command line without home folders or what looks like a secret."""
+    return list(map(public_text, without_secrets(arguments, PUBLIC_VARIABLES)))
 
 
 def public_command(words: Sequence[str]) -> str:

@@ -7,11 +7,11 @@ import orjson
 
 from gpuledger.common.formatting import code, counted, listed
 from gpuledger.comparison import changes
-from gpuledger.comparison.gates import decide
+from gpuledger.comparison.gates import decide, why_undecidable
 from gpuledger.comparison.scope_stats import EXACT, AnalysedRun, pairs
 from gpuledger.comparison.timing import compare_times
 from gpuledger.config.gates import parse_gate
-from gpuledger.formats.analysis import FIGURES, Analysis, Provenance, ResultWarning, title
+from gpuledger.formats.analysis import FIGURES, WITHOUT_GPU_DATA, Analysis, Provenance, ResultWarning, title
 from gpuledger.formats.comparison import Comparison, Side, Timing
 
 _CONDITIONS: dict[str, tuple[str, Callable[[Provenance], Any]]] = {
@@ -24,7 +24,8 @@ _CONDITIONS: dict[str, tuple[str, Callable[[Provenance], Any]]] = {
 _PASSED_ON = {
     *("unbalanced", "nsys_mismatch", "gpu_activity_missing", "events_lost", "launches_without_operations"),
     *("approximate_bytes", "approximate_times", "csv_incomplete", "opaque_graphs", "gpu_shared", "all_warmup"),
-    *("sources_changed", "out_of_date", "expectation_failed"),
+    *("sources_changed", "out_of_date", "expectation_failed", "gpu_not_traced", "no_cuda_events", "damaged_trace"),
+    *("forks_not_traced", "workers_stopped", "times_outside_capture", "interleaved_ranges"),
 }
 
 
@@ -33,8 +34,7 @@ def compare_runs(old: Sequence[Analysis], new: Sequence[Analysis], fail_on: Sequ
     timing = _timings(before, after, margin)
     measure: Literal["iteration", "span"] = "iteration" if "iteration" in timing else "span"
     overall, *scopes = everything = changes.scope_changes(before, after)
-    lacks_gpu_data = any(run.analysis["status"] == "gpu_activity_missing" for run in (*before, *after))
-    if lacks_gpu_data:
+    if undecidable := why_undecidable([*before, *after]):
         for measured in timing.values():
             measured["verdict"] = "inconclusive"
     comparison = Comparison(
@@ -57,6 +57,13 @@ def compare_runs(old: Sequence[Analysis], new: Sequence[Analysis], fail_on: Sequ
         new_kernels=changes.kernels_only_in(after, before),
         vanished_kernels=changes.kernels_only_in(before, after),
     )
+    if any(run.analysis["status"] in WITHOUT_GPU_DATA for run in (*before, *after)):
+        # Work that was not recorded has not vanished.
+        comparison["new_kernels"], comparison["vanished_kernels"], comparison["transfers"] = [], [], []
+        for change in everything:
+            change["statements"] = []
+    if undecidable:
+        comparison["undecidable"] = undecidable
     comparison["gates"] = [decide(parse_gate(rule), comparison, before, after) for rule in fail_on]
     return comparison
 
@@ -142,6 +149,11 @@ def _about_runs(
         if len({tuple(run.stats((), "total")[figure] for figure in EXACT) for run in side}) > 1:
             message = f"Counts or bytes vary among the runs {name}; their medians are compared."
             yield ResultWarning(code="counts_vary", message=message)
+    if "iteration" not in timing and any(run.has_warning("timed_window") for run in runs):
+        message = (
+            "A run was cut by `delay` or `duration`, so its length and totals say nothing of speed. Set `iteration`."
+        )
+        yield ResultWarning(code="timed_window", message=message)
     if "iteration" not in timing and any(run.analysis["iterations"] for run in runs):
         message = "Only some runs have measured iterations, so whole runs are compared."
         yield ResultWarning(code="iterations_missing", message=message)

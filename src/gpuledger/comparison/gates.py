@@ -8,17 +8,29 @@ from gpuledger.common.formatting import dotted, listed, number
 from gpuledger.comparison.scope_stats import AnalysedRun, ScopePath, basis_for, pair
 from gpuledger.comparison.timing import compare_times
 from gpuledger.config.gates import Gate
+from gpuledger.formats.analysis import WITHOUT_GPU_DATA
 from gpuledger.formats.comparison import Comparison, GateResult, Pair
 
 Side = Sequence[AnalysedRun]
 TIMING_NAMES = {"iteration": "an iteration", "period": "an iteration with the time before it", "span": "the whole run"}
 
 
+def why_undecidable(runs: Side) -> str | None:
+    """Why these runs allow neither a verdict nor a gate."""
+    if any(run.analysis["status"] in WITHOUT_GPU_DATA for run in runs):
+        return "a run's GPU work was not recorded"
+    if any(run.has_warning("damaged_trace") for run in runs):
+        return "a run's trace is damaged"
+    if any(run.has_warning("timed_window") for run in runs) and not all(run.loops(()) for run in runs):
+        return "a run was cut by `delay` or `duration`, and has no measured iterations"
+    return None
+
+
 def decide(gate: Gate, comparison: Comparison, before: Side, after: Side) -> GateResult:
     path = _resolve(gate, [*before, *after])
-    if any(run.analysis["status"] == "gpu_activity_missing" for run in (*before, *after)):
-        passed, reason = False, "Cannot be decided: a run's GPU work was not recorded."
-    elif any(warning["code"] == "out_of_date" for run in (*before, *after) for warning in run.analysis["warnings"]):
+    if cause := why_undecidable([*before, *after]):
+        passed, reason = False, f"Cannot be decided: {cause}."
+    elif any(run.has_warning("out_of_date") for run in (*before, *after)):
         passed, reason = False, "Cannot be decided: a side is out of date. Run the pipeline for it first."
     elif not all(path in run.scopes for run in after):
         passed, reason = False, "Cannot be decided: the scope has vanished. If it was renamed, rename it on both sides."
@@ -64,7 +76,8 @@ def _count(gate: Gate, path: ScopePath, before: Side, after: Side) -> tuple[bool
     runs = [*before, *after]
     bases = [basis_for(path, runs)]
     # Work outside the loop counts too, wherever the totals can be compared.
-    if bases == ["per_iteration"] and len({len(run.analysis["iterations"]) for run in runs}) == 1:
+    is_whole = not any(run.has_warning("timed_window") for run in runs)
+    if bases == ["per_iteration"] and is_whole and len({len(run.analysis["iterations"]) for run in runs}) == 1:
         bases.append("total")
     reasons, passed = [], True
     for basis in bases:

@@ -27,11 +27,16 @@ class AnalysedRun:
         for path in list(self.scopes)[1:]:
             self.children.setdefault(path[:-1], []).append(path)
 
+    def has_warning(self, code: str) -> bool:
+        return any(warning["code"] == code for warning in self.analysis["warnings"])
+
     def loops(self, path: ScopePath) -> bool:
         return path in self.scopes and self.scopes[path]["per_iteration"] is not None
 
     def stats(self, path: ScopePath, basis: Basis) -> ScopeStats:
         stats = self._with_descendants(path, basis)
+        if self.analysis["status"] == "gpu_not_traced":
+            stats = stats | dict.fromkeys((*EXACT, "cumulative_kernel_ns"))
         below = sum(self._with_descendants(child, basis)["blocked_ns"] or 0 for child in self.children.get(path, ()))
         own = (stats["blocked_ns"] or 0) - below
         # Each mean was rounded to a nanosecond.

@@ -37,6 +37,10 @@ class Scopes(Section):
     expect: OneOrMore[ScopeName] = []
     """Scopes that the trace should have; each missing one gets a warning."""
 
+    @property
+    def books_as_nsys_does(self) -> bool:
+        return self.threads == "strict" and self.raw_names
+
     @model_validator(mode="after")
     def _check_replacements(self) -> Self:
         for pattern, replacement in self.rename.items():
@@ -129,7 +133,7 @@ class Expectation(Section):
 
     scope: ScopeName | None = None
     """Leave out for the capture's totals."""
-    status: Literal["gpu", "cpu_only", "gpu_activity_missing"] | None = None
+    status: Literal["gpu", "cpu_only", "gpu_activity_missing", "gpu_not_traced"] | None = None
     iterations: Bounded = None
     instances: Bounded = None
     host_ns: Bounded = None

@@ -9,6 +9,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
     WithJsonSchema,
@@ -38,6 +39,11 @@ def _minutes(value: Any) -> Any:
     raise ValueError(f"'{value}' is not a time limit. Write minutes (90), a unit (2h), or 01:30:00.")
 
 
+def _seconds(value: Any) -> Any:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|min)", value) if isinstance(value, str) else None
+    return float(match[1]) * (1 if match[2] == "s" else 60) if match else value
+
+
 def _check_gate(rule: str) -> str:
     try:
         parse_gate(rule)
@@ -47,6 +53,13 @@ def _check_gate(rule: str) -> str:
 
 
 Minutes = Annotated[PositiveInt, BeforeValidator(_minutes), WithJsonSchema({"type": ["integer", "string"]})]
+_SECONDS = BeforeValidator(_seconds, json_schema_input_type=float | str | None)
+_CONFLICTS = (
+    ("load", {"delay", "duration", "capture_range"}, "a server is captured for as long as its load runs"),
+    ("load", {"metrics"}, "ncu cannot measure a server. Give it a script that makes the same calls."),
+    ("duration", {"unprofiled"}, "a workload that is stopped after a fixed time has no time of its own"),
+    ("capture_range", {"delay"}, "both say when the capture starts"),
+)
 
 
 class Slurm(Section):
@@ -82,6 +95,8 @@ class Device(Section):
     setup: Texts = []
     """Shell lines run before nsys, such as `module load cuda`."""
     slurm: Slurm | None = None
+    ncu_flags: Arguments = []
+    """More flags for Nsight Compute on this device, such as `--clock-control none`."""
     resources: dict[str, Scalar] = {}
     """Further Snakemake resources for this device's jobs, such as `mem_mb` or a queue name."""
 
@@ -109,6 +124,7 @@ class Metrics(Section):
     scope: ScopeName
     """Push/pop ranges of the default domain, by their recorded names."""
     replay: Literal["range", "app-range", "kernel"] = "range"
+    """If it is left out, a range that `range` rejects is measured with `app-range`."""
     names: Texts = [
         "gpu__time_duration.sum",
         "sm__throughput.avg.pct_of_peak_sustained_elapsed",
@@ -116,10 +132,32 @@ class Metrics(Section):
         "dram__bytes_read.sum",
         "dram__bytes_write.sum",
     ]
+    """If they are left out, the nearest ones that the GPU has."""
     launch_count: PositiveInt = 10
     """The most ranges or kernels to measure."""
     timeout: PositiveFloat = 600
     """Seconds."""
+
+
+class Ready(Section):
+    """How to tell that a server is ready. Give one of `log`, `url` and `command`."""
+
+    log: str | None = None
+    """Text that it prints."""
+    url: str | None = None
+    """An HTTP address that answers with success."""
+    command: Arguments = []
+    """A command that exits with 0."""
+    timeout: PositiveFloat | None = None
+    """Seconds to wait; the workload's `timeout` by default."""
+
+    @model_validator(mode="after")
+    def _check_one_sign(self) -> Self:
+        if sum(map(bool, (self.log, self.url, self.command))) != 1:
+            raise ValueError("give exactly one of `log`, `url` and `command`")
+        if self.url and not re.match(r"https?://[^/\s]", self.url):
+            raise ValueError("`url` must start with http:// or https://, as in http://localhost:8000/health")
+        return self
 
 
 class Workload(Section):
@@ -136,17 +174,41 @@ class Workload(Section):
     workdir: str = "."
     timeout: PositiveFloat = 600
     """Seconds for one run."""
+    exit_codes: Annotated[
+        OneOrMore[Annotated[int, Field(ge=0, le=255)]],
+        Field(min_length=1),
+        WithJsonSchema({"type": ["integer", "array"]}),
+    ] = [0]
+    """The exit statuses that count as success. For a server, those of `warmup` and `load`."""
+    delay: Annotated[NonNegativeFloat, _SECONDS] = 0
+    """Seconds from the workload's start to the capture's."""
+    duration: Annotated[PositiveFloat | None, _SECONDS] = None
+    """Seconds to capture, after which the workload is stopped."""
+    forks: bool = False
+    """Also trace children that fork and stay the same program, as multiprocessing's do. It can deadlock some."""
+    linger: Annotated[NonNegativeFloat, _SECONDS] = 5
+    """Seconds to wait for quiet processes that the command leaves behind."""
+    ready: Ready | None = None
+    """Makes the workload a server, and says when it can take requests."""
+    warmup: Arguments = []
+    """A command to run against the server before the capture."""
+    load: Arguments = []
+    """The command during which the server is captured."""
     repeats: Annotated[int, Field(ge=1, le=100)] = 1
     capture_range: str | None = None
     """`cudaProfilerApi`, or the NVTX range (`name` or `name@domain`) whose first instance is captured."""
     graphs: Literal["graph", "node"] | None = None
     """Trace CUDA graphs as a whole (nsys's default), or by node."""
     nsys_flags: Arguments = []
+    ncu_flags: Arguments = []
+    """More flags for Nsight Compute, for `metrics`."""
     gpus: PositiveInt = 1
     """How many GPUs to ask a scheduler for."""
     devices: Texts = []
     """The devices to run on; all of them by default."""
-    requires: Annotated[OneOrMore[Literal["gpu", "pycuda", "nvcc"]], WithJsonSchema({"type": ["string", "array"]})] = []
+    requires: Annotated[
+        OneOrMore[Literal["gpu", "pycuda", "nvcc", "ptx"]], WithJsonSchema({"type": ["string", "array"]})
+    ] = []
     """Where one of these is absent, the workload is listed as not run instead of failing."""
     unprofiled: bool = False
     """Also time each run without the profiler."""
@@ -161,6 +223,13 @@ class Workload(Section):
     event_csvs: bool | None = None
     template: str | None = None
 
+    @property
+    def longest_run(self) -> float:
+        """Seconds. For a server, `timeout` holds for each of its start, its warm-up and its load."""
+        if self.ready:
+            return (self.ready.timeout or self.timeout) + self.timeout * (1 + bool(self.warmup))
+        return self.timeout + self.delay + (self.duration or 0)
+
     @model_validator(mode="after")
     def _check_source(self) -> Self:
         if sum(map(bool, (self.command, self.trace, self.builtin))) != 1:
@@ -171,6 +240,18 @@ class Workload(Section):
         for flag in self.nsys_flags:
             if re.match(r"-o|--output(=|$)", flag):
                 raise ValueError("`nsys_flags` cannot set the output: gpuledger puts the report under results/.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_window(self) -> Self:
+        given = self.model_dump(exclude_defaults=True).keys()
+        if len(self.warmup) == 1 and self.warmup[0].isdigit():
+            raise ValueError("`warmup` here is a server's command. To set iterations apart, use `scopes: {warmup: N}`.")
+        if given & {"ready", "warmup", "load"} and not (self.ready and self.load and self.command):
+            raise ValueError("a server needs all of `command`, `ready` and `load`")
+        for key, others, reason in _CONFLICTS:
+            if key in given and (clash := given & others):
+                raise ValueError(f"`{min(clash)}` cannot go with `{key}`: {reason}")
         return self
 
 

@@ -5,7 +5,11 @@ from typing import Any, Literal, NotRequired
 from typing_extensions import TypedDict  # pydantic needs this one on Python 3.11
 
 SCHEMA_VERSION = 1
-Status = Literal["gpu", "cpu_only", "gpu_activity_missing"]
+Status = Literal["gpu", "cpu_only", "gpu_activity_missing", "gpu_not_traced"]
+# With these, GPU figures are no measurements.
+WITHOUT_GPU_DATA = ("gpu_activity_missing", "gpu_not_traced")
+# The warnings by which a reader says that a trace could not have shown GPU work.
+NOT_TRACED_WARNINGS = ("gpu_not_traced", "no_cuda_events")
 
 
 class ResultWarning(TypedDict):
@@ -14,7 +18,7 @@ class ResultWarning(TypedDict):
 
 
 class Figures(TypedDict):
-    """Null only where the input was CSV summaries that do not hold the figure."""
+    """Null where the GPU was not traced, or the input was CSV summaries that do not hold the figure."""
 
     kernel_count: int | None
     cumulative_kernel_ns: int | None

@@ -1,6 +1,6 @@
 """The shape of comparison.json."""
 
-from typing import Literal
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -85,6 +85,7 @@ class Comparison(TypedDict):
     schema_version: Literal[1]
     verdict: Verdict
     measure: Literal["iteration", "span"]
+    undecidable: NotRequired[str]  # why these runs allow neither a verdict nor a gate
     margin: float
     synthetic: bool
     warnings: list[ResultWarning]

@@ -5,8 +5,31 @@ from typing import Any, NotRequired, TypedDict
 
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import read_json
+from gpuledger.formats.analysis import ResultWarning
 
-MANIFEST_VERSION = 1
+MANIFEST_VERSION = TREE_VERSION = 1
+TREE = "tree.json"
+
+
+class Stamp(TypedDict):
+    signature: list[int]
+    sha256: str | None
+
+
+class Used(TypedDict):
+    """What the workload was seen to depend on, beyond what its config names."""
+
+    files: dict[str, Stamp]
+    hidden: list[str]  # the hidden files that `sources` matched
+    variables: dict[str, str]  # inherited ones that change what a GPU does
+    is_complete: bool  # if not, a Tree lies beside the manifest
+
+
+class Tree(TypedDict):
+    """The working tree at the end of a capture."""
+
+    tree_version: int
+    files: dict[str, Stamp]
 
 
 class Manifest(TypedDict):
@@ -15,6 +38,15 @@ class Manifest(TypedDict):
     nsys: str
     provenance: dict[str, Any]
     changed_sources: NotRequired[list[str]]  # written to while the workload ran
+    more_reports: NotRequired[list[str]]  # in order, from a capture range that repeats
+    warnings: NotRequired[list[ResultWarning]]
+    declared_key: NotRequired[str]  # where it is absent, the key in the file's name
+    used: NotRequired[Used]
+    wrote: NotRequired[list[str]]  # what changed in the working tree while the workload ran
+
+
+def report_names(manifest: Manifest) -> list[str]:
+    return [manifest["report"], *manifest.get("more_reports", [])]
 
 
 def read_manifest(path: Path) -> Manifest:

@@ -8,12 +8,12 @@ from gpuledger.capture.gpus import check_expected_gpu
 from gpuledger.common.errors import naming
 from gpuledger.common.files import link_or_copy
 from gpuledger.formats.filenames import LEDGER, TABLES
-from gpuledger.pipeline.exporting import describe_import, readable_files, summary_files
+from gpuledger.pipeline.exporting import describe_import, readable_files, report_folders, summary_files
 from gpuledger.pipeline.paths import CONTENTS, Run
 from gpuledger.pipeline.targets import Target
 from gpuledger.store.ledger_file import write_ledger_file
 from gpuledger.store.tables import write_tables
-from gpuledger.trace.reading import read_trace, with_reference_totals
+from gpuledger.trace.reading import read_windows, with_reference_totals
 
 
 def attribute_run(target: Target, run: Run) -> None:
@@ -21,15 +21,15 @@ def attribute_run(target: Target, run: Run) -> None:
         if target.needs_export:
             exported = target.export(run).opened()
             link_or_copy(exported / CONTENTS, folder / CONTENTS)  # so that later stages need no export
-            summaries = pool.submit(summary_files, exported)
+            summaries = pool.submit(lambda: list(map(summary_files, report_folders(exported))))
         else:
-            summaries = pool.submit(describe_import, target, folder)  # nsys takes about as long as we do
+            summaries = pool.submit(lambda: [describe_import(target, folder)])  # nsys takes about as long as we do
         files = readable_files(target, run)
-        with naming(files[0]):
-            ledger = attribute(read_trace(files), target.settings.scopes)
+        with naming(files[0][0]):
+            ledger = attribute(read_windows(files), target.settings.scopes)
         if names := [name for name in ledger.devices.name if name]:
             check_expected_gpu(target.device.expect_gpu, names)  # the trace has the last word
         write_ledger_file(folder / LEDGER, ledger)
-        write_tables(folder / TABLES, replace(ledger, source=with_reference_totals(ledger.source, summaries.result())))
+        write_tables(folder / TABLES, replace(ledger, source=with_reference_totals(ledger.source, *summaries.result())))
         for file in target.imported_files:
             file.check_unchanged()

@@ -3,22 +3,28 @@
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
+from importlib.metadata import version as version_of
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from gpuledger.capture.gpus import probe_machine
-from gpuledger.capture.tools import find_nvcc, find_tool, remedy, tool_version
+from gpuledger.capture.export import export_sqlite
+from gpuledger.capture.gpus import Machine, probe_machine, why_driver_is_too_old
+from gpuledger.capture.profile import profile
+from gpuledger.capture.tools import OLD_NVTX_ADVICE, find_nvcc, find_tool, needs_old_nvtx, remedy, tool_version
 from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import counted
+from gpuledger.common.locations import PACKAGE
 from gpuledger.config.load import DEFAULT_CONFIG
-from gpuledger.config.model import Config
+from gpuledger.config.model import Config, Device, Workload
 from gpuledger.pipeline.plan import load_plan
 
 # FAIL stops captures; MISSING stops only the feature that the remedy names.
 State = Literal["ok", "MISSING", "FAIL"]
 PARANOIA = Path("/proc/sys/kernel/perf_event_paranoid")
 STRICTEST_WITH_SAMPLING = 2
+TRIAL_SECONDS = 120
 
 
 class Result(NamedTuple):
@@ -34,11 +40,13 @@ class Result(NamedTuple):
 
 def examine(config_file: Path | None) -> list[Result]:
     config, about_config = _config(config_file)
+    machine, nsys = probe_machine(), _nsight("nsys", config.nsys)
     return [
-        _nsight("nsys", config.nsys),
+        nsys,
         _nsight("ncu", config.ncu),
-        _nvcc(),
-        *_driver(),
+        _nvcc(machine),
+        *_driver(machine),
+        *([_test_capture(config, machine)] if nsys.state == "ok" else []),
         _pycuda(),
         _sampling(),
         about_config,
@@ -70,31 +78,59 @@ def _nsight(name: str, configured: str | None) -> Result:
     return Result(name, "ok", f"{version} at {tool}")
 
 
-def _nvcc() -> Result:
+def _nvcc(machine: Machine) -> Result:
     tool = find_nvcc()
     version = tool and tool_version(tool)
     if not version:
         return Result(
             "nvcc", "MISSING", "not on PATH", "Only PyCUDA programs need it. Put the CUDA toolkit's bin/ on PATH."
         )
+    for uses_ptx, affected in ((False, "No built-in CUDA target can run"), (True, "`device_launch` cannot run")):
+        if obstacle := why_driver_is_too_old(machine, version, uses_ptx):
+            return Result(
+                "nvcc", "MISSING", f"{version} at {tool} is newer than the driver", f"{affected}: {obstacle}."
+            )
     return Result("nvcc", "ok", f"{version} at {tool}")
 
 
-def _driver() -> list[Result]:
-    machine = probe_machine()
+def _driver(machine: Machine) -> list[Result]:
     install = (
         "Install the NVIDIA driver; in a container, pass `--gpus all`. Analysing traces and submitting jobs need none."
     )
     driver = Result("driver", "ok", f"{machine.driver}, CUDA {machine.cuda}") if machine.driver else None
-    gpus = (
-        Result("GPUs", "ok", ", ".join(f"{n}: {gpu['name']}" for n, gpu in enumerate(machine.gpus)))
-        if machine.gpus
-        else None
-    )
+    names = [f"{number}: {gpu['name']}" for number, gpu in enumerate(machine.gpus)]
+    names += [f"and {machine.inaccessible} that cannot be accessed"] * bool(machine.inaccessible)
+    gpus = Result("GPUs", "ok", ", ".join(names)) if machine.gpus else None
     return [
         driver or Result("driver", "FAIL", machine.problem or "unknown version", install),
         gpus or Result("GPUs", "FAIL", "none", "Check that `nvidia-smi -L` lists one, or capture on another machine."),
     ]
+
+
+def _test_capture(config: Config, machine: Machine) -> Result:
+    """Captures, exports and reads a tiny program, as the pipeline would."""
+    from gpuledger.trace.reading import read_trace
+
+    program = PACKAGE / "capture" / "injected" / "trial.py"
+    command = [sys.executable, "-P", str(program), *["gpu"] * bool(machine.gpus)]
+    workload = Workload(name="trial", command=command, timeout=TRIAL_SECONDS)
+    with tempfile.TemporaryDirectory(prefix="gpuledger-doctor-") as scratch:
+        folder = Path(scratch)
+        try:
+            made = profile(
+                workload, Device(name="trial"), folder, folder / "log", sources={}, nsys=config.nsys, scheduled=False
+            )
+            trace = read_trace([export_sqlite(made.manifest["nsys"], folder / made.manifest["report"], folder)])
+        except InputError as error:
+            return Result("capture", "FAIL", "a test capture failed", str(error))
+    if not len(trace.ranges):
+        is_old = needs_old_nvtx(made.manifest["provenance"]["nsys_version"])
+        advice = OLD_NVTX_ADVICE if is_old else "Unset NVTX_DISABLE, and detach any other profiler."
+        return Result("capture", "FAIL", f"a test capture lacks its NVTX range, with nvtx {version_of('nvtx')}", advice)
+    if machine.gpus and not len(trace.operations):
+        advice = f"Use an nsys at least as new as the driver (CUDA {machine.cuda}), and detach any other profiler."
+        return Result("capture", "FAIL", "a test capture lacks its GPU work", advice)
+    return Result("capture", "ok", f"a test capture has its NVTX range{' and its GPU work' * bool(machine.gpus)}")
 
 
 def _pycuda() -> Result:

@@ -16,6 +16,7 @@ from gpuledger.common.messages import Mark, mark_lines, say
 from gpuledger.config.load import read_yaml
 from gpuledger.formats.filenames import INDEX
 from gpuledger.pipeline.checking import problems
+from gpuledger.pipeline.drift import drift_notes
 from gpuledger.pipeline.session import REQUEST, Session
 from gpuledger.pipeline.snakemake_internals import run_snakemake
 from gpuledger.pipeline.status import Status, status_of
@@ -88,6 +89,7 @@ def _summary(session: Session, statuses: list[Status], start: Path) -> Iterator[
         return os.path.relpath(session.folder / path, start)
 
     not_run: dict[str, list[str]] = {}
+    drift = drift_notes(session.plan)
     for status in sorted(statuses, key=lambda status: session.plan.results.index(status.result)):
         result, is_target = status.result, isinstance(status.result, Target)
         if status.state == "not run":
@@ -96,6 +98,7 @@ def _summary(session: Session, statuses: list[Status], start: Path) -> Iterator[
             first, *rest = (headline_lines if is_target else verdict_lines)(status.content)
             failed = f"{'CHECKS' if is_target else 'GATES'} FAILED. " * _has_failed(status)
             yield f"{result.subject}: {failed}{first}"
+            rest += [f"warning: {drift[result.subject]}"] if result.subject in drift else []
             yield from (f"  {line}" for line in (*rest, shown(result.result.path / result.report_name)))
         elif status.failure:
             yield f"{result.subject}: {'FAILED' if status.failure.is_error else 'STOPPED'}. {status.reason}"

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import count, takewhile
 from pathlib import Path
 from typing import TypedDict
 
@@ -15,7 +16,7 @@ from gpuledger.common.files import link_or_copy, read_json, write_json
 from gpuledger.common.formatting import printable
 from gpuledger.common.messages import say
 from gpuledger.formats.analysis import TraceFile
-from gpuledger.formats.manifest import Manifest, read_manifest
+from gpuledger.formats.manifest import Manifest, read_manifest, report_names
 from gpuledger.pipeline.event_csvs import remove_event_csvs
 from gpuledger.pipeline.paths import CONTENTS, Run
 from gpuledger.pipeline.targets import Target
@@ -34,9 +35,16 @@ def export(target: Target, run: Run) -> None:
         write_json(folder / CONTENTS, Contents(traces=traces))
 
 
-def readable_files(target: Target, run: Run) -> list[Path]:
-    """What a reader is given: the export, or else the imported files themselves."""
-    return [target.export(run).opened() / SQLITE] if target.needs_export else identify(target.trace_paths)[1]
+def readable_files(target: Target, run: Run) -> list[list[Path]]:
+    """What a reader is given, for each report: the export, or else the imported files themselves."""
+    if not target.needs_export:
+        return [identify(target.trace_paths)[1]]
+    return [[folder / SQLITE] for folder in report_folders(target.export(run).opened())]
+
+
+def report_folders(export: Path) -> list[Path]:
+    """The first report's export is at the top. Those of a capture range's later reports are in 2/, 3/ and so on."""
+    return [export, *takewhile(Path.is_dir, (export / str(number) for number in count(2)))]
 
 
 def describe_import(target: Target, folder: Path) -> list[Path]:
@@ -54,15 +62,19 @@ def summary_files(folder: Path) -> list[Path]:
 
 def _export_capture(target: Target, run: Run, folder: Path) -> list[TraceFile]:
     manifest, environment = read_manifest(target.manifest(run)), after_setup(target.device.setup)
-    report = target.manifest(run).with_name(manifest["report"])
+    reports = [target.manifest(run).with_name(name) for name in report_names(manifest)]
+    deleted = [report for report in reports if not report.is_file()]
     nsys = _nsys_that_captured(manifest, target, environment)
-    if nsys and report.is_file():
-        _export_file(nsys, report, folder, environment)
-        return trace_files([report])
-    if traces := _reuse_earlier_export(target.export(run).folder, report, folder):
+    if nsys and not deleted:
+        for number, report in enumerate(reports, 1):
+            own = folder / str(number) if number > 1 else folder
+            own.mkdir(exist_ok=True)
+            _export_file(nsys, report, own, environment)
+        return trace_files(reports)
+    if traces := _reuse_earlier_export(target.export(run).folder, [] if deleted else reports, folder):
         return traces
-    if not report.is_file():
-        raise InputError(f"{report} was deleted. Capture again with `--forcerun capture`.")
+    if deleted:
+        raise InputError(f"{deleted[0]} was deleted. Capture again with `--forcerun capture`.")
     raise InputError(
         f"nsys {manifest['provenance']['nsys_version']}, which captured this report, is not at {manifest['nsys']} "
         "here. Export on a node that has it, or capture again with `--forcerun capture`."
@@ -78,13 +90,15 @@ def _nsys_that_captured(manifest: Manifest, target: Target, environment: Mapping
     return other if other and tool_version(other, environment) == version else None
 
 
-def _reuse_earlier_export(earlier: Path, report: Path, folder: Path) -> list[TraceFile]:
+def _reuse_earlier_export(earlier: Path, reports: list[Path], folder: Path) -> list[TraceFile]:
     """An upgrade of gpuledger must not cost a capture whose nsys, or whose report, has gone since it was exported."""
     with suppress(InputError, LookupError):
         traces: list[TraceFile] = read_json(earlier / CONTENTS)["traces"]
-        if (earlier / SQLITE).is_file() and (not report.is_file() or traces == trace_files([report])):
-            for file in (earlier / SQLITE, *summary_files(earlier)):
-                link_or_copy(file, folder / file.name)
+        if (earlier / SQLITE).is_file() and (not reports or traces == trace_files(reports)):
+            for own in report_folders(earlier):
+                (folder / own.relative_to(earlier)).mkdir(exist_ok=True)
+                for file in (own / SQLITE, *summary_files(own)):
+                    link_or_copy(file, folder / file.relative_to(earlier))
             return traces
     return []
 
@@ -136,11 +150,14 @@ def export_events(target: Target, run: Run) -> None:
 
     remove_event_csvs(run.event_csvs)
     with target.event_csvs(run).building() as folder:
-        kind, files = identify(readable_files(target, run))
-        if kind == "sqlite":  # an imported trace that is CSV already has nothing to export
-            environment = after_setup(target.device.setup)
-            nsys = require_tool("nsys", target.config.nsys, environment)
-            with _copied_into(folder, files[0]):
-                export_csv(nsys, folder, EVENT_REPORTS, environment, on_empty=explain)
+        # The last first, since each is written under the first report's names and then given its number.
+        for number, readable in reversed(list(enumerate(readable_files(target, run), 1))):
+            kind, files = identify(readable)
+            if kind == "sqlite":  # an imported trace that is CSV already has nothing to export
+                environment = after_setup(target.device.setup)
+                nsys = require_tool("nsys", target.config.nsys, environment)
+                with _copied_into(folder, files[0]):
+                    for written in export_csv(nsys, folder, EVENT_REPORTS, environment, on_empty=explain):
+                        written.rename(written.with_suffix(f".{number}.csv") if number > 1 else written)
         for file in target.imported_files:
             file.check_unchanged()

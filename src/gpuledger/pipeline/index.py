@@ -7,6 +7,7 @@ from urllib.parse import quote
 from gpuledger.common.locations import RESULTS
 from gpuledger.formats.analysis import Analysis, figure
 from gpuledger.formats.filenames import COMPARISON_REPORT, REPORT
+from gpuledger.pipeline.drift import drift_notes
 from gpuledger.pipeline.paths import COMPARISONS
 from gpuledger.pipeline.plan import Plan
 from gpuledger.pipeline.status import leftovers, status_of
@@ -28,6 +29,7 @@ def index_text(plan: Plan) -> str:
         targets=targets,
         comparisons=[status_of(plan, job) for job in plan.comparisons.values()],
         leftovers=left,
+        drift=drift_notes(plan),
         across_devices=[
             (name, own, _side_by_side([*own.values()])) for name, own in by_workload.items() if len(own) > 1
         ],

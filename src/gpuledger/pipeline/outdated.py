@@ -8,6 +8,7 @@ from pathlib import Path
 from gpuledger.capture.export import SQLITE
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import read_json
+from gpuledger.formats.manifest import report_names
 from gpuledger.pipeline.paths import Run
 from gpuledger.pipeline.targets import Target
 
@@ -35,12 +36,16 @@ def _has_capture(target: Target, run: Run) -> bool:
         manifest = read_json(target.manifest(run))
         if manifest.get("changed_sources"):
             return False
-        traces = target.manifest(run).with_name(manifest["report"]), target.export(run).folder / SQLITE
+        reports = [target.manifest(run).with_name(name) for name in report_names(manifest)]
     except InputError:
         return False
     except (LookupError, AttributeError, TypeError, ValueError):
         return True  # perhaps a newer gpuledger's. The export says so, and the capture is not thrown away
-    return any(file.is_file() for file in traces) or target.tables(run).is_intact()
+    return (
+        all(map(Path.is_file, reports))
+        or (target.export(run).folder / SQLITE).is_file()
+        or target.tables(run).is_intact()
+    )
 
 
 def _has_metrics(file: Path) -> bool:

@@ -37,6 +37,11 @@ class ResultFolder:
         return self.raw / "previous"
 
     @property
+    def planned(self) -> Path:
+        """What the pipeline tells its cluster jobs."""
+        return self.raw / "planned.json"
+
+    @property
     def failures(self) -> Path:
         return self.raw / "failures"
 

@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gpuledger.capture.gpus import Machine, probe_machine
-from gpuledger.capture.tools import find_nvcc, find_tool, remedy
+from gpuledger.capture.gpus import Machine, probe_machine, why_driver_is_too_old
+from gpuledger.capture.tools import find_nvcc, find_tool, remedy, tool_version
 from gpuledger.common.digests import DigestCache
 from gpuledger.common.errors import InputError, did_you_mean
 from gpuledger.config.load import DEFAULT_CONFIG, parse_config, read_yaml
@@ -20,11 +20,13 @@ from gpuledger.pipeline.targets import ComparisonJob, Result, Target, devices_of
 
 
 class Plan:
-    def __init__(self, config: Config, config_files: Sequence[str] = (), scheduled: bool = False) -> None:
+    def __init__(
+        self, config: Config, config_files: Sequence[str] = (), scheduled: bool = False, is_on_node: bool = False
+    ) -> None:
         self.config, self.scheduled = config, scheduled  # whether captures go to a scheduler
         self.digests, self.started_ns = DigestCache(DIGEST_CACHE), time.time_ns()
         targets = [
-            Target(config, workload, device, tuple(config_files), self.digests)
+            Target(config, workload, device, tuple(config_files), self.digests, is_on_node)
             for workload in config.workloads
             for device in devices_of(config, workload)
         ]
@@ -100,6 +102,11 @@ class Plan:
     def _machine(self) -> Machine:
         return probe_machine()
 
+    @cached_property
+    def _nvcc(self) -> str | None:
+        """Its version, where there is a driver to compare it with."""
+        return tool_version(nvcc) if self._machine.cuda and (nvcc := find_nvcc()) else None
+
     def why_not_run(self, result: Result) -> str | None:
         if isinstance(result, ComparisonJob):
             return "a side cannot be run here" if any(map(self.why_not_run, result.sides.values())) else None
@@ -115,15 +122,23 @@ class Plan:
             return None  # those lines may bring the rest
         if "pycuda" in requires and not importlib.util.find_spec("pycuda"):
             return "it needs PyCUDA: use environment.yml, or `pip install pycuda`"
-        if "nvcc" in requires and not find_nvcc():
+        if {"nvcc", "ptx"}.intersection(requires) and not find_nvcc():
             return "it needs nvcc on PATH: use environment.yml, or install the CUDA toolkit"
+        if {"nvcc", "ptx"}.intersection(requires) and (
+            obstacle := why_driver_is_too_old(self._machine, self._nvcc, "ptx" in requires)
+        ):
+            return obstacle
         if target.workload.builtin and not find_tool("nsys", self.config.nsys):
             return f"nsys was not found. {remedy('nsys').removesuffix('.')}"
         return None
 
 
 def load_plan(
-    config_files: Sequence[str | Path], given: Mapping[str, Any], overrides: Mapping[str, Any], check: bool
+    config_files: Sequence[str | Path],
+    given: Mapping[str, Any],
+    overrides: Mapping[str, Any],
+    check: bool,
+    is_on_node: bool = False,
 ) -> Plan:
     """`given` is Snakemake's `config`, which is used as it is only when a parent workflow made it.
 
@@ -139,7 +154,7 @@ def load_plan(
         origin = ", ".join(os.path.relpath(file) for file in files)
     config = parse_config(data, origin)
     try:
-        plan = Plan(config, list(map(str, config_files)))
+        plan = Plan(config, list(map(str, config_files)), is_on_node=is_on_node)
         if check:
             plan.check_files()
     except InputError as error:

@@ -13,7 +13,8 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from gpuledger.common.files import make_ignored_folder, remove_scratch_folders, scratch_folder
+from gpuledger.common.errors import InputError
+from gpuledger.common.files import make_ignored_folder, read_json, remove_scratch_folders, scratch_folder
 from gpuledger.formats.filenames import ANALYSIS, INDEX
 from gpuledger.pipeline.event_csvs import remove_event_csvs
 from gpuledger.pipeline.failures import forget_failures
@@ -129,6 +130,7 @@ def _move_edited_aside(folder: OwnedFolder) -> Iterator[Change]:
 def _why_out_of_date(result: Result, record: Record) -> str | None:
     if isinstance(result, Target):
         changed = [name for name, now in result.made_from.items() if record.made_from.get(name, now) != now]
+        changed += ["capture"] if record.made_from and _used_what_has_changed(result) else []
         return _CHANGES[changed[0]] if changed else None if record.made_from else "the pipeline did not make this"
     if record.made_from.get("config", result.config_digest) != result.config_digest:
         return _CHANGES["config"]
@@ -137,6 +139,16 @@ def _why_out_of_date(result: Result, record: Record) -> str | None:
         if theirs.out_of_date or not theirs.files or theirs.made_from.get("analysis") != record.made_from.get(side):
             return f"`{target.name}` has changed since this comparison"
     return None
+
+
+def _used_what_has_changed(target: Target) -> bool:
+    """By the published analysis, which in a clone is all that says which files its capture used."""
+    with suppress(InputError, LookupError, TypeError, AttributeError):
+        provenance = read_json(target.result.path / ANALYSIS)["provenance"]
+        own = {name: digest for name, digest in (provenance["source_digests"] or {}).items() if name[0] not in "/~"}
+        is_edited = any(target.digests.of(Path(name)) not in (digest, None) for name, digest in own.items())
+        return provenance["captured_at"] in target.recalled.outdated or (is_edited and not target.workload.builtin)
+    return False
 
 
 def _made_from(result: Result, files: dict[str, str]) -> dict[str, str]:

@@ -4,12 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from gpuledger.analyses.checks import run_checks
+from gpuledger.capture.stamps import is_same
 from gpuledger.common.files import files_under, link_or_copy, read_json
 from gpuledger.common.formatting import code, counted, dotted, listed
+from gpuledger.common.privacy import public_text
 from gpuledger.config.analysis import Settings
 from gpuledger.formats.analysis import Analysis, ResultWarning, RunSummary, failed_checks
 from gpuledger.formats.filenames import ANALYSIS, LEDGER, PERFETTO, RUNS, TABLES
-from gpuledger.formats.manifest import read_manifest
+from gpuledger.formats.manifest import Stamp, read_manifest
 from gpuledger.pipeline.paths import CONTENTS, STACKS, Run
 from gpuledger.pipeline.targets import Target
 from gpuledger.report.files import write_reports
@@ -48,7 +50,15 @@ def _link_stored_files(target: Target, run: Run, folder: Path) -> None:
 def _about_changed_sources(target: Target) -> list[ResultWarning]:
     """Every run gets this if any needs it, since they are compared as one sample."""
     manifests = [read_manifest(target.manifest(run)) for run in target.runs]
-    changed = sorted({name for manifest in manifests for name in manifest.get("changed_sources", [])})
+    names, first_seen = (
+        {name for manifest in manifests for name in manifest.get("changed_sources", [])},
+        dict[str, Stamp](),
+    )
+    for stamps in (manifest["used"]["files"] for manifest in manifests if "used" in manifest):
+        names |= {
+            public_text(name) for name, own in stamps.items() if not is_same(first_seen.setdefault(name, own), own)
+        }
+    changed = sorted(names)
     message = (
         f"{listed(changed[:3])}{' and more' * (len(changed) > 3)} changed during the capture, so it is unknown which "
         "version ran. The next run captures again. If the workload itself writes there, take that out of `sources`."
@@ -62,7 +72,9 @@ def _with_provenance(target: Target, run: Run) -> Analysis:
     provenance["traces"] = read_json(target.tables(run).opened() / CONTENTS)["traces"]
     if target.is_captured:
         analysis["warnings"] += _about_changed_sources(target)
-        recorded = read_manifest(target.manifest(run))["provenance"]
+        manifest = read_manifest(target.manifest(run))
+        analysis["warnings"] += manifest.get("warnings", [])
+        recorded = manifest["provenance"]
         # The driver lists every GPU that the workload could see; the trace knows which it used.
         if used := [gpu["name"] for gpu in provenance["gpus"]]:
             seen = [gpu for gpu in recorded["gpus"] if gpu["name"] in used]
@@ -76,7 +88,7 @@ def _with_provenance(target: Target, run: Run) -> Analysis:
         "workload": target.workload.name,
         "device": target.device.name,
         "config_digest": target.config_digest,
-        "capture_key": target.capture_key,
+        "capture_key": target.declared_key,
         "reproduce": target.reproduce,
     }
     return analysis

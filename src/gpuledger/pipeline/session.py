@@ -23,6 +23,7 @@ from gpuledger.common.messages import is_marking, say
 from gpuledger.formats.filenames import INDEX
 from gpuledger.pipeline import publishing
 from gpuledger.pipeline.checking import check
+from gpuledger.pipeline.drift import drift_notes
 from gpuledger.pipeline.failures import reporting_errors
 from gpuledger.pipeline.jobs import THREAD_VARIABLES, Briefing
 from gpuledger.pipeline.outdated import outputs_to_make
@@ -54,9 +55,8 @@ class Session:
             ignore_snakemake_folder()
         try:
             # A cluster job need not look at the other targets' files.
-            self._plan = load_plan(
-                snakemake.config_files, config, snakemake.config_overrides, snakemake.is_main_process
-            )
+            is_main = snakemake.is_main_process
+            self._plan = load_plan(snakemake.config_files, config, snakemake.config_overrides, is_main, not is_main)
             self._selected = self._plan.select(REQUEST.selection)
         except InputError as error:
             say(f"error: {error}")
@@ -75,6 +75,7 @@ class Session:
             self.snakemake.run_in_threads("publish.smk")
             self.snakemake.add_hooks(self._start, self._publish)
             atexit.register(self._save_digests)
+            atexit.register(self._mention_drift)
         return self._plan
 
     def target(self, wildcards: Any) -> Target:
@@ -192,6 +193,9 @@ class Session:
         for number in (signal.SIGINT, signal.SIGTERM):
             self._stop_jobs_on(number)
         self._publish()  # now, so that what is outdated is labelled even if this run is killed
+        for result in self.asked_for.values() if self.plan.scheduled else ():
+            if isinstance(result, Target) and result.is_captured:
+                result.hand_to_nodes()
         for result in self.asked_for.values() if not is_marking() else ():
             if isinstance(result, Target) and (reason := self.plan.why_not_run(result)):
                 say(f"Not run: {result.name}: {reason}.")
@@ -214,6 +218,13 @@ class Session:
             publishing.publish_all(self.plan)
         except (InputError, OSError) as error:
             say(f"error: {RESULTS} could not be brought up to date: {error}")
+
+    def _mention_drift(self) -> None:
+        """At exit, since Snakemake calls no hook when it has nothing to do. `gpuledger run` says it in its summary."""
+        with suppress(OSError), chdir(self.folder):
+            for name, note in drift_notes(self._plan).items() if not is_marking() else ():
+                if name in self.asked_for:
+                    say(f"warning: {name}: {note}")
 
     def _save_digests(self) -> None:
         with suppress(OSError), chdir(self.folder):

@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import orjson
 
 from gpuledger.capture.sources import source_digests
 from gpuledger.common.digests import DigestCache, Signature, data_digest, signature
 from gpuledger.common.errors import InputError
+from gpuledger.common.files import make_ignored_folder, read_json, write_atomically
 from gpuledger.common.formatting import printable
 from gpuledger.common.privacy import public_command
 from gpuledger.config.analysis import Settings
@@ -18,9 +21,14 @@ from gpuledger.pipeline import keys
 from gpuledger.pipeline.keys import key_of
 from gpuledger.pipeline.paths import STACKS, ResultFolder, Run, comparison_folder, target_folder
 from gpuledger.pipeline.products import Product
+from gpuledger.pipeline.reuse import Recall, inherited_variables, recall
 from gpuledger.trace.inputs import identify
 
-_CAPTURE_KEYS = {"command", "builtin", "env", "workdir", "capture_range", "graphs", "nsys_flags", "gpus", "unprofiled"}
+_CAPTURE_KEYS = {
+    *("command", "builtin", "env", "workdir", "capture_range", "graphs", "nsys_flags", "gpus", "unprofiled"),
+    *("delay", "duration", "forks", "linger", "exit_codes", "ready", "warmup", "load"),
+}
+PLANNED_VERSION = 1
 
 
 class InputFile(NamedTuple):
@@ -50,6 +58,7 @@ class Target:
     device: Device
     config_files: tuple[str, ...]  # those given with --configfile
     digests: DigestCache
+    is_on_node: bool = False  # in a cluster job, which reads the config again
 
     json_name, report_name = ANALYSIS, REPORT
 
@@ -126,15 +135,44 @@ class Target:
         return source_digests(self.workload, self.digests)
 
     @cached_property
-    def capture_key(self) -> str:
-        """Changes exactly when the capture must be made again. Defaults are left out, so new options change no key."""
+    def declared_key(self) -> str:
+        """Of all that the config says of the capture. Defaults are left out, so new options change no key."""
         if self.device.name == SYNTHETIC:
             return key_of(keys.synthetic_code())
         if self.device.name == IMPORTED:
             return key_of(*([printable(file.path.name), file.digest] for file in self.imported_files))
-        booking = {"slurm": {"account", "time_limit", "export_partition"}}
+        booking: dict[str, Any] = {"slurm": {"account", "time_limit", "export_partition"}, "ncu_flags": True}
         device = self.device.model_dump(exclude=booking, exclude_defaults=True)
-        return key_of(self.workload.model_dump(include=_CAPTURE_KEYS, exclude_defaults=True), device, self.sources)
+        workload = self.workload.model_dump(
+            include=_CAPTURE_KEYS, exclude={"ready": {"timeout"}}, exclude_defaults=True
+        )
+        return key_of(workload, device, self.sources)
+
+    @cached_property
+    def recalled(self) -> Recall:
+        return recall(self.workload, self.runs * self.is_captured, self.declared_key, self.variables, self.digests)
+
+    @cached_property
+    def capture_key(self) -> str:
+        """Changes exactly when the capture must be made again."""
+        return self._planned.get("capture_key") or self.recalled.key
+
+    @cached_property
+    def variables(self) -> dict[str, str]:
+        """Those that the pipeline inherited and that change what a GPU does."""
+        return self._planned["variables"] if self._planned else inherited_variables(self.workload)
+
+    def hand_to_nodes(self) -> None:
+        """A node has another environment, and sees other captures land. It must use the key that was planned."""
+        planned = {"declared_key": self.declared_key, "capture_key": self.capture_key, "variables": self.variables}
+        make_ignored_folder(self.result.raw)
+        write_atomically(self.result.planned, orjson.dumps({"planned_version": PLANNED_VERSION} | planned))
+
+    @cached_property
+    def _planned(self) -> dict[str, Any]:
+        planned = read_json(self.result.planned) if self.is_on_node and self.result.planned.is_file() else {}
+        is_ours = (planned.get("planned_version"), planned.get("declared_key")) == (PLANNED_VERSION, self.declared_key)
+        return planned if is_ours else {}
 
     @cached_property
     def config_digest(self) -> str:
@@ -153,7 +191,7 @@ class Target:
     def made_from(self) -> dict[str, str]:
         """What of the user's a published result depends on. Upgrading gpuledger does not make it wrong."""
         template = self.template.digest if self.template else ""
-        return {"capture": self.capture_key, "config": self.config_digest, "template": template}
+        return {"capture": self.declared_key, "config": self.config_digest, "template": template}
 
     @cached_property
     def keys(self) -> StageKeys:
@@ -168,8 +206,9 @@ class Target:
 
     @cached_property
     def metric_files(self) -> list[Path]:
+        flags = [*self.device.ncu_flags, *self.workload.ncu_flags]
         return [
-            self.result.metrics(str(number), key_of(self.capture_key, request.model_dump(exclude={"timeout"})))
+            self.result.metrics(str(number), key_of(self.capture_key, request.model_dump(exclude={"timeout"}), *flags))
             for number, request in enumerate(self.workload.metrics, 1)
         ]
 

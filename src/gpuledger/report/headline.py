@@ -9,7 +9,8 @@ from gpuledger.report.selection import unscoped_place
 # Warnings that stand above the headline, because it cannot be trusted without them.
 LOUD_WARNINGS = (
     *("synthetic", "unbalanced", "nsys_mismatch", "expectation_failed", "gpu_activity_missing", "events_lost"),
-    *("sources_changed", "out_of_date"),
+    *("sources_changed", "out_of_date", "gpu_not_traced", "no_cuda_events", "damaged_trace"),
+    "workers_stopped",
 )
 
 
@@ -26,5 +27,5 @@ def headline(analysis: Analysis, quote: Callable[[str], str] = str) -> str:
     if analysis["status"] == "gpu":
         return "Whole-capture totals only."
     if analysis["totals"]["kernel_count"] is None:
-        return "These reports say nothing about the GPU."
+        return "GPU not traced: this capture says nothing about the GPU."
     return "CPU only: this capture launched no GPU work."

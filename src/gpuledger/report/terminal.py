@@ -12,7 +12,9 @@ from gpuledger.report.selection import unscoped_place
 
 MOST_FINDINGS = 3
 # Those that put the headline in doubt, and those that point to a mistake in the config.
-_SHOWN_WARNINGS = {*LOUD_WARNINGS, "iteration_not_found", "scope_not_found", "all_warmup"} - {"synthetic"}
+_SHOWN_WARNINGS = {*LOUD_WARNINGS, "iteration_not_found", "scope_not_found", "all_warmup", "forks_not_traced"} - {
+    "synthetic"
+}
 
 
 def summary_lines(analysis: Analysis) -> Iterator[str]:
@@ -52,12 +54,14 @@ def verdict_lines(comparison: Comparison) -> Iterator[str]:
     change = "" if timing["change"] is None else f" ({timing['change']:+.1%})"
     times = f"{duration(timing['before_ns'])} became {duration(timing['after_ns'])}{change} for {subject}"
     yield f"{verdict}: {times}." + " (synthetic)" * comparison["synthetic"]
+    yield from _undecidable_lines(comparison)
     yield from _gate_lines(comparison)
     yield from _warning_lines(comparison["warnings"])
 
 
 def comparison_lines(comparison: Comparison) -> Iterator[str]:
     yield comparison["verdict"] + " (synthetic)" * comparison["synthetic"]
+    yield from (f"  {line}" for line in _undecidable_lines(comparison))
     for name, timing in comparison["timing"].items():
         change = "" if timing["change"] is None else f" ({timing['change']:+.1%})"
         old, new = duration(timing["before_ns"]), duration(timing["after_ns"])
@@ -65,6 +69,10 @@ def comparison_lines(comparison: Comparison) -> Iterator[str]:
     basis = comparison["overall"]["basis"].replace("_", " ")
     yield from (f"  {basis}: {statement}" for statement in comparison["overall"]["statements"])
     yield from (f"  {line}" for line in _gate_lines(comparison))
+
+
+def _undecidable_lines(comparison: Comparison) -> list[str]:
+    return [f"No verdict can be given: {comparison['undecidable']}."] if "undecidable" in comparison else []
 
 
 def _gate_lines(comparison: Comparison) -> Iterator[str]:

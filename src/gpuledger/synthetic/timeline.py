@@ -194,8 +194,8 @@ class Timeline:
 
     def save(self, path: Path) -> Path:
         used = [row for table, rows in self.tables.items() if table.startswith(("CUPTI", "NVTX")) for row in rows]
-        devices = sorted({row["deviceId"] for row in used if "deviceId" in row})
-        threads = sorted({row["globalTid"] for row in used if "globalTid" in row})
+        devices = sorted({row["deviceId"] for row in used if isinstance(row.get("deviceId"), int)})
+        threads = sorted({row["globalTid"] for row in used if isinstance(row.get("globalTid"), int)})
         derived = {
             "TARGET_INFO_GPU": [{"id": device, "name": self.gpu} for device in devices],
             "ThreadNames": [{"nameId": self.string("main"), "priority": 20, "globalTid": thread} for thread in threads],

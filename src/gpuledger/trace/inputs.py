@@ -1,6 +1,9 @@
 """Tells what kind of file a trace is, by its content."""
 
+import re
+import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +16,8 @@ from gpuledger.formats.analysis import TraceFile
 TraceKind = Literal["report", "sqlite", "csv"]
 _SQLITE_MAGIC, _REPORT_MAGIC = b"SQLite format 3\0", b"NVIDIA Tegra Profiler Report"
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+_APPLE_DOUBLE_MAGIC, _NCU_MAGIC, _GZIP_MAGIC = b"\0\5\x16\7", b"NVR\0", b"\x1f\x8b"
+_CAPTURE_WITH_NSYS = "gpuledger reads Nsight Systems captures: run the program with `gpuledger run` or `nsys profile`."
 
 
 def identify(paths: Sequence[Path]) -> tuple[TraceKind, list[Path]]:
@@ -36,11 +41,20 @@ def trace_files(files: Sequence[Path]) -> list[TraceFile]:
 def _files_of(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    # Names that start with a dot include the `._` twins that macOS leaves in archives.
-    files = sorted(f for f in path.glob("[!.]*") if f.suffix.lower() in (".csv", ".tsv") and f.is_file())
+    found = (file for file in path.iterdir() if file.name.lower().endswith((".csv", ".tsv")) and file.is_file())
+    files = sorted(file for file in found if not _is_macos_twin(file))
     if not files:
         raise InputError(f"{path}: is a folder with no CSV files. Name the .nsys-rep or .sqlite file itself.")
     return files
+
+
+def _is_macos_twin(file: Path) -> bool:
+    """An archive made on macOS has a `._NAME` beside each file. nsys's own names can begin so too: `._gputrace.csv`."""
+    try:
+        with file.open("rb") as opened:
+            return file.name.startswith("._") and opened.read(4) == _APPLE_DOUBLE_MAGIC
+    except OSError:
+        return False
 
 
 def _kind_of(path: Path) -> TraceKind:
@@ -61,6 +75,8 @@ def _kind_of(path: Path) -> TraceKind:
         return "sqlite"
     if head.startswith(_REPORT_MAGIC):
         return "report"
+    if foreign := _foreign_kind(head, suffix):
+        raise InputError(f"{path}: is {foreign}. {_CAPTURE_WITH_NSYS}")
     if head.startswith(b"version https://git-lfs"):
         raise InputError(f"{path}: is a Git LFS pointer, not the trace. Run `git lfs pull`.")
     if suffix in (*REPORT_SUFFIXES, ".sqlite", ".sqlite3", ".db"):
@@ -71,3 +87,19 @@ def _kind_of(path: Path) -> TraceKind:
             f"{path}: is not an nsys report, a SQLite export or a CSV report. Unpack it if it is an archive."
         )
     return "csv"
+
+
+def _foreign_kind(head: bytes, suffix: str) -> str | None:
+    """Other profilers' files, which people reasonably try."""
+    if head.startswith(_NCU_MAGIC) or suffix in (".ncu-rep", ".ncu-repz"):
+        return "an Nsight Compute report, which has kernels' metrics and no timeline. Open it with `ncu --import`"
+    if head.startswith(_GZIP_MAGIC):
+        with suppress(zlib.error):
+            head = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(head, 1 << 16)
+    if not re.match(rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[\s*\{)', head):
+        return None
+    if b'"schema_version"' in head:
+        return "one of gpuledger's results, not a trace. `gpuledger compare` takes an analysis.json"
+    if re.search(rb'"(traceEvents|deviceProperties|schemaVersion|distributedInfo|ph)"', head):
+        return "a Chrome trace in JSON, as the PyTorch profiler writes. Open it at ui.perfetto.dev"
+    return "a JSON file, not an nsys report, a SQLite export or a CSV report"

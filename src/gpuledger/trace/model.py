@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from gpuledger.columns.grouping import EARLIEST
-from gpuledger.columns.table import Int8, Int32, Int64, Table, Text
+from gpuledger.columns.table import Bool, Int8, Int32, Int64, Table, Text
 from gpuledger.formats.analysis import Figures, Kernel, ResultWarning, Transfer
 
 KERNEL, TRANSFER, MEMSET, GRAPH = range(4)
@@ -20,7 +20,9 @@ UNKNOWN_DIRECTION, FIRST_UNIFIED_DIRECTION = DIRECTIONS.index("unknown"), DIRECT
 PAGEABLE, UNKNOWN_MEMORY = MEMORY_KINDS.index("pageable"), MEMORY_KINDS.index("unknown")
 
 NONE = -1  # in a column that refers to another table, or that may be unknown
-UNCLOSED = EARLIEST - 1
+NO_TIME = EARLIEST - 1  # only while reading
+# How a range was made. One that is handed over is a start/end range that another thread ended.
+PUSH_POP, START_END, HANDED_OVER = range(3)
 MOST_ROWS = 200_000_000
 
 
@@ -109,9 +111,11 @@ class Ranges(Table):
     """NVTX ranges, in no particular order."""
 
     start: Int64
-    end: Int64  # or UNCLOSED
-    thread: Int32
+    end: Int64
+    thread: Int32  # the one that began it
     name: Int32  # a position in `range_names`
+    style: Int8  # PUSH_POP, START_END or HANDED_OVER
+    is_cut: Bool  # still open when the capture stopped, which is then its `end`
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,6 +175,8 @@ class Source:
     warnings: list[ResultWarning] = field(default_factory=list)
     reference_totals: list[ReferenceTotal] = field(default_factory=list)
     summary: Summary | None = None
+    cut_off_events: int = 0  # the few that the capture's stop left without an end, and that are not in the trace
+    joins: list[int] = field(default_factory=list)  # the times at which one report of a capture follows another
     synthetic: bool = False
     exported_by: str | None = None
     captured_at: str | None = None

@@ -1,17 +1,21 @@
 """Reads a trace of any format."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import code
-from gpuledger.common.privacy import public_text
+from gpuledger.common.privacy import public_text, without_homes
 from gpuledger.common.tuning import release_memory
 from gpuledger.formats.analysis import ResultWarning
 from gpuledger.trace.csv.reader import read_csvs
 from gpuledger.trace.inputs import identify
-from gpuledger.trace.model import Source, Trace
+from gpuledger.trace.joining import join_windows
+from gpuledger.trace.model import NONE, Kernels, ReferenceTotal, Source, Trace
 from gpuledger.trace.sqlite.reader import read_sqlite
 
 
@@ -20,15 +24,39 @@ def read_trace(paths: Sequence[Path]) -> Trace:
     kind, files = identify(paths)
     trace = read_sqlite(files[0]) if kind == "sqlite" else read_csvs(files)
     release_memory()
-    return trace
+    return _with_public_kernel_names(trace)
 
 
-def with_reference_totals(source: Source, summaries: Sequence[Path]) -> Source:
-    """`summaries` are nsys's summary CSVs of the same capture."""
-    if not (filled := [file for file in summaries if file.stat().st_size]):
-        return source
+def read_windows(windows: Sequence[Sequence[Path]]) -> Trace:
+    """The reports of a capture range that repeats, in order."""
+    return join_windows([read_trace(paths) for paths in windows])
+
+
+def _with_public_kernel_names(trace: Trace) -> Trace:
+    """A kernel made from a lambda, or compiled at run time, can have its source's path in its name."""
+    if summary := trace.source.summary:
+        for kernel in summary.kernels:
+            kernel["name"], kernel["short_name"] = without_homes(kernel["name"]), without_homes(kernel["short_name"])
+    public = [(without_homes(name), without_homes(short)) for name, short in trace.kernels.rows()]
+    if public == trace.kernels.rows():
+        return trace
+    short_names = dict(public)
+    position = {name: number for number, name in enumerate(short_names)}
+    kernel_of = np.array([*(position[name] for name, _ in public), NONE])
+    operations = replace(trace.operations, kernel=kernel_of[trace.operations.kernel])
+    return replace(trace, operations=operations, kernels=Kernels.from_rows(list(short_names.items())))
+
+
+def with_reference_totals(source: Source, *summaries: Sequence[Path]) -> Source:
+    """`summaries` are nsys's summary CSVs of the same capture, a list for each of its reports."""
+    totals: Counter[tuple[str, str, str]] = Counter()
     try:
-        return replace(source, reference_totals=read_csvs(filled).source.reference_totals)
+        for own in summaries:
+            if filled := [file for file in own if file.stat().st_size]:
+                for total in read_csvs(filled).source.reference_totals:
+                    totals[total.report, total.kind, total.unit] += total.value
+        summed = [ReferenceTotal(*subject, value) for subject, value in totals.items()]
+        return replace(source, reference_totals=summed) if summed else source
     except InputError as error:
         message = f"The totals were not checked against nsys's CSV: {code(public_text(str(error)), 300)}"
         return replace(source, warnings=[*source.warnings, ResultWarning(code="nsys_not_checked", message=message)])

@@ -143,7 +143,8 @@ def read_ranges(table: CsvTable | None) -> RecordedRanges:
     values, _, warnings = read_numbers(table, ("start", "duration", "pid", "tid"))
     thread, threads = _threads(values)
     end = values["start"] + values["duration"]
-    ranges = Ranges(start=values["start"], end=end, thread=thread, name=np.arange(len(thread)))
+    style, is_cut = np.full(len(end), model.PUSH_POP), np.zeros(len(end), bool)
+    ranges = Ranges(values["start"], end, thread, np.arange(len(end)), style, is_cut)
     # Names in the default domain start with a colon.
     return RecordedRanges(ranges, threads, pc.replace_substring_regex(table.cells["name"], "^ ?:", ""), warnings)
 
@@ -151,4 +152,5 @@ def read_ranges(table: CsvTable | None) -> RecordedRanges:
 def _threads(values: dict[str, Column]) -> tuple[Column, list[ThreadKey]]:
     thread, example = group_rows(values["pid"], values["tid"])
     pairs = zip(values["pid"][example].tolist(), values["tid"][example].tolist(), strict=True)
+    thread = np.where((values["pid"] < 0) | (values["tid"] < 0), NONE, thread)
     return thread, [ThreadKey(ProcessKey(ONLY_HOST, pid), tid) for pid, tid in pairs]

@@ -93,8 +93,8 @@ def _about_rounding(report: str, steps: dict[str, int]) -> Iterator[ResultWarnin
 
 
 def _bare(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Spaces and apostrophes can only be thousands separators."""
-    return pc.replace_substring_regex(cells, "[\\s\u00a0\u202f'\u2019]", "")
+    """Spaces and apostrophes can only be thousands separators. nsys 2023 writes `None` for an empty cell."""
+    return pc.replace_substring_regex(cells, "^\\s*None\\s*$|[\\s\u00a0\u202f'\u2019]", "")
 
 
 def _factor(table: CsvTable, key: str) -> int:

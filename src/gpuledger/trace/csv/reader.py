@@ -16,6 +16,7 @@ from gpuledger.trace.csv import events
 from gpuledger.trace.csv.events import ONLY_HOST
 from gpuledger.trace.csv.summaries import read_summaries, reference_totals, whole_capture
 from gpuledger.trace.csv.tables import API_TRACE, GPU_TRACE, NVTX_TRACE, OTHER, PROJECTION_TRACE, CsvTable, read_tables
+from gpuledger.trace.damage import Events, without_damage
 from gpuledger.trace.model import Capabilities, ChildMarks, Operations, Source, StackFrames, Trace
 
 _FILE_NAMES = {GPU_TRACE: "gpu_?trace", API_TRACE: "api_?trace", NVTX_TRACE: "pushpop_trace|nvtxpptrace"}
@@ -26,7 +27,9 @@ def read_csvs(paths: Sequence[Path]) -> Trace:
     tables, empty_files = _one_table_a_report(paths)
     on_gpu = events.read_operations(tables.get(GPU_TRACE))
     api, nvtx = events.read_calls(tables.get(API_TRACE)), events.read_ranges(tables.get(NVTX_TRACE))
-    source = _describe_source(tables, empty_files, [*on_gpu.warnings, *api.warnings, *nvtx.warnings])
+    (operations, calls, ranges), about_damage = without_damage(Events(on_gpu.operations, api.calls, nvtx.ranges))
+    on_gpu, api = on_gpu._replace(operations=operations), api._replace(calls=calls)
+    source = _describe_source(tables, empty_files, [*on_gpu.warnings, *api.warnings, *nvtx.warnings, *about_damage])
 
     processes = [_launching_process(tables[GPU_TRACE].path, on_gpu.operations, api)] if len(on_gpu.operations) else []
     device, numbers = factorize(on_gpu.operations.device)
@@ -44,7 +47,7 @@ def read_csvs(paths: Sequence[Path]) -> Trace:
         shapes=on_gpu.shapes,
         calls=distinct_calls(calls, numbering.threads()),
         call_names=api.names,
-        ranges=replace(nvtx.ranges, thread=numbering.thread_ids(nvtx.threads)[nvtx.ranges.thread]),
+        ranges=replace(ranges, thread=numbering.thread_ids(nvtx.threads)[ranges.thread]),
         range_names=nvtx.names,
         stack_frames=StackFrames.from_rows(),
         child_marks=ChildMarks.from_rows(),

@@ -25,7 +25,8 @@ class Field(NamedTuple):
 
     source: str
     dtype: type[np.integer[Any]] = np.int64
-    if_null: int = 0  # also its value where the table lacks the column
+    if_null: int = 0
+    if_absent: int | None = None  # its value where the table lacks the column, if not `if_null`
 
 
 class _Batch(NamedTuple):
@@ -81,7 +82,11 @@ class Database:
             arrays, chunks = _collect(self._from_pages(table, fields, texts) if count else (), fields, count)
         except pages.Unusual:
             arrays, chunks = _collect(self._from_sql(table, fields, texts), fields, count)
-        absent = {name: np.broadcast_to(f.dtype(f.if_null), count) for name, f in wanted.items() if name not in present}
+        absent = {
+            name: np.broadcast_to(field.dtype(field.if_null if field.if_absent is None else field.if_absent), count)
+            for name, field in wanted.items()
+            if name not in present
+        }
         chunks = chunks or [pa.repeat(pa.scalar("", pa.large_string()), count * bool(text))]
         return dict(zip(present, arrays, strict=True)) | absent, pa.chunked_array(chunks)
 
@@ -127,7 +132,10 @@ def _collect(batches: Iterable[_Batch], fields: list[Field], count: int) -> tupl
         if used > count:
             break
         for column, values in zip(columns, batch.integers, strict=True):
-            column[used - batch.length : used] = values
+            # Clipped, since an absurd value would otherwise wrap round to a plausible one.
+            limits = np.iinfo(column.dtype)
+            fitting = values if limits.bits == 64 else values.clip(limits.min, limits.max)
+            column[used - batch.length : used] = fitting
         texts += map(_as_text, batch.texts) if batch.length else ()
     if used != count:
         raise OSError("a table holds another number of rows than SQLite counts")

@@ -9,11 +9,10 @@ import pyarrow.compute as pc
 
 from gpuledger.columns.grouping import factorize, group_rows, positions_in
 from gpuledger.columns.table import Column
-from gpuledger.common.formatting import counted
-from gpuledger.formats.analysis import ResultWarning
+from gpuledger.common.errors import InputError
 from gpuledger.trace import model
 from gpuledger.trace.building import SHAPE_COLUMNS, number_shapes, operations_from
-from gpuledger.trace.model import NONE, UNCLOSED, Calls, Kernels, Operations, Ranges, Shapes
+from gpuledger.trace.model import NO_TIME, NONE, Calls, Kernels, Operations, Ranges, Shapes
 from gpuledger.trace.names import call_name, short_kernel_name
 from gpuledger.trace.sqlite.database import Database, Field
 from gpuledger.trace.sqlite.ids import ID_BITS
@@ -22,8 +21,9 @@ KERNELS, COPIES, MEMSETS, GRAPHS, CALLS = (
     f"CUPTI_ACTIVITY_KIND_{name}" for name in ("KERNEL", "MEMCPY", "MEMSET", "GRAPH_TRACE", "RUNTIME")
 )
 NVTX = "NVTX_EVENTS"
-MARK, PUSH_POP, START_END, DOMAIN_CREATED = 34, 59, 60, 75
-RANGE_EVENT_TYPES = (PUSH_POP, START_END, 70, 71)  # the last two are the same, from NVTXT files
+MARK, DOMAIN_CREATED = 34, 75
+PUSH_POP_TYPES, START_END_TYPES = (59, 70), (60, 71)  # the second of each is from NVTXT files
+MOST_DEVICES = 1 << 12
 CHILD_MARK_PREFIX = "gpuledger.child/1 "
 UNNAMED = "(unnamed)"
 # fmt: off
@@ -35,12 +35,12 @@ MEMORY_KINDS = {
     0: "pageable", 1: "pinned", 2: "device", 3: "array", 4: "managed", 5: "device_static", 6: "managed_static",
 }
 # fmt: on
-_TIMES = {"start": Field("start"), "end": Field("end")}
+_TIMES = {"start": Field("start", if_null=NO_TIME), "end": Field("end", if_null=NO_TIME)}
 _ON_GPU = _TIMES | {
     "process": Field("globalPid"),
     "correlation": Field("correlationId"),
     "stream": Field("streamId"),
-    "device": Field("deviceId", np.int32),
+    "device": Field("deviceId", np.int32, if_null=NONE, if_absent=0),
 }
 _SHAPE = (
     *("gridX", "gridY", "gridZ", "blockX", "blockY", "blockZ"),
@@ -78,6 +78,11 @@ def read_operations(database: Database, strings: Strings) -> RecordedOperations:
         model.MEMSET: _read_memsets(database),
         model.GRAPH: database.columns(GRAPHS, _ON_GPU)[0],
     }
+    if any(((part["device"] < 0) | (part["device"] > MOST_DEVICES)).any() for part in by_kind.values()):
+        raise InputError(
+            f"{database.path}: is damaged: an operation's deviceId is missing or impossible. "
+            "Export the report again with nsys."
+        )
     processes = factorize(np.concatenate([factorize(part["process"]).values for part in by_kind.values()])).values
     parts: list[dict[str, Any]] = [
         part
@@ -113,7 +118,7 @@ def _name_kernels(full_ids: Column, short_ids: Column, strings: Strings) -> tupl
 
 
 def _read_copies(database: Database) -> dict[str, Column]:
-    wanted = _ON_GPU | {"bytes": Field("bytes"), "count": Field("copyCount", np.int32)}
+    wanted = _ON_GPU | {"bytes": Field("bytes", if_null=NONE), "count": Field("copyCount", np.int32)}
     wanted |= {"direction": Field("copyKind", if_null=NONE)}
     wanted |= {
         "src_memory": Field("srcKind", if_null=NONE),
@@ -121,7 +126,7 @@ def _read_copies(database: Database) -> dict[str, Column]:
     }
     columns, _ = database.columns(COPIES, wanted)
     return columns | {
-        "count": np.maximum(columns["count"], 1),
+        "count": np.where(columns["count"] == 0, 1, columns["count"]),
         "direction": _translated(columns["direction"], COPY_KINDS, model.DIRECTIONS),
         "src_memory": _translated(columns["src_memory"], MEMORY_KINDS, model.MEMORY_KINDS),
         "dst_memory": _translated(columns["dst_memory"], MEMORY_KINDS, model.MEMORY_KINDS),
@@ -129,7 +134,10 @@ def _read_copies(database: Database) -> dict[str, Column]:
 
 
 def _read_memsets(database: Database) -> dict[str, Column]:
-    wanted = _ON_GPU | {"bytes": Field("bytes"), "dst_memory": Field("memKind", if_null=NONE)}
+    wanted = _ON_GPU | {
+        "bytes": Field("bytes", if_null=NONE, if_absent=0),
+        "dst_memory": Field("memKind", if_null=NONE),
+    }
     columns, _ = database.columns(MEMSETS, wanted)
     return columns | {"dst_memory": _translated(columns["dst_memory"], MEMORY_KINDS, model.MEMORY_KINDS)}
 
@@ -154,9 +162,16 @@ def read_calls(database: Database, strings: Strings) -> RecordedCalls:
         "stack": Field("callchainId" if database.has("CUDA_CALLCHAINS") else "", np.int32, NONE),
     }
     columns, _ = database.columns(CALLS, wanted)
-    (thread, threads), (name, name_ids) = factorize(columns["thread"]), factorize(columns["name"])
+    (thread, threads), (name, name_ids) = _number_threads(columns["thread"]), factorize(columns["name"])
     names = [call_name(text) for text in strings.look_up(name_ids).to_pylist()]
     return RecordedCalls(Calls(**columns | {"thread": thread, "name": name}), threads, names)
+
+
+def _number_threads(packed: Column) -> tuple[Column, Column]:
+    """Each row's position among the distinct threads; NONE where no thread can have its id."""
+    thread, threads = factorize(packed)
+    impossible = int((threads <= 0).sum())
+    return (np.maximum(thread - impossible, NONE), threads[impossible:]) if impossible else (thread, threads)
 
 
 class RecordedMark(NamedTuple):
@@ -173,13 +188,10 @@ class RecordedRanges(NamedTuple):
     threads: Column
     names: pa.ChunkedArray
     child_marks: list[RecordedMark]
-    warnings: list[ResultWarning]
 
 
 def read_ranges(database: Database, strings: Strings) -> RecordedRanges:
-    wanted = {
-        "start": Field("start"),
-        "end": Field("end", if_null=UNCLOSED),
+    wanted = _TIMES | {
         "thread": Field("globalTid"),
         "type": Field("eventType", np.int16),
         "domain": Field("domainId", np.int32),
@@ -190,18 +202,21 @@ def read_ranges(database: Database, strings: Strings) -> RecordedRanges:
     name, names = _with_registered_strings(events["text_id"], names, strings)
     name, names = _with_domains(events, name, names)
 
-    is_range, warnings = np.isin(events["type"], RANGE_EVENT_TYPES), []
-    changes_thread = is_range & (events["end_thread"] != 0) & (events["end_thread"] != events["thread"])
-    if moved := int(changes_thread.sum()):
-        message = (
-            f"{counted(moved, 'NVTX range')} ended on another thread than it began on. Such ranges are not scopes."
-        )
-        warnings.append(ResultWarning(code="cross_thread_ranges", message=message))
-    kept = is_range & ~changes_thread
-    rows = slice(None) if kept.all() else kept
-    thread, threads = factorize(events["thread"][rows])
-    ranges = Ranges(start=events["start"][rows], end=events["end"][rows], thread=thread, name=name[rows])
-    return RecordedRanges(ranges, threads, names, _child_marks(events, name, names), warnings)
+    is_start_end = np.isin(events["type"], START_END_TYPES)
+    is_range = is_start_end | np.isin(events["type"], PUSH_POP_TYPES)
+    style = np.where(is_start_end, np.int8(model.START_END), np.int8(model.PUSH_POP))
+    style[(events["end_thread"] != 0) & (events["end_thread"] != events["thread"])] = model.HANDED_OVER
+    rows = slice(None) if is_range.all() else is_range
+    thread, threads = _number_threads(events["thread"][rows])
+    ranges = Ranges(
+        start=events["start"][rows],
+        end=events["end"][rows],
+        thread=thread,
+        name=name[rows],
+        style=style[rows],
+        is_cut=np.zeros(len(thread), bool),
+    )
+    return RecordedRanges(ranges, threads, names, _child_marks(events, name, names))
 
 
 def _with_registered_strings(
@@ -240,7 +255,7 @@ def _with_domains(events: dict[str, Column], name: Column, names: pa.ChunkedArra
 
 
 def _child_marks(events: dict[str, Column], name: Column, names: pa.ChunkedArray) -> list[RecordedMark]:
-    rows = np.flatnonzero(events["type"] == MARK)
+    rows = np.flatnonzero((events["type"] == MARK) & (events["thread"] > 0) & (events["start"] != NO_TIME))
     if not rows.size:
         return []
     texts, marks = names.take(name[rows]), []

@@ -9,10 +9,13 @@ import numpy as np
 from gpuledger.columns.grouping import group_rows
 from gpuledger.common.errors import InputError
 from gpuledger.trace.building import DeviceKey, Numbering, distinct_calls, in_time_order
+from gpuledger.trace.damage import Events, without_damage
 from gpuledger.trace.model import ChildMarks, Trace
 from gpuledger.trace.sqlite import details, events
 from gpuledger.trace.sqlite.database import DATABASE_ERRORS, Database
+from gpuledger.trace.sqlite.diagnostics import diagnose
 from gpuledger.trace.sqlite.ids import process_of, thread_of
+from gpuledger.trace.sqlite.open_ranges import mark_open_ranges, read_clock
 
 # Without these a table cannot be read; going on would report its work as zero.
 REQUIRED_COLUMNS = {table: ["start", "end"] for table in (events.KERNELS, events.MEMSETS, events.GRAPHS)} | {
@@ -57,26 +60,31 @@ def _read(database: Database) -> Trace:
         on_gpu = events.read_operations(database, strings)
         nvtx, api = ranges_job.result(), calls_job.result()
 
+        length, started = read_clock(database)
+        recorded = mark_open_ranges(Events(on_gpu.operations, api.calls, nvtx.ranges), length, started)
+        (operations, calls, ranges), about_damage = without_damage(recorded, length)
+        diagnosis = diagnose(database, len(operations), has_calls=len(api.calls) > 0)
+
         range_threads, call_threads = (list(map(thread_of, table.threads.tolist())) for table in (nvtx, api))
         mark_threads = [thread_of(mark.thread) for mark in nvtx.child_marks]
         processes = list(map(process_of, on_gpu.processes.tolist()))
         # A device number means something only together with the process that used it.
-        use, example = group_rows(on_gpu.operations.process, on_gpu.operations.device)
-        users = [processes[row] for row in on_gpu.operations.process[example]]
-        gpus: list[DeviceKey] = details.devices_used(database, users, on_gpu.operations.device[example].tolist())
+        use, example = group_rows(operations.process, operations.device)
+        users = [processes[row] for row in operations.process[example]]
+        gpus: list[DeviceKey] = details.devices_used(database, users, operations.device[example].tolist())
         numbering = Numbering([*range_threads, *call_threads, *mark_threads], processes, gpus)
 
         threads = numbering.threads()
-        calls = replace(api.calls, thread=numbering.thread_ids(call_threads)[api.calls.thread])
+        calls = replace(calls, thread=numbering.thread_ids(call_threads)[calls.thread])
         distinct_job = pool.submit(distinct_calls, calls, threads)
         operations = replace(
-            on_gpu.operations,
-            process=np.array([numbering.process[key] for key in processes], np.int32)[on_gpu.operations.process],
+            operations,
+            process=np.array([numbering.process[key] for key in processes], np.int32)[operations.process],
             device=np.array([numbering.device[key] for key in gpus], np.int32)[use],
         )
         marks = [mark._replace(thread=numbering.thread[thread_of(mark.thread)]) for mark in nvtx.child_marks]
         return Trace(
-            source=details.read_source(database, nvtx.warnings),
+            source=details.read_source(database, about_damage + diagnosis.warnings, diagnosis.cut_off_events),
             processes=numbering.processes(),
             threads=threads,
             devices=numbering.devices(details.gpu_namer(database)),
@@ -85,7 +93,7 @@ def _read(database: Database) -> Trace:
             shapes=on_gpu.shapes,
             calls=distinct_job.result(),
             call_names=api.names,
-            ranges=replace(nvtx.ranges, thread=numbering.thread_ids(range_threads)[nvtx.ranges.thread]),
+            ranges=replace(ranges, thread=numbering.thread_ids(range_threads)[ranges.thread]),
             range_names=nvtx.names,
             stack_frames=details.read_stack_frames(database),
             child_marks=ChildMarks.from_rows(marks),

@@ -1,0 +1,81 @@
+"""The flags that nsys gets for a workload."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from gpuledger.capture.tools import ask
+from gpuledger.config.model import Workload
+
+_LONG_NAMES = {
+    "-t": "--trace",
+    "-s": "--sample",
+    "-c": "--capture-range",
+    "-p": "--nvtx-capture",
+    "-f": "--force-overwrite",
+    "-d": "--duration",
+    "-y": "--delay",
+}
+
+
+def nsys_flags(workload: Workload, backtraces: bool) -> list[str]:
+    """Ours, except where the workload sets the same option, and then the workload's."""
+    given = option_values(workload.nsys_flags)
+    options = {"--trace": "cuda,nvtx", "--sample": "none", "--cpuctxsw": "none", "--force-overwrite": "true"}
+    if backtraces:
+        # Without a threshold, nsys takes a stack only from calls that are unusually slow.
+        options |= {"--sample": "process-tree", "--cudabacktrace": "kernel:1"}
+    if workload.capture_range == "cudaProfilerApi":
+        options["--capture-range"] = "cudaProfilerApi"
+    elif workload.capture_range:
+        options |= {"--capture-range": "nvtx", "--nvtx-capture": workload.capture_range}
+    if "--capture-range" in options | given:
+        options["--capture-range-end"] = "stop"  # or nsys kills the workload when the range ends
+    if workload.graphs:
+        options["--cuda-graph-trace"] = workload.graphs
+    if workload.forks:
+        options["--trace-fork-before-exec"] = "true"
+    for option, seconds in (("--delay", workload.delay), ("--duration", workload.duration)):
+        options |= {option: f"{seconds:f}".rstrip("0").rstrip(".")} if seconds else {}
+    if ends_before_workload(options | given):
+        options["--kill"] = "none"  # we stop it ourselves, so that how it takes that is not mistaken for a failure
+    if workload.load:
+        options["--wait"] = "primary"  # or a crashed server's workers would keep it looking alive
+    return [f"{option}={value}" for option, value in options.items() if option not in given] + workload.nsys_flags
+
+
+def option_values(flags: Sequence[str]) -> dict[str, str]:
+    """By long name."""
+    values = {}
+    for option, *rest in _options(flags):
+        name, _, value = option.partition("=") if option.startswith("--") else (option[:2], "", option[2:])
+        values[_LONG_NAMES.get(name, name)] = value or "".join(rest)
+    return values
+
+
+def is_set(options: Mapping[str, str], name: str) -> bool:
+    return options.get(name, "").strip("0.") not in ("", "false")
+
+
+def ends_before_workload(options: Mapping[str, str]) -> bool:
+    return is_set(options, "--duration") or "shutdown" in options.get("--capture-range-end", "")
+
+
+def split_for_session(nsys: str, flags: Sequence[str], environment: Mapping[str, str]) -> tuple[list[str], list[str]]:
+    """Those for `nsys launch`, and those for `nsys start`. Which takes which differs by version."""
+    lines = re.findall(r"(?m)^\s+(?:(-\w), )?(--[\w-]+)(?:=|$)", ask(nsys, "start", "--help", environment=environment))
+    of_start = {name for names in lines for name in names}
+    launch, start = list[str](), list[str]()
+    for words in _options(flags):
+        name = words[0].partition("=")[0] if words[0].startswith("--") else words[0][:2]
+        (start if name in of_start else launch).extend(words)
+    return launch, start
+
+
+def _options(flags: Sequence[str]) -> list[list[str]]:
+    """Each option, with its value if that is a word of its own."""
+    options: list[list[str]] = []
+    for flag in flags:
+        if flag.startswith("-") or not options:
+            options.append([])
+        options[-1].append(flag)
+    return options

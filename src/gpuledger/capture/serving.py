@@ -1,0 +1,149 @@
+"""Starts a server, waits until it is ready, warms it up, and runs a load against it, with or without nsys."""
+
+import os
+import secrets
+import time
+import urllib.request
+from collections.abc import Callable, Mapping, Sequence
+from http.client import HTTPException
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuledger.capture.environment import check_program
+from gpuledger.capture.flags import split_for_session
+from gpuledger.capture.process import Outcome, Supervised, check_outcome, ending, log_tail, run_logged
+from gpuledger.common.errors import RunError
+from gpuledger.config.model import Ready, Workload
+
+POLL_SECONDS, PROBE_SECONDS, SESSION_SECONDS = 0.1, 5, 10
+# A server answers a request a moment before it closes the request's range, and its last kernels may still be queued.
+SETTLE_SECONDS = 0.3
+
+
+class Profiler(NamedTuple):
+    nsys: str
+    flags: list[str]
+    output: str  # the flag that names the report
+    environment: Mapping[str, str]
+
+
+class Served(NamedTuple):
+    server: Outcome
+    clients: list[Outcome]  # the load comes last
+
+
+def serve(workload: Workload, environment: Mapping[str, str], log: Path, profiler: Profiler | None = None) -> Served:
+    """`log` is the server's. Each other command has one beside it."""
+    ready = workload.ready
+    assert ready
+    for key, command in (("ready", ready.command), ("warmup", workload.warmup), ("load", workload.load)):
+        if command:
+            check_program(command[0], key, workload, environment)
+    if ready.url and _ask(ready.url) is None:
+        raise RunError(
+            "Something answers at the `ready` URL before the server has started. Stop it, or change the port."
+        )
+    argv, own_environment, start = workload.command, environment, list[str]()
+    session = f"gpuledger{os.getpid()}x{secrets.token_hex(4)}"
+    if profiler:
+        launch, start = split_for_session(profiler.nsys, profiler.flags, profiler.environment)
+        argv = [profiler.nsys, "launch", f"--session-new={session}", *launch, *argv]
+        own_environment = profiler.environment
+    if ready.log:
+        own_environment = {"PYTHONUNBUFFERED": "1", **own_environment}  # or the line would wait in Python's buffer
+
+    def control(*arguments: str) -> Outcome:
+        assert profiler
+        command = [profiler.nsys, *arguments, f"--session={session}"]
+        return run_logged(command, Path(workload.workdir), profiler.environment, workload.timeout, log)
+
+    probe = _probe(ready, workload, environment, log)
+    with Supervised(argv, Path(workload.workdir), own_environment, float("inf"), log, bool(profiler)) as server:
+        _wait_until_ready(server, probe, ready.timeout or workload.timeout, log)
+        clients = [_run_client("warmup", workload, environment, server, log)] if workload.warmup else []
+        if profiler:
+            _start_capture(lambda: control("start", *start, profiler.output), server, workload.timeout, log)
+        clients.append(_run_client("load", workload, environment, server, log))
+        if profiler:
+            _check_alive(server, SETTLE_SECONDS, "as the load ended", log, may_finish=True)
+            stop = control("stop")
+            if not server.wait(0):  # if it has, nsys wrote the report by itself
+                check_outcome(stop, workload.timeout, log, "`nsys stop`")
+        return Served(server.stop(), clients)
+
+
+def _beside(log: Path, name: str) -> Path:
+    own = log.with_name(f"{log.stem}-{name}.log")
+    own.parent.mkdir(parents=True, exist_ok=True)
+    own.write_bytes(b"")
+    return own
+
+
+def _probe(ready: Ready, workload: Workload, environment: Mapping[str, str], log: Path) -> Callable[[], str | None]:
+    """A function that says why the server is not ready, or None once it is."""
+    position, wanted = log.stat().st_size if log.exists() else 0, (ready.log or "").encode()
+
+    def in_log() -> str | None:
+        nonlocal position
+        with log.open("ab+") as file:
+            file.seek(position)
+            text = file.read()
+        position += max(len(text) - len(wanted), 0)
+        return None if wanted in text else "its output never held the `ready` text, which is matched as it is written"
+
+    def by_command() -> str | None:
+        own = _beside(log, "ready")
+        outcome = run_logged(ready.command, Path(workload.workdir), environment, ready.timeout or workload.timeout, own)
+        return None if outcome.status == 0 else f"the `ready` command last {ending(outcome)} (see {own})"
+
+    return in_log if ready.log else by_command if ready.command else lambda: _ask(ready.url or "")
+
+
+def _ask(url: str) -> str | None:
+    try:
+        # Never through a proxy: the server is on this machine.
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=PROBE_SECONDS):
+            return None
+    except (OSError, HTTPException, ValueError) as error:
+        code = getattr(error, "code", None)
+        return f"the `ready` URL last gave {f'status {code}' if code else 'no answer'}"
+
+
+def _wait_until_ready(server: Supervised, probe: Callable[[], str | None], timeout: float, log: Path) -> None:
+    deadline = time.monotonic() + timeout
+    while obstacle := probe():
+        _check_alive(server, POLL_SECONDS, "before it was ready", log)
+        if time.monotonic() > deadline:
+            raise RunError(
+                f"The server was not ready after {timeout:g} s: {obstacle}. Check `ready`, or raise its `timeout`.",
+                log_tail(log),
+            )
+
+
+def _check_alive(server: Supervised, seconds: float, when: str, log: Path, may_finish: bool = False) -> None:
+    if (outcome := server.wait(seconds)) and not (may_finish and outcome.status == 0):
+        advice = " It must stay in the foreground." * (outcome.status == 0)
+        raise RunError(f"The server (or nsys) {ending(outcome)} {when}.{advice}", log_tail(log))
+
+
+def _start_capture(start: Callable[[], Outcome], server: Supervised, timeout: float, log: Path) -> None:
+    """A `ready` command can pass before nsys has made its session."""
+    deadline = time.monotonic() + SESSION_SECONDS
+    while (outcome := start()).status and time.monotonic() < deadline:
+        _check_alive(server, POLL_SECONDS, "before the load began", log)
+    check_outcome(outcome, timeout, log, "`nsys start`")
+
+
+def _run_client(
+    key: str, workload: Workload, environment: Mapping[str, str], server: Supervised, server_log: Path
+) -> Outcome:
+    command: Sequence[str] = getattr(workload, key)
+    log, when = _beside(server_log, key), f"during the `{key}` command"
+    with Supervised(command, Path(workload.workdir), environment, workload.timeout, log) as client:
+        while not (outcome := client.wait(POLL_SECONDS)):
+            _check_alive(server, 0, when, server_log, may_finish=key == "load")
+    if outcome.status not in workload.exit_codes:
+        # A client notices a crash before nsys does, and then the server's log is the one that explains it.
+        _check_alive(server, SESSION_SECONDS / 2, when, server_log)
+    check_outcome(outcome, workload.timeout, log, f"The `{key}` command", workload.exit_codes)
+    return outcome

@@ -1,0 +1,73 @@
+"""Says that the working tree has changed since a capture of which it is unknown what it read."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from gpuledger.capture.stamps import has_changed, working_tree
+from gpuledger.common.digests import signature
+from gpuledger.common.errors import InputError
+from gpuledger.common.files import read_json
+from gpuledger.common.formatting import listed
+from gpuledger.config.load import DEFAULT_CONFIG
+from gpuledger.formats.manifest import TREE, TREE_VERSION, Manifest, Tree, read_manifest
+from gpuledger.pipeline.plan import Plan
+from gpuledger.pipeline.targets import Target
+
+MOST_NAMED = 3
+
+
+def drift_notes(plan: Plan) -> dict[str, str]:
+    """By target, for those whose capture is otherwise current."""
+    manifests = {target: found for target in plan.targets.values() if (found := _manifests(target))}
+    unknown = {
+        target: file
+        for target, own in manifests.items()
+        for file, manifest in reversed(own.items())
+        if not target.workload.builtin and not ("used" in manifest and manifest["used"]["is_complete"])
+    }
+    if not unknown:
+        return {}
+    # Keys cover the config and what it names, and a workload's output is no edit.
+    ignored = {name for own in manifests.values() for manifest in own.values() for name in manifest.get("wrote", [])}
+    for target in plan.targets.values():
+        named = *(target.config_files or [DEFAULT_CONFIG]), target.template_path, *target.trace_paths
+        ignored |= {os.path.relpath(file) for file in named if file}
+    present = set(working_tree())
+    changed = {
+        target: sorted(_changed_since(file, present, target) - ignored - set(map(os.path.relpath, target.sources)))
+        for target, file in unknown.items()
+    }
+    return {target.name: _note(target, names) for target, names in changed.items() if names}
+
+
+def _manifests(target: Target) -> dict[Path, Manifest]:
+    found = {}
+    for run in target.runs if target.is_captured else ():
+        with suppress(InputError):
+            found[target.manifest(run)] = read_manifest(target.manifest(run))
+    return found
+
+
+def _changed_since(manifest: Path, present: set[str], target: Target) -> set[str]:
+    with suppress(InputError, LookupError, TypeError, ValueError):
+        tree: Tree = read_json(manifest.with_name(TREE))
+        if tree["tree_version"] == TREE_VERSION:
+            edited = {name for name, stamp in tree["files"].items() if has_changed(name, stamp, target.digests)}
+            return edited | (present - tree["files"].keys())
+    # Earlier releases kept no record of the tree, so the files' times are all there is.
+    captured = _modified_ns(manifest)
+    return {name for name in present if _modified_ns(Path(name)) > captured}
+
+
+def _modified_ns(file: Path) -> int:
+    return seen[2] if (seen := signature(file)) else 0
+
+
+def _note(target: Target, names: list[str]) -> str:
+    more = f" and {len(names) - MOST_NAMED:,} more" * (len(names) > MOST_NAMED)
+    return (
+        f"The working tree has changed since the capture ({listed(names[:MOST_NAMED])}{more}), and it is unknown "
+        "whether the workload uses that. If so, list it under `sources`, or capture again with "
+        f"`gpuledger run {target.name} --forceall`."
+    )

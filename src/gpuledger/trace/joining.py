@@ -1,0 +1,137 @@
+"""Makes one Trace of the reports that a repeating capture range leaves: windows on the same processes, in order.
+
+The time between two windows was not recorded, so each begins where the one before it ended.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from gpuledger.columns.table import Column, Table, column_types
+from gpuledger.common.formatting import counted
+from gpuledger.formats.analysis import NOT_TRACED_WARNINGS, ResultWarning
+from gpuledger.trace.building import DeviceKey, Numbering, ProcessKey, ThreadKey, in_time_order
+from gpuledger.trace.model import NONE, Kernels, Shapes, Source, Trace
+
+AnyTable = TypeVar("AnyTable", bound=Table)
+# More than the shift that analyses/stacks.py looks for, so that no call can claim another window's stack.
+STACK_ID_GAP = 4
+
+
+def join_windows(windows: Sequence[Trace]) -> Trace:
+    if len(windows) == 1:
+        return windows[0]
+    processes = [[ProcessKey(host, pid) for host, pid, _ in window.processes.rows()] for window in windows]
+    threads = [
+        [ThreadKey(own[process], tid) for process, tid in window.threads.rows()]
+        for window, own in zip(windows, processes, strict=True)
+    ]
+    devices = [{DeviceKey(host, number): name for host, number, name in window.devices.rows()} for window in windows]
+    gpu_names = {key: name for own in devices for key, name in own.items()}
+    numbering = Numbering((k for own in threads for k in own), (k for own in processes for k in own), gpu_names)
+    kernels = sorted({row for window in windows for row in window.kernels.rows()})
+    shapes = sorted({row for window in windows for row in window.shapes.rows()})
+    call_names = sorted({name for window in windows for name in window.call_names})
+
+    moved: list[Trace] = []
+    joins, names_before, stacks_before = list[int](), 0, 0
+    for window, own_processes, own_threads, own_devices in zip(windows, processes, threads, devices, strict=True):
+        ends = [end for earlier in moved if (end := _extent(earlier)[1]) is not None]
+        first = _extent(window)[0]
+        shift = max(ends) + 1 - first if ends and first is not None else 0
+        joins += [max(ends) + 1] if ends and first is not None else []
+        thread, operations, calls, ranges = (
+            numbering.thread_ids(own_threads),
+            window.operations,
+            window.calls,
+            window.ranges,
+        )
+        gpu_shift = np.where((operations.start == 0) & (operations.end == 0), 0, shift)
+        marks, frames = window.child_marks, window.stack_frames
+        moved.append(
+            replace(
+                window,
+                operations=replace(
+                    operations,
+                    start=operations.start + gpu_shift,
+                    end=operations.end + gpu_shift,
+                    process=_positions(own_processes, list(numbering.process))[operations.process],
+                    device=_positions(list(own_devices), list(numbering.device))[operations.device],
+                    kernel=_positions(window.kernels.rows(), kernels)[operations.kernel],
+                    shape=_positions(window.shapes.rows(), shapes)[operations.shape],
+                ),
+                calls=replace(
+                    calls,
+                    start=calls.start + shift,
+                    end=calls.end + shift,
+                    thread=thread[calls.thread],
+                    name=_positions(window.call_names, call_names)[calls.name],
+                    stack=np.where(calls.stack == NONE, NONE, calls.stack + stacks_before),
+                ),
+                ranges=replace(
+                    ranges,
+                    start=ranges.start + shift,
+                    end=ranges.end + shift,
+                    thread=thread[ranges.thread],
+                    name=ranges.name + names_before,
+                ),
+                child_marks=replace(marks, time=marks.time + shift, thread=thread[marks.thread]),
+                stack_frames=replace(frames, stack=frames.stack + stacks_before),
+            )
+        )
+        names_before += len(window.range_names)
+        stacks_before += int(max(frames.stack.max(initial=0), calls.stack.max(initial=0))) + STACK_ID_GAP
+    return Trace(
+        source=_joined_source(windows, joins),
+        processes=numbering.processes(),
+        threads=numbering.threads(),
+        devices=numbering.devices(gpu_names.__getitem__),
+        operations=in_time_order(_end_to_end([window.operations for window in moved])),
+        kernels=Kernels.from_rows(kernels),
+        shapes=Shapes.from_rows(shapes),
+        calls=_end_to_end([window.calls for window in moved]),
+        call_names=call_names,
+        ranges=_end_to_end([window.ranges for window in moved]),
+        range_names=pa.chunked_array([c for window in moved for c in window.range_names.chunks], pa.large_string()),
+        stack_frames=_end_to_end([window.stack_frames for window in moved]),
+        child_marks=_end_to_end([window.child_marks for window in moved]),
+    )
+
+
+def _extent(trace: Trace) -> tuple[int | None, int | None]:
+    """Its first and its last valid time."""
+    tables = trace.operations, trace.calls, trace.ranges
+    valid = [(table, (table.end >= table.start) & (table.end != 0)) for table in tables]
+    firsts = [int(table.start[rows].min()) for table, rows in valid if rows.any()]
+    lasts = [int(table.end[rows].max()) for table, rows in valid if rows.any()]
+    return min(firsts, default=None), max(lasts, default=None)
+
+
+def _positions(own: Sequence[object], among: Sequence[object]) -> Column:
+    """Ends with NONE, so that an index of NONE stays that."""
+    position = {value: number for number, value in enumerate(among)}
+    return np.array([*(position[value] for value in own), NONE], np.int32)
+
+
+def _end_to_end(tables: Sequence[AnyTable]) -> AnyTable:
+    kind = type(tables[0])
+    return kind(**{name: np.concatenate([getattr(table, name) for table in tables]) for name in column_types(kind)})
+
+
+def _joined_source(windows: Sequence[Trace], joins: list[int]) -> Source:
+    saw_cuda = any(len(window.operations) or len(window.calls) for window in windows)
+    distinct = {(w["code"], w["message"]): w for window in windows for w in window.source.warnings}
+    warnings = [warning for (code, _), warning in distinct.items() if not (saw_cuda and code in NOT_TRACED_WARNINGS)]
+    message = (
+        f"The capture range gave {counted(len(windows), 'report')}, which are analysed as one, end to end. "
+        "The time between them was not recorded, and is in no figure."
+    )
+    return replace(
+        windows[0].source,
+        warnings=[*warnings, ResultWarning(code="reports_joined", message=message)],
+        cut_off_events=sum(window.source.cut_off_events for window in windows),
+        joins=joins,
+    )

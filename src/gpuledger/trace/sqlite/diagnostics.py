@@ -1,0 +1,104 @@
+"""What nsys says of its own capture: whether it traced CUDA, and whether it lost events."""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from gpuledger.common.formatting import code
+from gpuledger.common.privacy import public_arguments, public_text
+from gpuledger.formats.analysis import ResultWarning
+from gpuledger.trace.sqlite.database import Database
+
+MOST_DIAGNOSTICS = 5
+# Work that is in flight when a capture stops has no end yet. More than this is no longer a ragged edge.
+FEW_EVENTS, FEW_SHARE = 32, 0.01
+_CUT_OFF = re.compile(r"incomplete CUPTI events dropped:\s*(\d+)|(\d+) CUPTI events were detected incomplete")
+_LOST = re.compile(r"\b(lost|dropp(ed|ing)|overflow\w*|incomplete|discarded|truncated)\b", re.IGNORECASE)
+_NOT_ABOUT_CUDA = re.compile(r"sampl|OS runtime|OpenGL|Vulkan|perf event|FTrace|ETW|schedul", re.IGNORECASE)
+_UNSUPPORTED = re.compile(r"CUDA.*(not supported|failed|error)|CUPTI.*(fail|error)", re.IGNORECASE)
+_FAILED = re.compile(
+    r"(CUDA injection|CUPTI).*(fail|error)|CUDA tracing (is not supported|data was not collected)|No CUDA trace",
+    re.IGNORECASE,
+)
+# nsys says these of every process that made no CUDA call, whether it never tried or could not be traced.
+_SILENT = re.compile(r"No CUDA events (were )?collected|CUDA profiling might (have not|not have) (been )?started")
+_UNKNOWN = "nothing is known about the GPU"
+
+
+class Diagnosis(NamedTuple):
+    warnings: list[ResultWarning]
+    cut_off_events: int  # the few that the capture's stop left without an end
+
+
+def diagnose(database: Database, operation_count: int, has_calls: bool) -> Diagnosis:
+    said = [
+        (severity if isinstance(severity, int) else 0, _publishable(str(text)))
+        for severity, text in database.select("DIAGNOSTIC_EVENT", "severity", "text", where="text IS NOT NULL")
+    ]
+    cut_off = sum(int(match[1] or match[2]) for _, text in said if (match := _CUT_OFF.search(text)))
+    if is_routine := cut_off <= max(FEW_EVENTS, FEW_SHARE * operation_count):
+        said = [(severity, text) for severity, text in said if not _CUT_OFF.search(text)]
+    warnings = _about_lost_events(sorted(said))
+    if not operation_count:
+        warnings += _about_tracing(database, sorted(text for _, text in said), has_calls)
+    return Diagnosis(warnings, cut_off * is_routine)
+
+
+def _publishable(text: str) -> str:
+    return " ".join(public_arguments([re.sub(r"(?<![\w/])/[^\s'\"]+", "<path>", public_text(text))]))
+
+
+def _about_tracing(database: Database, said: list[str], has_calls: bool) -> list[ResultWarning]:
+    """For a trace with no GPU work: why that need not mean that there was none."""
+    traced = [kind for (kind,) in database.select("META_DATA_CAPTURE", "value", where="name = 'CAPTURE_EVENT_TYPE'")]
+    if traced and not has_calls and not any("cuda" in str(kind).lower() for kind in traced):
+        message = f"CUDA was not traced, so {_UNKNOWN}. Capture again with `cuda` in nsys's `--trace`."
+        return [ResultWarning(code="gpu_not_traced", message=message)]
+    if failure := next(filter(_FAILED.search, said), None):
+        message = (
+            f"nsys could not trace CUDA, so {_UNKNOWN}. It said: {code(failure, 300)} Use an nsys at least as new as "
+            "the driver, with no other profiler attached; `gpuledger doctor` makes a test capture."
+        )
+        return [ResultWarning(code="gpu_not_traced", message=message)]
+    if not has_calls and (silence := next(filter(_SILENT.search, said), None)) and not _had_no_gpu(database):
+        message = (
+            f"nsys said: {code(silence, 300)} Either the program made no CUDA call during the capture, or nsys could "
+            "not see it. Check that the work is not in a forked child (`forks: true`) or in a container that the "
+            "program starts, and run `gpuledger doctor`. If it really uses no GPU, give the workload "
+            "`expect: [{status: cpu_only}]`."
+        )
+        return [ResultWarning(code="no_cuda_events", message=message)]
+    return []
+
+
+def _had_no_gpu(database: Database) -> bool:
+    """Whether the trace describes its machine, and that had neither a GPU nor a driver for one."""
+    names = "name IN ('NvDriverVersion', 'CudaDriverVersion')"
+    versions = [str(value) for (value,) in database.select("TARGET_INFO_SYSTEM_ENV", "value", where=names)]
+    return bool(versions) and not "".join(versions).strip("0") and not database.select("TARGET_INFO_GPU", "id")
+
+
+def _about_lost_events(said: list[tuple[int, str]]) -> list[ResultWarning]:
+    """Nearly every capture also warns that events "might" be missing, or about tracers that we do not read."""
+    lost: Counter[str] = Counter()
+    examples, unsupported = {}, set()
+    for severity, text in said:
+        about_cuda = re.search("CUDA|CUPTI|NVTX", text) or not _NOT_ABOUT_CUDA.search(text)
+        if _LOST.search(text) and about_cuda and not re.search(r"\b(lost|dropped)( events)?: 0\b", text):
+            kind = re.sub(r"\d+", "N", text)
+            lost[kind] += 1
+            examples[kind] = text
+        elif severity >= 2 and _UNSUPPORTED.search(text):
+            unsupported.add(text)
+    warnings = [
+        ResultWarning(
+            code="events_lost",
+            message=f"nsys reported{f' {count} times' if count > 1 else ''}: {code(examples[kind], 300)} "
+            "Counts and times may be too low. Capture a shorter window.",
+        )
+        for kind, count in lost.most_common(MOST_DIAGNOSTICS)
+    ]
+    return warnings + [
+        ResultWarning(code="nsys_diagnostic", message=f"nsys reported: {code(text, 300)}")
+        for text in sorted(unsupported)[:MOST_DIAGNOSTICS]
+    ]
