@@ -7,7 +7,7 @@ devices:
 
 workloads:
   # Yours would look like this:
-  # - {name: detect, command: [python, detect.py], sources: [detect.py], scopes: {iteration: frame, warmup: 1}}
+  # - {name: detect, command: [python, detect.py], scopes: {iteration: frame, warmup: 1}}
 
   # These two need no GPU.
   - {name: cpu_only, builtin: cpu_only}

@@ -1,6 +1,7 @@
 """What users stored with version 1 of each format must always open. The samples are synthetic, and never edited."""
 
 import json
+import shutil
 from pathlib import Path
 
 import jsonschema
@@ -11,7 +12,9 @@ from gpuledger.analyses.describe import describe
 from gpuledger.config.analysis import Settings
 from gpuledger.config.load import load_config
 from gpuledger.formats.schemas import schema_text
+from gpuledger.pipeline.drift import drift_notes
 from gpuledger.pipeline.ownership import OwnedFolder
+from gpuledger.pipeline.plan import Plan
 from gpuledger.store.tables import read_tables
 
 from support import ROOT, executable
@@ -49,6 +52,21 @@ def test_a_config_and_the_capture_made_with_it(inside, monkeypatch):
     with pytest.raises(SystemExit):
         export(target)
     assert "Upgrade gpuledger" in Path("export.log").read_text()
+
+
+def test_what_a_capture_learned(inside):
+    inside.configure((FIRST / "config.yaml").read_text().replace("repeats: 3", "repeats: 1"))
+    inside.write("model.py", "old")
+    key, target = "0123456789abcdef", inside.plan().targets["detect/local"]
+    manifest = inside.write(target.run("1").manifest(key), (FIRST / "learned/manifest.json").read_text())
+    shutil.copy(FIRST / "learned/tree.json", manifest.parent)
+    shutil.copy(FIRST / "learned/planned.json", target.result.planned)
+    inside.write("work.sh", "edited")
+    assert inside.plan().targets["detect/local"].capture_key == key
+    assert "(`work.sh`)" in drift_notes(inside.plan())["detect/local"]
+    inside.write("model.py", "new")
+    assert inside.plan().targets["detect/local"].capture_key != key
+    assert Plan(target.config, is_on_node=True).targets["detect/local"].capture_key == key
 
 
 def test_stored_tables():

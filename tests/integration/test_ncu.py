@@ -85,7 +85,7 @@ def test_ncu_is_tried_again_without_locked_clocks_and_with_app_range(tmp_path, m
         [ "$1" = --query-metrics ] && exec "{NCU}" "$@" --chips gb202
         [ "$1" = --import ] && exec "{NCU}" "$@"
         echo "$@" >{tmp_path}/flags
-        case "$*" in *"--clock-control none"*) ;; *) echo '==ERROR== Cannot lock GPU clock frequencies on MIG!'; exit 9;; esac
+        case "$*" in *"--clock-control none"*) ;; *) echo '==ERROR== Cannot lock GPU clock frequencies'; exit 9;; esac
         case "$*" in *"--replay-mode range"*) echo '==ERROR== Unsupported API during capture'; exit 9;; esac
         cp "{sample_report("sobelFloat.ncu-rep")}" {tmp_path}/metrics.ncu-rep
         """,

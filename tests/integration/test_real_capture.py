@@ -114,12 +114,14 @@ def test_nsys_may_end_the_workload(real, options):
 @pytest.mark.parametrize("forks", [False, True])
 def test_forked_workers(real, forks):
     code = """import multiprocessing
-worker = multiprocessing.get_context('fork').Process(target=steps, args=(2, 0))
+worker = multiprocessing.get_context('fork').Process(target=steps, args=(3, 0))
 worker.start(); worker.join()
 subprocess.run(['true'], preexec_fn=lambda: None)"""
     analysis = report(target_of(real, code, f"forks: {forks}"))
     if forks:
-        assert (scope(analysis, "step")["instances"], own_warnings(analysis)) == (2, [])
+        # nsys loses the last one now and then, as the warning says.
+        assert scope(analysis, "step")["instances"] in (2, 3) and "forks_traced" in own_warnings(analysis)
+        assert "forks_not_traced" not in own_warnings(analysis)
     else:
         assert analysis["status"] == "gpu_not_traced" and "forked 1 child " in message(analysis, "forks_not_traced")
 

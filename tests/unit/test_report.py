@@ -195,3 +195,10 @@ def test_progress_shows_on_a_terminal(example, tmp_path):
 )
 def test_durations_read_well(nanoseconds, text):
     assert formatting.duration(nanoseconds) == text
+
+
+def test_a_configs_template_may_start_with_a_tilde(trace, analyze, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "mine.j2").write_text("Status: {{ analysis.status }}")
+    analyze(trace, config="template: ~/mine.j2")
+    assert analyze.report.startswith("Status: cpu_only")

@@ -20,7 +20,9 @@ from gpuledger.common.messages import say
 TAIL_LINES, TAIL_BYTES = 20, 32_000
 # nsys's progress, which would push the workload's last words out of a log's tail.
 _NSYS_CHATTER = re.compile(
-    r"\[\d/\d\] \[|Generat(ing '.*qdstrm|ed:$)|Collecting data|\s+/.*\.(nsys-rep|qdrep)$|Connection to Agent lost"
+    r"\[\d/\d\] \[|Generat(ing '.*qdstrm|ed:$)|Collecting data|\s+/.*\.(nsys-rep|qdrep)$"
+    r"|Processing events|\s+No reports were|Connection to Agent lost|Please refer to the troubleshooting"
+    r"|https://docs.nvidia.com/nsight-systems"
 )
 
 

@@ -116,7 +116,14 @@ def _run_unprofiled(workload: Workload, argv: list[str], environment: Mapping[st
 
 
 def _about_the_run(outcome: Outcome, python_forks: set[int], options: Mapping[str, str]) -> Iterator[ResultWarning]:
-    if (forks := python_forks.union(outcome.forks)) and not is_set(options, "--trace-fork-before-exec"):
+    forks = python_forks.union(outcome.forks)
+    if forks and is_set(options, "--trace-fork-before-exec"):
+        message = (
+            f"nsys traced {counted(len(forks), 'forked child', 'forked children')}. It can lose the last events of one "
+            "that ends with `os._exit`, as multiprocessing's do. Children started with `spawn` lose none."
+        )
+        yield ResultWarning(code="forks_traced", message=message)
+    elif forks:
         message = (
             f"The workload forked {counted(len(forks), 'child', 'children')} that nsys did not trace: their ranges "
             "and GPU work, if any, are missing. To trace them, set `forks: true`, or start them with `spawn`."

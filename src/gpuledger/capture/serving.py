@@ -65,9 +65,11 @@ def serve(workload: Workload, environment: Mapping[str, str], log: Path, profile
             _start_capture(lambda: control("start", *start, profiler.output), server, workload.timeout, log)
         clients.append(_run_client("load", workload, environment, server, log))
         if profiler:
-            _check_alive(server, SETTLE_SECONDS, "as the load ended", log, may_finish=True)
+            server.wait(SETTLE_SECONDS)
             stop = control("stop")
-            if not server.wait(0):  # if it has, nsys wrote the report by itself
+            # It fails if the server has ended, and nsys then writes the report by itself.
+            _check_alive(server, workload.timeout * bool(stop.status), "as the load ended", log, may_finish=True)
+            if not server.wait(0):
                 check_outcome(stop, workload.timeout, log, "`nsys stop`")
         return Served(server.stop(), clients)
 

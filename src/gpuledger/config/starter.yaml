@@ -16,10 +16,15 @@ workloads:
 
   # - name: detect
   #   command: [python, detect.py]        # no shell reads this
-  #   sources: [detect.py]                # files, folders or globs; an edit captures again
+  #   sources: [kernels/]                 # an edit captures again; what Python imports or opens counts unasked
   #   repeats: 3                          # a verdict on time needs several runs a side
   #   unprofiled: true                    # also time it without nsys
   #   scopes: {iteration: 'frame \d+', warmup: 1}    # the NVTX range that is one iteration
+
+  # - name: serve
+  #   command: [python, server.py]
+  #   ready: {log: listening on}          # or {url: ...} or {command: [...]}
+  #   load: [python, client.py]           # the server is captured while this runs
 
   # - name: train
   #   trace: traces/run.nsys-rep          # a capture that you already have
