@@ -68,7 +68,7 @@ def test_a_capture_range_that_repeats_is_analysed_whole(real):
 @pytest.mark.parametrize(
     ("code", "reason"),
     [
-        ("sys.exit(3)", "exited with status 3. If that is no failure, add it to `exit_codes`"),
+        ("sys.exit(3)", "exited with status 3.\nIf that is no failure, add it to `exit_codes`"),
         ("sys.exit(3) # duration: 60", "exited with status 3"),
         ("time.sleep(600) # timeout: 8", "timed out"),
         ("pass # capture_range: never", "never entered its `capture_range`"),
@@ -119,8 +119,7 @@ worker.start(); worker.join()
 subprocess.run(['true'], preexec_fn=lambda: None)"""
     analysis = report(target_of(real, code, f"forks: {forks}"))
     if forks:
-        # nsys loses the last one now and then, as the warning says.
-        assert scope(analysis, "step")["instances"] in (2, 3) and "forks_traced" in own_warnings(analysis)
+        assert scope(analysis, "step")["instances"] == 3 and "forks_traced" in own_warnings(analysis)
         assert "forks_not_traced" not in own_warnings(analysis)
     else:
         assert analysis["status"] == "gpu_not_traced" and "forked 1 child " in message(analysis, "forks_not_traced")

@@ -172,7 +172,7 @@ def test_a_failed_capture_keeps_the_good_one_and_leaves_no_process(
     assert reason in said and "  last words" in said
     assert not psutil.pid_exists(int(Path("daemon.pid").read_text()))
     manifest = good.manifest(good.run("1"))
-    assert sorted(file.name for file in manifest.parent.iterdir()) == [manifest.name, "trace.nsys-rep"]
+    assert sorted(file.name for file in manifest.parent.iterdir()) == [manifest.name, "trace.nsys-rep", "tree.json"]
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def test_a_search_over_several_blocks(side):
 def test_a_table_holds_its_declared_types_and_one_length():
     ranges = Ranges(start=[1, 2], end=[3, 4], thread=[0, 1], name=[5, 6], style=[0, 0], is_cut=[0, 0])
     assert (ranges.start.dtype, ranges.thread.dtype) == (np.int64, np.int32)
-    assert ranges.take(ranges.thread == 1).rows() == [(2, 4, 1, 6)]
+    assert ranges.take(ranges.thread == 1).rows() == [(2, 4, 1, 6, 0, False)]
     with pytest.raises(ValueError, match="differ in length"):
         Ranges(start=[1], end=[3, 4], thread=[0, 1], name=[5, 6], style=[0, 0], is_cut=[0, 0])
 

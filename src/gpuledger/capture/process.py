@@ -121,8 +121,8 @@ def check_outcome(
         raise RunError(f"{subject} timed out after {timeout:g} s. If it needs longer, raise `timeout`.", log_tail(log))
     # nsys, like a shell, gives a signal as 128 and its number.
     if (outcome.status if outcome.status >= 0 else 128 - outcome.status) not in (exit_codes or [0]):
-        advice = " If that is no failure, add it to `exit_codes`." * bool(exit_codes and outcome.status >= 0)
-        raise RunError(f"{subject} {ending(outcome)}.{advice}", log_tail(log))
+        advice = "If that is no failure, add it to `exit_codes`. " * bool(exit_codes and outcome.status >= 0)
+        raise RunError(f"{subject} {ending(outcome)}.", advice + log_tail(log))
 
 
 def log_tail(log: Path) -> str:

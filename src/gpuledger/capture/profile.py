@@ -159,6 +159,8 @@ def _nsys_environment(environment: Mapping[str, str], options: Mapping[str, str]
     extra = {}
     if "--nvtx-capture" in options:
         extra["NSYS_NVTX_PROFILER_REGISTER_ONLY"] = "0"  # or only registered strings can start a capture
+    if is_set(options, "--trace-fork-before-exec"):
+        extra["GPULEDGER_TRACES_FORKS"] = "1"  # for injected/sitecustomize.py
     shared = Path(environment.get("TMPDIR", "/tmp"), "nvidia")
     if shared.exists() and shared.stat().st_uid != os.getuid():
         extra["TMPDIR"] = scratch  # nsys cannot work in another user's folder

@@ -16,7 +16,7 @@ from gpuledger.formats.manifest import Stamp
 MOST_DIGESTED_BYTES = 512 << 20
 MOST_TREE_FILES = 50_000
 _CLUTTER = re.compile(
-    r"\.(git|hg|svn|snakemake|tox|nox|idea|vscode|cache|\w+_cache|ipynb_checkpoints|DS_Store)|__pycache__"
+    r"\.(git\w*|hg|svn|snakemake|tox|nox|idea|vscode|cache|\w+_cache|ipynb_checkpoints|DS_Store)|__pycache__"
     r"|\..*\.sw[a-p]|\.#.*|\.nfs\w+|.*~|slurm-\d+\.out|nohup\.out"
 )
 

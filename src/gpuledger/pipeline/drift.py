@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from gpuledger.capture.sources import SCRIPT_SUFFIXES
 from gpuledger.capture.stamps import has_changed, working_tree
 from gpuledger.common.digests import signature
 from gpuledger.common.errors import InputError
@@ -33,6 +34,9 @@ def drift_notes(plan: Plan) -> dict[str, str]:
     for target in plan.targets.values():
         named = *(target.config_files or [DEFAULT_CONFIG]), target.template_path, *target.trace_paths
         ignored |= {os.path.relpath(file) for file in named if file}
+        # Had another workload run this one's script, that would have been seen.
+        scripts = (word for word in target.workload.command if word.endswith(SCRIPT_SUFFIXES))
+        ignored |= {os.path.relpath(Path(target.workload.workdir, script)) for script in scripts}
     present = set(working_tree())
     changed = {
         target: sorted(_changed_since(file, present, target) - ignored - set(map(os.path.relpath, target.sources)))

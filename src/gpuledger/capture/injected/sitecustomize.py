@@ -6,12 +6,14 @@ A note is three fields, each ended by a zero byte: its kind, a subject and a det
 
 import os
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
 MOST_DATA_FILES = 2000
+_exit_at_once = os._exit
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _NOTES = os.path.join(_FOLDER, "notes")
 _NEVER_OURS = (os.path.dirname(os.__file__) + "/", _FOLDER + "/", "/proc/", "/sys/", "/dev/")
@@ -64,7 +66,23 @@ def _after_fork(is_child: bool) -> None:
     global _is_forking
     if _is_forking and is_child:
         _note("fork", os.getpid())
+        if os.environ.get("GPULEDGER_TRACES_FORKS"):
+            os._exit = _exit_after_marks  # type: ignore[assignment]
     _is_forking = False
+
+
+def _exit_after_marks(status: int) -> None:
+    """nsys loses the last NVTX events of a process that ends with `os._exit`, as a forked child does.
+
+    Waiting does not help, but later events do. Marks are in no figure.
+    """
+    try:
+        mark = getattr(sys.modules.get("nvtx") or sys.modules.get("torch.cuda.nvtx"), "mark", None)
+        for _ in range(3 if mark else 0):
+            time.sleep(0.01)
+            mark("gpuledger: exit")  # type: ignore[misc]
+    finally:
+        _exit_at_once(status)
 
 
 def _on_exec(program: "str | bytes", *_: object) -> None:
