@@ -149,7 +149,9 @@ def test_a_launcher_may_exit_before_its_worker(real):
 def test_a_worker_that_outlasts_the_timeout_is_stopped_and_the_report_says_so(real):
     target_of(real, "steps(10_000)")
     analysis = report(real.target("command: [sh, -c, 'PYTHON program.py &'], timeout: 8"))
-    assert scope(analysis, "step")["instances"] > 1 and "workers_stopped" in own_warnings(analysis)
+    assert scope(analysis, "step")["instances"] > 1 and {"workers_stopped", "timed_window"} <= set(
+        own_warnings(analysis)
+    )
 
 
 def test_a_capture_without_cuda_tracing_is_not_cpu_only(real):

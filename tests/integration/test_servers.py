@@ -106,6 +106,7 @@ def test_repeats_and_comparisons_of_servers(real, port):
     comparison = json.loads(real.text("comparisons/c/local/comparison.json"))
     assert (comparison["after"]["iterations"], "unprofiled" in comparison["timing"]) == ([2, 2], True)
     assert Path("stopped").read_text() == "cleanly\n" * 8
+    assert "client.py request request` |" in real.text("a/local/report.md")
     assert list(real.analysis("a/local")["provenance"]["source_digests"]) == ["server.py", "client.py"]
 
 

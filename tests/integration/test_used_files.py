@@ -10,6 +10,7 @@ import pytest
 from gpuledger.pipeline.drift import drift_notes
 from gpuledger.pipeline.outdated import measurements_to_make
 from gpuledger.pipeline.plan import Plan
+from gpuledger.pipeline.reuse import write_planned
 
 from support import codes, executable, needs_nsys
 from support.jobs import capture, failure, report
@@ -84,7 +85,7 @@ def test_inherited_variables_that_change_the_gpus_work(real, monkeypatch):
     assert counted == ["CUDA_VISIBLE_DEVICES", "CUDA_LAUNCH_BLOCKING"]
 
     # A cluster job keeps to the plan, whatever its own environment is.
-    target.hand_to_nodes()
+    write_planned(target.result, target.planned)
     monkeypatch.setenv("CUDA_LAUNCH_BLOCKING", "1")
     assert Plan(target.config, is_on_node=True).targets["w/local"].capture_key == target.capture_key
 

@@ -191,3 +191,17 @@ def test_the_interval_is_welchs():
     reference = stats.ttest_ind([*map(math.log, after)], [*map(math.log, before)], equal_var=False)
     expected = [math.expm1(bound) for bound in reference.confidence_interval()]
     assert compare_times(before, after, 0.02)["interval"] == pytest.approx(expected, abs=1e-6)
+
+
+def test_windows_in_time_are_gated_by_their_loop_alone(analyze, tmp_path):
+    sides = []
+    for extra_kernels in (0, 3):
+        trace = detector()
+        for _ in range(extra_kernels):  # of an iteration that the window's end cut short
+            trace.kernel("conv")
+        result = analyze(trace, iteration="step")
+        result["warnings"].append({"code": "timed_window", "message": ""})
+        (analyze.out / "analysis.json").write_text(json.dumps(result))
+        sides.append(analyze.out)
+    gates = gpuledger.compare(*sides, tmp_path / "c", fail_on=["kernel_count", "transfer_count@setup"])["gates"]
+    assert [(gate["passed"], "Cannot be decided" in gate["reason"]) for gate in gates] == [(True, False), (False, True)]

@@ -211,4 +211,5 @@ def _provenance(ledger: Ledger) -> Provenance:
         "driver": source.driver,
         "cuda": source.cuda,
     }
-    return cast(Provenance, dict.fromkeys(Provenance.__annotations__) | known)
+    required = (key for key in Provenance.__annotations__ if key in Provenance.__required_keys__)
+    return cast(Provenance, dict.fromkeys(required) | known)

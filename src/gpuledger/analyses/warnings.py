@@ -53,9 +53,7 @@ def _about_ranges(ledger: Ledger) -> Iterator[ResultWarning]:
     if not counts.recorded and ledger.source.capabilities.every_range:
         message = "The trace has no NVTX ranges, so there are no scopes. Add ranges, and capture with `-t cuda,nvtx`."
         if needs_old_nvtx(ledger.source.exported_by):
-            message = (
-                f"The trace has no NVTX ranges, so there are no scopes. If the program has some: {OLD_NVTX_ADVICE}"
-            )
+            message = f"The trace has no NVTX ranges, so no scopes. If the program does make some: {OLD_NVTX_ADVICE}"
         yield ResultWarning(code="no_ranges", message=message)
 
 

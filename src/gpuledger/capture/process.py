@@ -34,7 +34,9 @@ class Outcome(NamedTuple):
     pythons: list[int]
     programs: list[str]
     files: list[str]  # programs and shared libraries that were loaded
-    stopped: list[tuple[str, bool]]  # each process that was left behind: its program, and whether it used CUDA or NVTX
+    stopped: list[str]  # the program of each process that was left behind
+    may_be_workers: bool  # whether those could have had work to do
+    stopped_at_work: bool  # whether it was the time limit that ended them
 
 
 class Supervised:

@@ -70,6 +70,9 @@ def profile(
         "cuda": machine.cuda,
         "job": scheduler_job() if scheduled else None,
     }
+    provenance |= {
+        key: public_arguments(getattr(workload, key)) for key in ("warmup", "load") if getattr(workload, key)
+    }
 
     output = "--output=" + str(folder.absolute() / "trace").replace("%", "%%")
     with tempfile.TemporaryDirectory(prefix="gpuledger-") as scratch:
@@ -111,6 +114,7 @@ def _run_unprofiled(workload: Workload, argv: list[str], environment: Mapping[st
     if workload.load:
         return serve(workload, environment, log).clients[-1]
     outcome = run_logged(argv, Path(workload.workdir), environment, workload.timeout, log, linger=workload.linger)
+    outcome = outcome._replace(status=None) if outcome.stopped_at_work and outcome.may_be_workers else outcome
     check_outcome(outcome, workload.timeout, log, "The run without the profiler", workload.exit_codes)
     return outcome
 
@@ -130,17 +134,21 @@ def _about_the_run(outcome: Outcome, python_forks: set[int], options: Mapping[st
         )
         yield ResultWarning(code="forks_not_traced", message=message)
     if outcome.stopped:
-        names = listed(sorted({name for name, _ in outcome.stopped})[:5])
+        names = listed(sorted(set(outcome.stopped))[:5])
         message = f"The command left {counted(len(outcome.stopped), 'process', 'processes')} running ({names})."
-        if any(is_profiled for _, is_profiled in outcome.stopped):
+        if outcome.may_be_workers:
             message += (
-                " What had loaded CUDA or NVTX was stopped, so work may be missing. If it was a worker, raise "
+                " That was stopped, so work may be missing. If it was a worker, raise "
                 "`linger` (and `timeout`), or have the command wait for it."
             )
             yield ResultWarning(code="workers_stopped", message=message)
         else:
             yield ResultWarning(code="helpers_stopped", message=f"{message} That was stopped after a short wait.")
-    if is_set(options, "--delay") or (is_set(options, "--duration") and outcome.was_running):
+    if (
+        (outcome.stopped_at_work and outcome.may_be_workers)
+        or is_set(options, "--delay")
+        or (is_set(options, "--duration") and outcome.was_running)
+    ):
         message = "This is a window in time, so its totals depend on the workload's speed. Compare it by iterations."
         yield ResultWarning(code="timed_window", message=message)
 

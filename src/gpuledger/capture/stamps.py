@@ -2,9 +2,10 @@
 
 import os
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from gpuledger.capture.git import git
@@ -59,33 +60,39 @@ def name_of(file: Path, root: Path) -> str | None:
 
 def is_clutter(file: Path) -> bool:
     """What tools leave lying about, installed packages, and our own results."""
-    whole = Path(os.path.abspath(file))  # noqa: PTH100 (resolving would follow links out of the project)
-    own_parts = whole.parts[len(Path(os.path.commonpath([whole, Path.cwd()])).parts) :]
-    if whole.is_relative_to(RESULTS.absolute()) or any(map(_CLUTTER.fullmatch, own_parts)):
-        return True
-    return any(part.endswith("-packages") for part in own_parts) or any(
-        map(_is_environment, whole.parents[: max(len(own_parts) - 1, 0)])
-    )
+    return bool(_CLUTTER.fullmatch(file.name)) or _is_cluttered(file.parent)
+
+
+def _is_cluttered(folder: Path) -> bool:
+    return _is_below_clutter(os.path.abspath(folder), os.getcwd())  # noqa: PTH100, PTH109 (no links are followed)
 
 
 @cache
-def _is_environment(folder: Path) -> bool:
-    return os.path.exists(folder / "pyvenv.cfg") or os.path.exists(folder / "conda-meta")  # noqa: PTH110 (never raises)
+def _is_below_clutter(folder: str, project: str) -> bool:
+    """The folders that hold the project itself are never clutter, whatever their names."""
+    path = Path(folder)
+    if Path(project).is_relative_to(path):
+        return False
+    is_environment = any(os.path.exists(path / sign) for sign in ("pyvenv.cfg", "conda-meta"))  # noqa: PTH110 (never raises)
+    is_named_so = bool(_CLUTTER.fullmatch(path.name)) or path.name.endswith("-packages") or path == project / RESULTS
+    return is_environment or is_named_so or _is_below_clutter(str(path.parent), project)
 
 
 def working_tree() -> list[str]:
     """The project's files, without those that git ignores."""
     root = project_root()
-    for folder in dict.fromkeys([root, Path.cwd()]):
-        listed = git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-        found = (folder / name for name in listed.split("\0") if name) if listed else files_in(folder)
-        if len(files := list(islice(found, MOST_TREE_FILES))) < MOST_TREE_FILES:
-            break
-    files += [file for submodule in filter(Path.is_dir, files) for file in islice(files_in(submodule), MOST_TREE_FILES)]
+    tracked, others = (git(root, "ls-files", "-z", *kind) for kind in ([], ["--others", "--exclude-standard"]))
+    listed = [root / name for name in f"{tracked or ''}{others or ''}".split("\0")[:MOST_TREE_FILES] if name]
+    # A folder in git's list is another repository.
+    folders = list(filter(Path.is_dir, listed)) if listed else [root]
+    files = islice(chain(listed, *map(files_in, folders)), MOST_TREE_FILES)
     return sorted({name for file in files if file.is_file() and not is_clutter(file) and (name := name_of(file, root))})
 
 
-def files_in(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not is_clutter(Path(parent, name, "file")))
+def files_in(top: Path) -> Iterator[Path]:
+    """Those nearest the top first, so that a deep data set does not use up a limit."""
+    folders = deque([top])
+    while folders:
+        parent, inner, names = next(os.walk(folders.popleft()), ("", [], []))
+        folders += (f for name in sorted(inner) if not (f := Path(parent, name)).is_symlink() and not _is_cluttered(f))
         yield from (Path(parent, name) for name in sorted(names))

@@ -51,8 +51,7 @@ class Leftovers:
         now, watcher = time.monotonic(), self.watcher
         if now - self.checked_at >= ACTIVITY_SECONDS:
             self.checked_at, self.active_at = now, now if watcher.is_working() else self.active_at
-        may_be_workers = not watcher.work_is_done or any(watched.is_profiled for watched in watcher.alive)
-        return now - self.active_at >= self.linger * (BENEFIT_OF_DOUBT if may_be_workers else 1)
+        return now - self.active_at >= self.linger * (BENEFIT_OF_DOUBT if watcher.may_be_workers else 1)
 
 
 def supervise(request: Request) -> dict[str, Any]:
@@ -82,7 +81,7 @@ def _follow(process: subprocess.Popen[bytes], request: Request, started: float) 
     watcher, deadline, look_at, ended = Watcher(request.under_nsys), started + request.timeout, started, None
     leftovers: Leftovers | None = None
     stopped: list[Watched] = []
-    is_told_to_stop = False
+    is_told_to_stop = stopped_at_work = may_be_workers = False
     while (now := time.monotonic()) < deadline or leftovers:
         if ended is None and process.poll() is not None:
             ended = look_at = now
@@ -96,6 +95,7 @@ def _follow(process: subprocess.Popen[bytes], request: Request, started: float) 
                 leftovers = leftovers or Leftovers(watcher, request.linger)
             # Even at the time limit, the program itself has finished, and its report is worth having.
             if leftovers and (not watcher.alive or leftovers.are_idle() or now >= deadline):
+                stopped_at_work, may_be_workers = bool(watcher.alive) and now >= deadline, watcher.may_be_workers
                 stopped, leftovers, deadline = watcher.alive, None, max(deadline, now + REPORT_SECONDS)
                 _shut_down(watcher, GRACE_SECONDS)
         # A millisecond at a time, or the time of a run without the profiler would be blurred.
@@ -114,7 +114,9 @@ def _follow(process: subprocess.Popen[bytes], request: Request, started: float) 
         "pythons": watcher.pythons(),
         "programs": sorted({watched.program for watched in watcher.seen.values()} - {""}),
         "files": sorted(watcher.files),
-        "stopped": [(Path(watched.program).name, watched.is_profiled) for watched in stopped],
+        "stopped": [Path(watched.program).name for watched in stopped],
+        "may_be_workers": may_be_workers,
+        "stopped_at_work": stopped_at_work,
     }
 
 

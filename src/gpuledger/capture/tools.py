@@ -16,7 +16,7 @@ HOW_TO_GET = {
     "ncu": "Install Nsight Compute (developer.nvidia.com/nsight-compute) or the CUDA toolkit",
 }
 OLD_NVTX_ADVICE = (
-    "nsys before 2025.1 records nothing from Python's `nvtx` 0.2.12 and later. "
+    "nsys 2024.3 and older record nothing from Python's `nvtx` 0.2.12 and later. "
     "Use `pip install nvtx==0.2.11` in the workload's environment, or a newer nsys."
 )
 _CONDA_HINT = "or `conda install -c conda-forge nsight-compute`, which holds both nsys and ncu"
@@ -92,8 +92,9 @@ def ask(tool: str, *arguments: str, environment: Mapping[str, str] = os.environ)
 
 
 def needs_old_nvtx(nsys_version: str | None) -> bool:
-    year = (nsys_version or "").partition(".")[0]
-    return year.isdigit() and int(year) < 2025
+    """conda-forge's 2024.3, which does, calls itself 2024.4 in an export; its 2025.1, which does not, 2024.6."""
+    numbers = [int(part) for part in re.findall(r"\d+", nsys_version or "")]
+    return bool(numbers) and numbers < [2024, 6]
 
 
 def tool_version(tool: str, environment: Mapping[str, str] = os.environ) -> str | None:

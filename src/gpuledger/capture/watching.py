@@ -88,6 +88,10 @@ class Watcher:
         """Whether a process that used CUDA or NVTX has ended. What is left is then likelier a helper than a worker."""
         return any(watched.is_profiled for watched in self.seen.values() if watched not in self.alive)
 
+    @property
+    def may_be_workers(self) -> bool:
+        return not self.work_is_done or any(watched.is_profiled for watched in self.alive)
+
     def is_working(self) -> bool:
         """Whether, since the last call, a process has done what a worker does. A helper sleeps, or uses no GPU."""
         now, is_working, is_done = time.monotonic(), False, self.work_is_done

@@ -149,11 +149,6 @@ def _about_runs(
         if len({tuple(run.stats((), "total")[figure] for figure in EXACT) for run in side}) > 1:
             message = f"Counts or bytes vary among the runs {name}; their medians are compared."
             yield ResultWarning(code="counts_vary", message=message)
-    if "iteration" not in timing and any(run.has_warning("timed_window") for run in runs):
-        message = (
-            "A run was cut by `delay` or `duration`, so its length and totals say nothing of speed. Set `iteration`."
-        )
-        yield ResultWarning(code="timed_window", message=message)
     if "iteration" not in timing and any(run.analysis["iterations"] for run in runs):
         message = "Only some runs have measured iterations, so whole runs are compared."
         yield ResultWarning(code="iterations_missing", message=message)

@@ -22,18 +22,21 @@ def why_undecidable(runs: Side) -> str | None:
     if any(run.has_warning("damaged_trace") for run in runs):
         return "a run's trace is damaged"
     if any(run.has_warning("timed_window") for run in runs) and not all(run.loops(()) for run in runs):
-        return "a run was cut by `delay` or `duration`, and has no measured iterations"
+        return "a run is a window in time, and has no measured iterations. Set `scopes: {iteration: ...}`"
     return None
 
 
 def decide(gate: Gate, comparison: Comparison, before: Side, after: Side) -> GateResult:
-    path = _resolve(gate, [*before, *after])
-    if cause := why_undecidable([*before, *after]):
+    runs = [*before, *after]
+    path = _resolve(gate, runs)
+    if cause := why_undecidable(runs):
         passed, reason = False, f"Cannot be decided: {cause}."
-    elif any(run.has_warning("out_of_date") for run in (*before, *after)):
+    elif any(run.has_warning("out_of_date") for run in runs):
         passed, reason = False, "Cannot be decided: a side is out of date. Run the pipeline for it first."
     elif not all(path in run.scopes for run in after):
         passed, reason = False, "Cannot be decided: the scope has vanished. If it was renamed, rename it on both sides."
+    elif any(run.has_warning("timed_window") for run in runs) and basis_for(path, runs) == "total":
+        passed, reason = False, "Cannot be decided: the scope is outside the loop, and a run is a window in time."
     elif gate.metric == "time":
         passed, reason = _time(gate, path, comparison, before, after)
     else:

@@ -296,6 +296,8 @@ class Provenance(TypedDict):
     workload: str | None
     device: str | None
     command: list[str] | None
+    warmup: NotRequired[list[str]]  # only for a server
+    load: NotRequired[list[str]]
     environment: dict[str, str] | None
     git_commit: str | None
     git_dirty: bool | None

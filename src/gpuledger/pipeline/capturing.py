@@ -60,7 +60,10 @@ def _record_usage(manifest: Manifest, target: Target, learned: Learned, schedule
     files = stamp_files(names, target.digests)
     manifest["declared_key"] = target.declared_key
     manifest["used"] = Used(
-        files=files, hidden=hidden_names(target.workload), variables=target.variables, is_complete=learned.is_complete
+        files=files,
+        hidden=hidden_names(target.workload),
+        variables=target.planned.variables,
+        is_complete=learned.is_complete,
     )
     # Only code and config are published: the names of data files, and the digest of a `.env`, can be secrets.
     manifest["provenance"]["source_digests"] |= {

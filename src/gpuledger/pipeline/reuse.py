@@ -11,17 +11,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import orjson
+
 from gpuledger.capture.sources import hidden_sources
 from gpuledger.capture.stamps import has_changed
 from gpuledger.common.digests import DigestCache, signature
 from gpuledger.common.errors import InputError
-from gpuledger.common.files import read_json
+from gpuledger.common.files import make_ignored_folder, read_json, write_atomically
 from gpuledger.common.formatting import printable
 from gpuledger.config.model import Workload
 from gpuledger.formats.manifest import Manifest
 from gpuledger.pipeline.keys import key_of
-from gpuledger.pipeline.paths import Run
+from gpuledger.pipeline.paths import ResultFolder, Run
 
+PLANNED_VERSION = 1
 _CHANGES_GPU_WORK = re.compile(r"(CUDA|CUBLAS|CUDNN|NCCL|PYTORCH|XLA)_\w+|NVIDIA_TF32_OVERRIDE|OMP_NUM_THREADS")
 # These say where something is installed, and differ from shell to shell.
 _SAYS_WHERE = re.compile(r"\w+_(HOME|PATH|ROOT|DIR|VERSION|FILE)")
@@ -30,6 +33,24 @@ _SAYS_WHERE = re.compile(r"\w+_(HOME|PATH|ROOT|DIR|VERSION|FILE)")
 class Recall(NamedTuple):
     key: str  # of the capture that is current, or of the one to make
     outdated: list[str]  # when each capture that no longer stands was made
+
+
+class Planned(NamedTuple):
+    declared_key: str
+    capture_key: str
+    variables: dict[str, str]  # the pipeline's inherited ones
+
+
+def write_planned(result: ResultFolder, planned: Planned) -> None:
+    make_ignored_folder(result.raw)
+    write_atomically(result.planned, orjson.dumps({"planned_version": PLANNED_VERSION} | planned._asdict()))
+
+
+def read_planned(result: ResultFolder, declared_key: str) -> Planned | None:
+    """None unless the pipeline planned with the same config and sources."""
+    stored = read_json(result.planned) if result.planned.is_file() else {}
+    is_ours = (stored.get("planned_version"), stored.get("declared_key")) == (PLANNED_VERSION, declared_key)
+    return Planned(declared_key, stored["capture_key"], stored["variables"]) if is_ours else None
 
 
 def inherited_variables(workload: Workload) -> dict[str, str]:
@@ -42,10 +63,8 @@ def hidden_names(workload: Workload) -> list[str]:
     return [str(file) for file in hidden_sources(workload) if str(file).isprintable()]
 
 
-def recall(
-    workload: Workload, runs: Iterable[Run], declared_key: str, variables: Mapping[str, str], digests: DigestCache
-) -> Recall:
-    hidden = set(hidden_names(workload))
+def recall(workload: Workload, runs: Iterable[Run], declared_key: str, digests: DigestCache) -> Recall:
+    hidden, variables = set(hidden_names(workload)), inherited_variables(workload)
     changes: dict[str, dict[str, object]] = {}
     made_at: dict[str, list[str]] = {}
     for file in (file for run in runs for file in Path().glob(str(run.manifest("*")))):

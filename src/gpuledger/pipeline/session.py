@@ -30,6 +30,7 @@ from gpuledger.pipeline.outdated import outputs_to_make
 from gpuledger.pipeline.paths import TOP, Run
 from gpuledger.pipeline.plan import Plan, load_plan
 from gpuledger.pipeline.recovery import ignore_snakemake_folder, join_running_pipelines
+from gpuledger.pipeline.reuse import write_planned
 from gpuledger.pipeline.snakemake_internals import Snakemake, job_failure, untracked
 from gpuledger.pipeline.targets import Result, Target
 
@@ -195,7 +196,7 @@ class Session:
         self._publish()  # now, so that what is outdated is labelled even if this run is killed
         for result in self.asked_for.values() if self.plan.scheduled else ():
             if isinstance(result, Target) and result.is_captured:
-                result.hand_to_nodes()
+                write_planned(result.result, result.planned)
         for result in self.asked_for.values() if not is_marking() else ():
             if isinstance(result, Target) and (reason := self.plan.why_not_run(result)):
                 say(f"Not run: {result.name}: {reason}.")

@@ -5,12 +5,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import orjson
-
 from gpuledger.capture.sources import source_digests
 from gpuledger.common.digests import DigestCache, Signature, data_digest, signature
 from gpuledger.common.errors import InputError
-from gpuledger.common.files import make_ignored_folder, read_json, write_atomically
 from gpuledger.common.formatting import printable
 from gpuledger.common.privacy import public_command
 from gpuledger.config.analysis import Settings
@@ -21,14 +18,13 @@ from gpuledger.pipeline import keys
 from gpuledger.pipeline.keys import key_of
 from gpuledger.pipeline.paths import STACKS, ResultFolder, Run, comparison_folder, target_folder
 from gpuledger.pipeline.products import Product
-from gpuledger.pipeline.reuse import Recall, inherited_variables, recall
+from gpuledger.pipeline.reuse import Planned, Recall, inherited_variables, read_planned, recall
 from gpuledger.trace.inputs import identify
 
 _CAPTURE_KEYS = {
     *("command", "builtin", "env", "workdir", "capture_range", "graphs", "nsys_flags", "gpus", "unprofiled"),
     *("delay", "duration", "forks", "linger", "exit_codes", "ready", "warmup", "load"),
 }
-PLANNED_VERSION = 1
 
 
 class InputFile(NamedTuple):
@@ -150,29 +146,18 @@ class Target:
 
     @cached_property
     def recalled(self) -> Recall:
-        return recall(self.workload, self.runs * self.is_captured, self.declared_key, self.variables, self.digests)
+        return recall(self.workload, self.runs * self.is_captured, self.declared_key, self.digests)
 
     @cached_property
+    def planned(self) -> Planned:
+        """A node has another environment, and sees other captures land. So it keeps to what the pipeline planned."""
+        handed = read_planned(self.result, self.declared_key) if self.is_on_node else None
+        return handed or Planned(self.declared_key, self.recalled.key, inherited_variables(self.workload))
+
+    @property
     def capture_key(self) -> str:
         """Changes exactly when the capture must be made again."""
-        return self._planned.get("capture_key") or self.recalled.key
-
-    @cached_property
-    def variables(self) -> dict[str, str]:
-        """Those that the pipeline inherited and that change what a GPU does."""
-        return self._planned["variables"] if self._planned else inherited_variables(self.workload)
-
-    def hand_to_nodes(self) -> None:
-        """A node has another environment, and sees other captures land. It must use the key that was planned."""
-        planned = {"declared_key": self.declared_key, "capture_key": self.capture_key, "variables": self.variables}
-        make_ignored_folder(self.result.raw)
-        write_atomically(self.result.planned, orjson.dumps({"planned_version": PLANNED_VERSION} | planned))
-
-    @cached_property
-    def _planned(self) -> dict[str, Any]:
-        planned = read_json(self.result.planned) if self.is_on_node and self.result.planned.is_file() else {}
-        is_ours = (planned.get("planned_version"), planned.get("declared_key")) == (PLANNED_VERSION, self.declared_key)
-        return planned if is_ours else {}
+        return self.planned.capture_key
 
     @cached_property
     def config_digest(self) -> str:

@@ -115,15 +115,13 @@ def _far_behind(events: Events, is_sound: Column) -> Column:
         return is_sound
     ends = max_by(ranges.thread[is_sound], ranges.end[is_sound], int(ranges.thread.max()) + 1)
     is_last = is_sound & (ranges.style == PUSH_POP) & (ranges.end == ends[ranges.thread])
-    others = [operations.start, calls.start, ranges.start[is_sound & ~is_last]]
-    first, last = (
-        min((t.min() for t in others if t.size), default=0),
-        max((t.max() for t in others if t.size), default=0),
-    )
-    last = max(last, ranges.end.max(where=is_sound & ~is_last, initial=last))
-    if not any(times.size for times in others):
+    is_other = is_sound & ~is_last
+    others = np.concatenate([operations.start, calls.start, ranges.start[is_other], ranges.end[is_other]])
+    others = others[others != NO_TIME]
+    if not others.size:
         return np.zeros_like(is_sound)
-    is_far: Column = is_last & (ranges.start > int(last) + max(FAR_BEHIND_NS, FAR_BEHIND_TIMES * int(last - first)))
+    first, last = int(others.min()), int(others.max())
+    is_far: Column = is_last & (ranges.start > last + max(FAR_BEHIND_NS, FAR_BEHIND_TIMES * (last - first)))
     return is_far
 
 
