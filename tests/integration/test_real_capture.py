@@ -133,7 +133,7 @@ def test_a_compiled_program_that_forks_is_noticed_and_a_subshell_is_not(real):
 
 
 def test_a_helper_that_is_left_behind_costs_a_wait_and_not_the_report(real):
-    code = "subprocess.Popen(['sleep', '6000'], start_new_session=True); steps(2)"
+    code = "subprocess.Popen(['sleep', '6000'], start_new_session=True); steps(2, 0.5)"
     analysis = report(target_of(real, code, "linger: 1, unprofiled: true"))
     assert (scope(analysis, "step")["instances"], own_warnings(analysis)) == (2, ["helpers_stopped"])
     assert real.processes() == []

@@ -80,9 +80,9 @@ def test_only_the_load_is_captured(real, port, monkeypatch, ready, nsys):
     assert (Path("stopped").read_text(), real.processes()) == ("cleanly\n", [])
 
 
-def test_a_server_may_finish_with_its_load(real, port):
+def test_a_server_that_ends_early_fails_even_with_status_0(real, port, capsys):
     target = real.target("command: PYTHON server.py, ready: {log: listening}, load: PYTHON client.py request quit")
-    assert ("request",) in paths(report(target))
+    assert "exited with status 0 during the `load` command" in failure(capsys, capture, target)
 
 
 def test_repeats_and_comparisons_of_servers(real, port):

@@ -42,7 +42,7 @@ def test_python_needs_no_sources(real, tmp_path, monkeypatch):
         import sys, editable, installed, sitecustomize
         from app import model
         assert sitecustomize.IS_THE_USERS and not any("gpuledger-" in entry for entry in sys.path)
-        open("kernels/scale.cu").read(), open(".env").read()
+        open("kernels/scale.cu").read(), open(".env", "r+").read()
         open("state.txt").read(), open("state.txt", "a").write("again")
     """,
     )
@@ -59,6 +59,10 @@ def test_python_needs_no_sources(real, tmp_path, monkeypatch):
     assert edits_that_count(real, *used, *others) == used
     real.write("app/unused.py", "edited")
     assert drift_notes(real.plan()) == {}
+    # A compiled library could read the one, and the workload both reads and writes the other.
+    for name in ("data.parquet", "state.txt"):
+        real.write(name, "edited")
+    assert "(`data.parquet`, `state.txt`)" in drift_notes(real.plan())["w/local"]
     Path("app/model.py").unlink()
     assert is_stale(real)
 
@@ -68,7 +72,10 @@ def test_a_shell_a_program_by_its_path_and_hidden_sources(real, tmp_path):
     names = ["settings.sh", "sub/inner.py", "sub/helper.py", "conf/.hidden", "conf/.x.swp", "notes.txt"]
     for name in names:
         real.write(name, "import helper" * (name == "sub/inner.py"))
-    capture(real.target(f"command: [{program}, 'cd sub && PYTHON inner.py > out.txt'], sources: conf"))
+    outside = str(executable(tmp_path / "options.txt", ""))
+    Path(outside).chmod(0o644)
+    capture(real.target(f"command: [{program}, 'cd sub && PYTHON inner.py > out.txt', --in={outside}], sources: conf"))
+    assert edits_that_count(real, outside) == [outside]
     assert edits_that_count(real, str(program), *names, "sub/out.txt") == [str(program), *names[:4]]
     real.write("conf/.new", "")
     assert is_stale(real)

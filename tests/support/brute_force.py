@@ -27,9 +27,9 @@ def containing(ranges, pid, tid, start, end):
 
 
 def interleaved_names(ranges):
-    """Those of which two cross, if all the ranges are start/end ranges."""
+    """The iterations', and those of which two cross, if all the ranges are start/end ranges."""
     pairs = ((a, b) for a in ranges for b in ranges if (a.pid, a.tid, a.name) == (b.pid, b.tid, b.name))
-    return {a.name for a, b in pairs if a.start < b.start < a.end < b.end}
+    return {a.name for a, b in pairs if a.start < b.start < a.end < b.end} | {"step"}
 
 
 def ranges_around(ranges, pid, tid, launch, interleaved):

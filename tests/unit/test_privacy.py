@@ -31,7 +31,10 @@ from support.csv_reports import write_csv_reports
             "bash -c 'run --api-key # --n 2; go --token=# && x'",
         ),
         ("""sh -c 'curl -d "{\\"token\\": \\"hush\\"}" h'""", """sh -c 'curl -d "{\\"token\\": #}" h'"""),
-        ("""python -c 'login(token="hush")'""", "python -c 'login(token=#'"),
+        ("""python -c 'login(token="hush")'""", "python -c 'login(token=#)'"),
+        ("--api-keys hush hush2 --n 2", "--api-keys # # --n 2"),
+        ("""sh -c 'A="hush"; go --key=$(cat hush) x'""", "sh -c 'A=#; go --key=# x'"),
+        ("""-c 'environ.setdefault("API_KEY", "hush")'""", """-c 'environ.setdefault("API_KEY", #)'"""),
         ("-e AWS_ID=hush,OMP_NUM_THREADS=2", "-e AWS_ID=#,OMP_NUM_THREADS=2"),
         ("""sh -c 'MINE="a hush" run'""", "sh -c 'MINE=# run'"),
         ("login hf_Hush0123456789abcdefghijkl", "login #"),
@@ -57,6 +60,12 @@ def test_secrets_and_homes_are_redacted(line, shown):
 )
 def test_ordinary_options_stay_readable(line):
     assert public_arguments(shlex.split(line)) == shlex.split(line)
+
+
+def test_a_range_that_is_named_after_a_url(trace, analyze):
+    with trace.range("GET /v1?api_key=hush&n=2"), trace.range("lookup key=3"):
+        trace.kernel("k")
+    assert paths(analyze(trace))[-1] == ("GET /v1?api_key=<redacted>&n=2", "lookup key=3")
 
 
 @pytest.mark.parametrize("raw_names", [False, True])

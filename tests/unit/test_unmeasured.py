@@ -191,6 +191,20 @@ def test_start_end_ranges_that_never_cross_stay_nested(trace, analyze):
     for start, end in ((0, 9), (1, 8)):
         trace.event("solve", ms(start), ms(end))
     assert paths(analyze(trace)) == [("solve",), ("solve", "solve")]
+    # As iterations, though, they are a long request and a short one.
+    assert [iteration["elapsed_ns"] for iteration in analyze(trace, iteration="solve")["iterations"]] == [ms(9), ms(7)]
+
+
+@pytest.mark.parametrize(("damage", "warning"), [("times", "damaged_trace"), ("rows", "work_not_recorded")])
+def test_a_gate_does_not_pass_on_what_was_lost(analyze, tmp_path, damage, warning):
+    analyze(steps(100))
+    before, trace = analyze.out, steps(100)
+    for row in trace.tables[KERNELS][50:] if damage == "times" else ():
+        row["end"] = row["start"] - 1
+    trace.tables[KERNELS][50:] = trace.tables[KERNELS][50:] if damage == "times" else []
+    assert warning in codes(analyze(trace)["warnings"])
+    (gate,) = gpuledger.compare(before, analyze.out, tmp_path / "c", fail_on="kernel_count")["gates"]
+    assert not gate["passed"]
 
 
 def test_csv_reports_as_nsys_2023_writes_and_names_them(analyze, tmp_path):

@@ -10,9 +10,10 @@ from gpuledger.attribution.ledger import Ledger
 from gpuledger.capture.tools import OLD_NVTX_ADVICE, needs_old_nvtx
 from gpuledger.columns.table import Column
 from gpuledger.common.errors import nearest
-from gpuledger.common.formatting import code, counted, listed
+from gpuledger.common.formatting import code, counted, listed, percent
 from gpuledger.config.analysis import Scopes
 from gpuledger.formats.analysis import ResultWarning
+from gpuledger.trace.damage import is_more_than_a_few
 from gpuledger.trace.model import FIRST_UNIFIED_DIRECTION, GRAPH, NONE
 from gpuledger.trace.names import KERNEL_LAUNCH_CALL, LAUNCH_CALL
 
@@ -82,6 +83,11 @@ def _about_operations(ledger: Ledger) -> Iterator[ResultWarning]:
             "totals may be too low. The capture ended before they ran, nsys lost events, or the program uses dynamic "
             "parallelism.",
         )
+        if is_more_than_a_few(lost, len(operations)):
+            message = (
+                f"{percent(lost, lost + len(operations))} of the launched work was not recorded, so counts are too low."
+            )
+            yield ResultWarning(code="work_not_recorded", message=message)
     is_orphan = (operations.launch == NONE) & (operations.direction < FIRST_UNIFIED_DIRECTION)
     if orphans := int(is_orphan.sum()):
         yield ResultWarning(
@@ -92,6 +98,9 @@ def _about_operations(ledger: Ledger) -> Iterator[ResultWarning]:
     if untimed := int((~operations.timed).sum()):
         message = f"No valid timestamps on {counted(untimed, 'operation')}: counted, but with no time."
         yield ResultWarning(code="invalid_timestamps", message=message)
+        if is_more_than_a_few(untimed, len(operations)):
+            message = f"{percent(untimed, len(operations))} of the operations have no time, so GPU times are too low."
+            yield ResultWarning(code="damaged_trace", message=f"{message} Capture or export again.")
     if graphs := int((operations.kind == GRAPH).sum()):
         yield ResultWarning(
             code="opaque_graphs",
@@ -130,6 +139,7 @@ def _about_iterations(ledger: Ledger, settings: Scopes) -> Iterator[ResultWarnin
         yield ResultWarning(code="all_warmup", message=message)
     if nested := ledger.range_counts.nested_iterations:
         message = (
-            f"{counted(nested, 'range')} matched the iteration pattern inside an iteration; only outer ones count."
+            f"{counted(nested, 'range')} matched the iteration pattern inside an iteration; only outer ones count. "
+            "Coroutines must use start/end ranges: push/pop ones, as of `nvtx.annotate`, get mixed up by an await."
         )
         yield ResultWarning(code="nested_iterations", message=message)

@@ -9,6 +9,7 @@ import re
 
 import numpy as np
 
+from gpuledger.attribution.naming import Naming
 from gpuledger.attribution.visits import VisitTree
 from gpuledger.columns.grouping import group_rows
 from gpuledger.columns.table import Column
@@ -17,16 +18,18 @@ from gpuledger.trace.model import NONE
 
 
 def find_families(
-    start: Column, end: Column, name: Column, is_start_end: Column, is_iteration: Column, names: list[str]
+    start: Column, end: Column, name: Column, is_start_end: Column, is_iteration: Column, naming: Naming
 ) -> tuple[Column, int]:
     """For each range a number that it shares with its siblings, or NONE; and how many began while a sibling was open.
 
     Times are on the ledger's axis, in `sort_order`. Ranges are of one kind if they are iterations, or their names
     differ at most in numbers. They are siblings only if two of the kind cross: otherwise they may really be nested.
+    Iterations with like names need not cross, since a loop does not lie inside its own turn.
     """
     rows = np.flatnonzero(is_start_end)
     if not rows.size:
         return np.broadcast_to(np.int32(NONE), len(start)), 0
+    names = naming.names
     used, kind_of_name = np.unique(name[rows]), np.zeros(len(names), np.int64)
     kind_of_name[used] = 1 + np.unique([re.sub(r"\d+", "0", names[code]) for code in used], return_inverse=True)[1]
     kind = np.where(is_iteration[rows], 0, kind_of_name[name[rows]])
@@ -39,7 +42,7 @@ def find_families(
     first = np.arange(len(rows))
     bounds = np.column_stack([first, np.maximum(np.searchsorted(start, end), first + 1)]).ravel()
     is_crossed = np.maximum.reduceat(np.append(end, 0), bounds)[::2] > end
-    interleaves = np.isin(kind, kind[is_crossed])
+    interleaves = np.isin(kind, kind[is_crossed]) | ((kind == 0) & naming.are_iterations_alike)
     family = np.full(len(is_start_end), NONE, np.int32)
     family[rows[interleaves]] = kind[interleaves]
     return family, int((interleaves[1:] & (start[1:] < np.maximum.accumulate(end)[:-1])).sum())

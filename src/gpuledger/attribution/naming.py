@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from gpuledger.columns.grouping import factorize
 from gpuledger.columns.table import Column
-from gpuledger.common.privacy import without_homes
+from gpuledger.common.privacy import public_name
 from gpuledger.config.analysis import Scopes
 
 HIDDEN = -1
@@ -20,6 +20,7 @@ _COUNTERS = r", (?:(?:seq|op_id) = -?\d+|(?:sizes|input_op_ids) = [\[\]()\d, -]*
 class Naming:
     name: Column  # for each range, an index into `names`, or HIDDEN
     is_iteration: Column
+    are_iterations_alike: bool  # whether their names differ at most in numbers
     names: list[str]  # sorted
     recorded: list[str]  # distinct, without counters; for suggestions
 
@@ -34,14 +35,15 @@ def name_ranges(recorded: pa.ChunkedArray, index: Column, settings: Scopes) -> N
         range_is_iteration = _matches([settings.iteration], other_texts)[other_codes]
         is_iteration[codes[range_is_iteration]] = True
 
-    shown = list(map(without_homes, texts)) if settings.raw_names else _renamed(texts, is_iteration, settings)
+    shown = list(map(public_name, texts)) if settings.raw_names else _renamed(texts, is_iteration, settings)
     hidden = _matches(settings.hide, texts) | _matches(settings.hide, shown)
     if settings.select:
         hidden |= ~(_matches(settings.select, texts) | _matches(settings.select, shown))
     names = sorted(set(shown))
     position = {name: place for place, name in enumerate(names)}
     name = np.where(hidden & ~is_iteration, HIDDEN, np.array([position[text] for text in shown], np.int32))
-    return Naming(name[codes], range_is_iteration, names, sorted(map(without_homes, texts)))
+    are_alike = len({re.sub(r"\d+", "0", texts[row]) for row in np.flatnonzero(is_iteration)}) == 1
+    return Naming(name[codes], range_is_iteration, are_alike, names, sorted(map(public_name, texts)))
 
 
 def _distinct(recorded: pa.ChunkedArray, index: Column, drop_counters: bool) -> tuple[Column, list[str]]:
@@ -85,7 +87,7 @@ def _renamed(texts: list[str], is_iteration: Column, settings: Scopes) -> list[s
                 return match.expand(replacement)
         return text
 
-    shown = [without_homes(renamed(text)) for text in texts]
+    shown = [public_name(renamed(text)) for text in texts]
     rows = np.flatnonzero(is_iteration)
     # A lone `Batch 0` is folded too, so that its scopes match those of a longer run.
     folded = {

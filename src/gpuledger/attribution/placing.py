@@ -68,7 +68,7 @@ def place(events: Events, ranges: NestedRanges, threads: Threads, axis: Axis, se
     of_ranges = tree.range, until(ranges.nesting.start, ranges.nesting.end)
     questions = [of_ranges, on_own_thread.result(), under_leader.result(), moved_under]
     tree, found = locate(tree, ranges.nesting, ranges.is_tangled, *map(np.concatenate, zip(*questions, strict=True)))
-    if ranges.counts.interleaved:
+    if ranges.family.max() != NONE:
         tree, same = beside_siblings(tree, ranges.family)
         found = same[found]
     own, base = np.split(found, [count + len(events)])

@@ -58,7 +58,7 @@ def nest_ranges(
 
     name, is_cut = behind_root(0, naming.name), behind_root(False, recorded.is_cut)
     can_interleave = behind_root(False, (recorded.style != PUSH_POP) & (not settings.books_as_nsys_does))
-    family, interleaved = find_families(nesting.start, nesting.end, name, can_interleave, matches, naming.names)
+    family, interleaved = find_families(nesting.start, nesting.end, name, can_interleave, matches, naming)
 
     def as_iterations(rows: Column) -> tuple[Iterations, Column]:
         process = threads.process[thread[rows]]

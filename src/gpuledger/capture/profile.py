@@ -28,6 +28,7 @@ from gpuledger.formats.manifest import MANIFEST_VERSION, Manifest
 _JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID")
 # What nsys exits with once it has stopped the workload itself, as it does if `nsys_flags` sets --kill.
 _KILLED_BY_NSYS = [128 + number for number in (signal.SIGINT, signal.SIGKILL, signal.SIGTERM)]
+_TAKEN_FOR_A_HELPER = "That had loaded neither CUDA nor NVTX, and was stopped. If it had work to do, raise `linger`."
 
 
 class Profiled(NamedTuple):
@@ -143,7 +144,7 @@ def _about_the_run(outcome: Outcome, python_forks: set[int], options: Mapping[st
             )
             yield ResultWarning(code="workers_stopped", message=message)
         else:
-            yield ResultWarning(code="helpers_stopped", message=f"{message} That was stopped after a short wait.")
+            yield ResultWarning(code="helpers_stopped", message=f"{message} {_TAKEN_FOR_A_HELPER}")
     if (
         (outcome.stopped_at_work and outcome.may_be_workers)
         or is_set(options, "--delay")

@@ -67,10 +67,10 @@ def serve(workload: Workload, environment: Mapping[str, str], log: Path, profile
         if profiler:
             server.wait(SETTLE_SECONDS)
             stop = control("stop")
-            # It fails if the server has ended, and nsys then writes the report by itself.
-            _check_alive(server, workload.timeout * bool(stop.status), "as the load ended", log, may_finish=True)
-            if not server.wait(0):
-                check_outcome(stop, workload.timeout, log, "`nsys stop`")
+            # It fails if the server has ended, and nsys then takes a while to write a report and exit.
+            _check_alive(server, workload.timeout * bool(stop.status), "during the `load` command", log)
+            check_outcome(stop, workload.timeout, log, "`nsys stop`")
+        _check_alive(server, POLL_SECONDS, "during the `load` command", log)
         return Served(server.stop(), clients)
 
 
@@ -122,9 +122,9 @@ def _wait_until_ready(server: Supervised, probe: Callable[[], str | None], timeo
             )
 
 
-def _check_alive(server: Supervised, seconds: float, when: str, log: Path, may_finish: bool = False) -> None:
-    if (outcome := server.wait(seconds)) and not (may_finish and outcome.status == 0):
-        advice = " It must stay in the foreground." * (outcome.status == 0)
+def _check_alive(server: Supervised, seconds: float, when: str, log: Path) -> None:
+    if outcome := server.wait(seconds):
+        advice = " It must stay in the foreground until it is stopped." * (outcome.status == 0)
         raise RunError(f"The server (or nsys) {ending(outcome)} {when}.{advice}", log_tail(log))
 
 
@@ -143,7 +143,7 @@ def _run_client(
     log, when = _beside(server_log, key), f"during the `{key}` command"
     with Supervised(command, Path(workload.workdir), environment, workload.timeout, log) as client:
         while not (outcome := client.wait(POLL_SECONDS)):
-            _check_alive(server, 0, when, server_log, may_finish=key == "load")
+            _check_alive(server, 0, when, server_log)
     if outcome.status not in workload.exit_codes:
         # A client notices a crash before nsys does, and then the server's log is the one that explains it.
         _check_alive(server, SESSION_SECONDS / 2, when, server_log)

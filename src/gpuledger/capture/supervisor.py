@@ -22,8 +22,8 @@ from gpuledger.capture.watching import ACTIVITY_SECONDS, Watched, Watcher
 
 PR_SET_CHILD_SUBREAPER = 36
 GRACE_SECONDS, SHUTDOWN_SECONDS, REPORT_SECONDS = 2, 15, 300
-# Looking at the processes must not take the workload's CPU: it gets 2% of one core at most.
-LOOK_SECONDS, REST_PER_LOOK = 0.02, 50
+# Looking at the processes must not take the workload's CPU. After a first allowance, it gets 2% of one core.
+LOOK_SECONDS, FIRST_CPU_SECONDS, CPU_SHARE = 0.02, 0.3, 0.02
 # How much longer than `linger` to wait for a quiet process that may be the real worker.
 BENEFIT_OF_DOUBT = 3
 _NSYS_WAITS = b"Waiting for termination of re-parented processes"
@@ -81,13 +81,16 @@ def _follow(process: subprocess.Popen[bytes], request: Request, started: float) 
     watcher, deadline, look_at, ended = Watcher(request.under_nsys), started + request.timeout, started, None
     leftovers: Leftovers | None = None
     stopped: list[Watched] = []
+    cpu_spent = 0.0
     is_told_to_stop = stopped_at_work = may_be_workers = False
     while (now := time.monotonic()) < deadline or leftovers:
         if ended is None and process.poll() is not None:
             ended = look_at = now
         if now >= look_at:
+            cpu_before = time.process_time()
             watcher.look()
-            look_at = time.monotonic() + max(LOOK_SECONDS, REST_PER_LOOK * (time.monotonic() - now))
+            cpu_spent += time.process_time() - cpu_before
+            look_at = max(now + LOOK_SECONDS, started + (cpu_spent - FIRST_CPU_SECONDS) / CPU_SHARE)
             if ended and (request.under_nsys or request.linger is None or not watcher.alive):
                 break
             has_exited = ended or (request.under_nsys and (watcher.first_has_ended or _nsys_waits(request.log)))

@@ -26,7 +26,7 @@ SOURCE_SUFFIXES = (
     *(".cu", ".cuh", ".c", ".cc", ".cpp", ".h", ".hpp", ".yaml", ".yml", ".toml", ".json", ".ini", ".cfg"),
 )
 LONGEST_SCRIPT = 1 << 18
-_SYSTEM = ("/usr/bin/", "/usr/sbin/", "/usr/lib/", "/bin/", "/sbin/", "/lib/")
+_SYSTEM = ("/usr/bin/", "/usr/sbin/", "/usr/lib/", "/bin/", "/sbin/", "/lib/", "/etc/", "/proc/", "/sys/", "/run/")
 _PYTHON = re.compile(r"(python|pypy)[\d.]*\w?")
 # Libraries ask these about the machine as they are imported.
 _READS_NO_PROJECT_FILE = {"uname", "ldconfig", "nvidia-smi", "lscpu", "file", "git", "hostname", "sleep"}
@@ -35,7 +35,8 @@ _READS_NO_PROJECT_FILE = {"uname", "ldconfig", "nvidia-smi", "lscpu", "file", "g
 class Learned(NamedTuple):
     files: list[str]
     edited: list[str]  # after the workload had read them
-    is_complete: bool  # whether it cannot have read other project files, except from compiled code
+    rewritten: list[str]  # read, and then written by the workload itself
+    is_complete: bool  # whether all of it was Python, and so every module that it used is known
     forks: set[int]
 
 
@@ -57,15 +58,15 @@ class Usage:
         self._started = (self._folder / "sitecustomize.py").stat().st_ctime_ns
 
     def _named_in(self, texts: list[str], workdir: Path) -> set[Path]:
-        """Programs, and the project's files, that these arguments name. Shell scripts among them are read too."""
-        found, folders = set[Path](), [workdir]
+        """The files that these arguments name; and the programs and project files that their shell scripts name."""
+        found, folders, arguments = set[Path](), [workdir], set(texts)
         while texts:
             text = texts.pop()
             folders += [workdir / name for name in re.findall(r"""\bcd\s+['"]?([^\s'";&|]+)""", text)]
             for word in {text, text.partition("=")[2], *re.split(r"""[\s'"`;&|<>()=,]+""", text)}:
                 for file in (Path(os.path.normpath(folder / word)) for folder in folders):
                     is_file = file not in found and os.path.isfile(file)  # noqa: PTH113 (never raises)
-                    if is_file and (file.is_relative_to(self._root) or _is_program(file)):
+                    if is_file and (file.is_relative_to(self._root) or _is_program(file) or text in arguments):
                         found.add(file)
                         texts += _shell_script(file)
         return found
@@ -79,10 +80,13 @@ class Usage:
         candidates = {*first_read, *self._before, *(file for file in spawned if file.is_absolute())}
         candidates |= {file for file in loaded if file.is_relative_to(self._root)}
 
-        files, edited = [], []
-        for file in candidates - set(map(Path, notes["wrote"])):
+        files, edited, rewritten = [], [], []
+        for file in candidates:
             now, name = signature(file), name_of(file, self._root)
             if not (now and name and file.is_file() and (file in self._hidden or self._is_users(file))):
+                continue
+            if str(file) in notes["wrote"] and now[-1] >= self._started:
+                rewritten += [name] * (first_read.get(file, self._started) < self._started)
                 continue
             if file in first_read:
                 is_edited = first_read[file] != now[-1] and file.name.endswith(SOURCE_SUFFIXES)
@@ -97,7 +101,7 @@ class Usage:
         pythons = {pid for outcome in outcomes for pid in outcome.pythons}
         has_heard_all = bool(notes["python"]) and pythons <= set(map(int, notes["python"])) and not notes["overflow"]
         forks = set(map(int, notes["fork"].keys() - notes["exec"].keys()))
-        return Learned(sorted(files), sorted(edited), is_all_python and has_heard_all, forks)
+        return Learned(sorted(files), sorted(edited), sorted(rewritten), is_all_python and has_heard_all, forks)
 
     def _is_users(self, file: Path) -> bool:
         """Code outside the project counts too, as in an editable install; but not the system's, or a cache's."""

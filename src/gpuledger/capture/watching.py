@@ -73,7 +73,7 @@ class Watcher:
         if program == watched.program and now < watched.maps_due:
             return
         # Ever more rarely, since reading the list holds up the process's own allocations.
-        watched.program, watched.maps_due = program, now + (now - watched.first_seen) / 2
+        watched.program, watched.maps_due = program, now + (now - watched.first_seen) / 10
         lines = Path(f"/proc/{watched.process.pid}/maps").read_text(errors="surrogateescape").splitlines()
         code = {line[line.index("/") :] for line in lines if "/" in line and "x" in line.split(maxsplit=2)[1]}
         watched.is_profiled |= any(_PROFILED_LIBRARY.search("/".join(file.split("/")[-3:])) for file in code)

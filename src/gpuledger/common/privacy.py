@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpuledger.common.formatting import printable
-from gpuledger.common.secrets import without_secrets
+from gpuledger.common.secrets import name_without_secrets, without_secrets
 
 # Variables that change how CUDA work runs and cannot hold a secret.
 PUBLIC_VARIABLES = (
@@ -40,6 +40,11 @@ def without_homes(text: str) -> str:
     if (home := own_home()) and home in text:
         text = re.sub(rf"{_PATH_START}{re.escape(home)}(?![\w.-])", r"\g<lead>~", text)
     return _ANY_HOME.sub(r"\g<lead>~", text)
+
+
+def public_name(name: str) -> str:
+    """Of a range."""
+    return without_homes(name_without_secrets(name))
 
 
 def public_text(text: str) -> str:

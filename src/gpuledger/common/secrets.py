@@ -18,12 +18,12 @@ _FILLERS = {"value", "string", "str", "id", "header", "b64", "base64"}
 _HARMLESS = {
     "token": {"eos", "bos", "pad", "unk", "sep", "cls", "mask", "stop", "start", "end", "per", "max", "min", "first"},
     "key": {"sort", "text", "input", "output", "label", "prompt", "json", "cache", "metric", "data", "group", "column"},
-    "pass": {"forward", "backward", "single", "multi", "first", "second", "two", "one", "per"},
+    "pass": {"forward", "backward", "single", "multi", "first", "second", "two", "one", "per", "num", "n"},
 }
 _SWITCHES = {"no", "skip", "disable", "without"}
 
 _QUOTED = r"""\\"(?:[^"\\]|\\[^"])*\\"|"(?:[^"\\]|\\.)*"|'[^']*'"""
-_WORD = rf"""(?:{_QUOTED}|\\[^"]|[^\s'"\\;&|])+"""
+_WORD = rf"""(?:{_QUOTED}|\$\([^)]*\)|\\[^"]|(?!(?<=['"])[),])[^\s'"\\;&|])+"""
 _NAME = r"(?<![\w.-])(?P<name>[A-Za-z_][\w.-]{0,80})"
 _OPTION = r"(?<![\w-])(?P<name>--?[A-Za-z][\w.-]{0,80})"
 _NAMED_VALUES = [
@@ -33,6 +33,7 @@ _NAMED_VALUES = [
         rf"(?={_NAME}(?:=|\s+=\s+)(?P<value>{_WORD}))",  # KEY=X, ?token=X, f(key='X')
         rf"""(?={_NAME}\\?["']\s*\]?\s*[:=]\s*(?P<value>{_QUOTED}|[^\s,}}\]]+))""",  # {"key": "X"}, env['KEY'] = 'X'
         rf"""(?={_NAME}:(?!//)[ \t]*(?P<value>{_QUOTED}|[^'"\n,}}]+))""",  # Authorization: Basic X
+        rf"""(?=(?<=[("']['"])(?P<name>[A-Z][A-Z0-9_]*)['"],\s*(?P<value>{_QUOTED}))""",  # setdefault("KEY", "X")
     )
 ]
 _SECRET_VALUES = [
@@ -46,13 +47,16 @@ _SECRET_VALUES = [
         r"\b(?P<value>AKIA[A-Z\d]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
     )
 ]
-_VARIABLE = re.compile(rf"""(?<![\w-])(?P<name>[A-Z][A-Z0-9_]+)=(?P<value>(?:{_QUOTED}|[^\s,'"])+)""")
+_URL_OR_TOKEN = re.compile(r"\?\w+=|://|Bearer |\b(?:hf_|ghp_|sk-)\w{20}")
+_VARIABLE = re.compile(rf"""(?<![\w-])(?P<name>[A-Z][A-Z0-9_]*)=(?P<value>(?:{_QUOTED}|[^\s,;'"])+)""")
 
 
 def is_secret_name(name: str) -> bool:
     words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
     while len(words) > 1 and (words[-1] in _FILLERS or words[-1].isdigit()):
         words.pop()
+    if words[-2:] in (["api", "keys"], ["api", "tokens"], ["access", "tokens"]):
+        return True
     if not words or words[0] in _SWITCHES or not _SECRET_WORD.fullmatch(words[-1]):
         return False
     return len(words) == 1 or words[-2] not in _HARMLESS.get(words[-1], ())
@@ -60,10 +64,13 @@ def is_secret_name(name: str) -> bool:
 
 def without_secrets(arguments: Sequence[str], public_variables: Collection[str]) -> list[str]:
     """The value of any variable that is set inline goes too, unless it is one of `public_variables`."""
-    shown = []
+    shown, is_in_list = [], False
     for previous, argument in zip(["", *arguments], arguments, strict=False):
         name, equals, _ = argument.partition("=")
-        if re.fullmatch(r"--?[\w.-]+", previous) and is_secret_name(previous) and not argument.startswith("--"):
+        follows_name = bool(re.fullmatch(r"--?[\w.-]+", previous)) and is_secret_name(previous)
+        # Servers take several API keys after one option.
+        is_in_list = (is_in_list or (follows_name and "api" in previous.lower())) and not argument.startswith("-")
+        if is_in_list or (follows_name and not argument.startswith("--")):
             shown.append(REDACTED)
         elif previous in ("-u", "--user", "--proxy-user") and re.fullmatch(r"[^\s:/]+:.+", argument):
             shown.append(f"{argument.partition(':')[0]}:{REDACTED}")
@@ -74,10 +81,16 @@ def without_secrets(arguments: Sequence[str], public_variables: Collection[str])
     return shown
 
 
-def _redacted(text: str, public_variables: Collection[str]) -> str:
+def name_without_secrets(name: str) -> str:
+    """Servers name ranges after URLs. Other names, such as `layer key=3`, must stay apart, so they are left alone."""
+    return _redacted(name, None) if _URL_OR_TOKEN.search(name) else name
+
+
+def _redacted(text: str, public_variables: Collection[str] | None) -> str:
     found = [match for pattern in _NAMED_VALUES for match in pattern.finditer(text) if is_secret_name(match["name"])]
     found += [match for pattern in _SECRET_VALUES for match in pattern.finditer(text)]
-    found += [match for match in _VARIABLE.finditer(text) if match["name"] not in public_variables]
+    if public_variables is not None:
+        found += [match for match in _VARIABLE.finditer(text) if match["name"] not in public_variables]
     pieces, position = [], 0
     for start, end in sorted(match.span("value") for match in found):
         if start >= position:

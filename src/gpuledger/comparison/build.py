@@ -25,7 +25,7 @@ _PASSED_ON = {
     *("unbalanced", "nsys_mismatch", "gpu_activity_missing", "events_lost", "launches_without_operations"),
     *("approximate_bytes", "approximate_times", "csv_incomplete", "opaque_graphs", "gpu_shared", "all_warmup"),
     *("sources_changed", "out_of_date", "expectation_failed", "gpu_not_traced", "no_cuda_events", "damaged_trace"),
-    *("forks_not_traced", "workers_stopped", "times_outside_capture", "interleaved_ranges"),
+    *("forks_not_traced", "workers_stopped", "times_outside_capture", "interleaved_ranges", "work_not_recorded"),
 }
 
 

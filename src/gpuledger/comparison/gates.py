@@ -39,6 +39,8 @@ def decide(gate: Gate, comparison: Comparison, before: Side, after: Side) -> Gat
         passed, reason = False, "Cannot be decided: the scope is outside the loop, and a run is a window in time."
     elif gate.metric == "time":
         passed, reason = _time(gate, path, comparison, before, after)
+    elif any(run.has_warning(code) for run in after for code in ("events_lost", "work_not_recorded")):
+        passed, reason = False, "Cannot be decided: a run after the change lost events, so its counts are too low."
     else:
         passed, reason = _count(gate, path, before, after)
     return GateResult(rule=gate.rule, passed=passed, reason=reason)

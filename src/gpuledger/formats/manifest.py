@@ -22,11 +22,12 @@ class Used(TypedDict):
     files: dict[str, Stamp]
     hidden: list[str]  # the hidden files that `sources` matched
     variables: dict[str, str]  # inherited ones that change what a GPU does
-    is_complete: bool  # if not, a Tree lies beside the manifest
+    is_complete: bool  # whether all of it was Python
+    rewritten: NotRequired[dict[str, Stamp]]  # files that it read and then wrote, as it left them
 
 
 class Tree(TypedDict):
-    """The working tree at the end of a capture."""
+    """The working tree at the end of a capture. It lies beside the manifest."""
 
     tree_version: int
     files: dict[str, Stamp]

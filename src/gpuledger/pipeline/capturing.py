@@ -39,12 +39,11 @@ def capture(target: Target, run: Run, log: Path, scheduled: bool) -> None:
                 backtraces=run.repeat == STACKS,
             )
         if target.workload.builtin:  # all of its sources are known beforehand
-            learned = learned._replace(files=[], edited=[], is_complete=True)
+            learned = learned._replace(files=[], edited=[], rewritten=[], is_complete=True)
         else:
             tree = working_tree()
             manifest["wrote"] = [name for name in tree if before.get(name) != signature(Path(name))]
-            if not learned.is_complete:
-                write_json(folder / TREE, Tree(tree_version=TREE_VERSION, files=stamp_files(tree, target.digests)))
+            write_json(folder / TREE, Tree(tree_version=TREE_VERSION, files=stamp_files(tree, target.digests)))
         _record_usage(manifest, target, learned, scheduled)
         # Such a capture is reported, with a warning, but it stands for no version of the sources and is not reused.
         if changed := sorted({*changed, *map(public_text, learned.edited)}):
@@ -65,6 +64,7 @@ def _record_usage(manifest: Manifest, target: Target, learned: Learned, schedule
         variables=target.planned.variables,
         is_complete=learned.is_complete,
     )
+    manifest["used"]["rewritten"] = stamp_files(learned.rewritten, target.digests)
     # Only code and config are published: the names of data files, and the digest of a `.env`, can be secrets.
     manifest["provenance"]["source_digests"] |= {
         public_text(name): stamp["sha256"]

@@ -1,4 +1,4 @@
-"""Says that the working tree has changed since a capture of which it is unknown what it read."""
+"""Says that the working tree has changed since a capture, where it is unknown whether that matters."""
 
 import os
 from contextlib import suppress
@@ -11,38 +11,45 @@ from gpuledger.common.errors import InputError
 from gpuledger.common.files import read_json
 from gpuledger.common.formatting import listed
 from gpuledger.config.load import DEFAULT_CONFIG
-from gpuledger.formats.manifest import TREE, TREE_VERSION, Manifest, Tree, read_manifest
+from gpuledger.formats.manifest import TREE, TREE_VERSION, Manifest, Stamp, Tree, read_manifest
 from gpuledger.pipeline.plan import Plan
 from gpuledger.pipeline.targets import Target
 
 MOST_NAMED = 3
+# Python tells of all that it opens. Its compiled libraries do not, but they read no modules and no prose.
+_ONLY_PYTHON_WOULD_READ = (".py", ".pyi", ".ipynb", ".md", ".rst", ".txt")
 
 
 def drift_notes(plan: Plan) -> dict[str, str]:
     """By target, for those whose capture is otherwise current."""
     manifests = {target: found for target in plan.targets.values() if (found := _manifests(target))}
-    unknown = {
-        target: file
-        for target, own in manifests.items()
-        for file, manifest in reversed(own.items())
-        if not target.workload.builtin and not ("used" in manifest and manifest["used"]["is_complete"])
-    }
-    if not unknown:
+    captured = [target for target in manifests if not target.workload.builtin]
+    if not captured:
         return {}
+    every = [manifest for own in manifests.values() for manifest in own.values()]
     # Keys cover the config and what it names, and a workload's output is no edit.
-    ignored = {name for own in manifests.values() for manifest in own.values() for name in manifest.get("wrote", [])}
+    ignored = {name for manifest in every for name in manifest.get("wrote", [])}
     for target in plan.targets.values():
         named = *(target.config_files or [DEFAULT_CONFIG]), target.template_path, *target.trace_paths
         ignored |= {os.path.relpath(file) for file in named if file}
         # Had another workload run this one's script, that would have been seen.
         scripts = (word for word in target.workload.command if word.endswith(SCRIPT_SUFFIXES))
         ignored |= {os.path.relpath(Path(target.workload.workdir, script)) for script in scripts}
-    present = set(working_tree())
-    changed = {
-        target: sorted(_changed_since(file, present, target) - ignored - set(map(os.path.relpath, target.sources)))
-        for target, file in unknown.items()
-    }
-    return {target.name: _note(target, names) for target, names in changed.items() if names}
+    stamps = [entry for manifest in every for entry in _rewritten(manifest).items()]
+    as_left = {name for name, stamp in stamps if not has_changed(name, stamp, plan.digests)}
+    present, notes = set(working_tree()), dict[str, str]()
+    for target in captured:
+        own = manifests[target]
+        names = _changed_since(next(iter(own)), present, target) - ignored - set(map(os.path.relpath, target.sources))
+        if all("used" in manifest and manifest["used"]["is_complete"] for manifest in own.values()):
+            names = {name for name in names if not name.endswith(_ONLY_PYTHON_WOULD_READ)}
+        names |= {name for manifest in own.values() for name in _rewritten(manifest)} - as_left
+        notes |= {target.name: _note(target, sorted(names))} if names else {}
+    return notes
+
+
+def _rewritten(manifest: Manifest) -> dict[str, Stamp]:
+    return manifest["used"].get("rewritten", {}) if "used" in manifest else {}
 
 
 def _manifests(target: Target) -> dict[Path, Manifest]:

@@ -19,13 +19,17 @@ from gpuledger.common.digests import DigestCache, signature
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import make_ignored_folder, read_json, write_atomically
 from gpuledger.common.formatting import printable
+from gpuledger.common.secrets import is_secret_name
 from gpuledger.config.model import Workload
 from gpuledger.formats.manifest import Manifest
 from gpuledger.pipeline.keys import key_of
 from gpuledger.pipeline.paths import ResultFolder, Run
 
 PLANNED_VERSION = 1
-_CHANGES_GPU_WORK = re.compile(r"(CUDA|CUBLAS|CUDNN|NCCL|PYTORCH|XLA)_\w+|NVIDIA_TF32_OVERRIDE|OMP_NUM_THREADS")
+_CHANGES_GPU_WORK = re.compile(
+    r"(CUDA|CUBLAS|CUDNN|NCCL|PYTORCH|TORCH|TORCHINDUCTOR|TORCHDYNAMO|TRITON|VLLM|JAX|XLA)_\w+"
+    r"|NVIDIA_TF32_OVERRIDE|OMP_NUM_THREADS"
+)
 # These say where something is installed, and differ from shell to shell.
 _SAYS_WHERE = re.compile(r"\w+_(HOME|PATH|ROOT|DIR|VERSION|FILE)")
 
@@ -56,7 +60,11 @@ def read_planned(result: ResultFolder, declared_key: str) -> Planned | None:
 def inherited_variables(workload: Workload) -> dict[str, str]:
     """Those of this process that change what a GPU does, and that the workload does not set itself."""
     names = (name for name in os.environ if _CHANGES_GPU_WORK.fullmatch(name) and not _SAYS_WHERE.fullmatch(name))
-    return {name: printable(os.environ[name]) for name in sorted(names) if name not in workload.env}
+    return {
+        name: printable(os.environ[name])
+        for name in sorted(names)
+        if name not in workload.env and not is_secret_name(name)
+    }
 
 
 def hidden_names(workload: Workload) -> list[str]:

@@ -12,8 +12,10 @@ from gpuledger.report.selection import unscoped_place
 
 MOST_FINDINGS = 3
 # Those that put the headline in doubt, and those that point to a mistake in the config.
-_SHOWN_WARNINGS = {*LOUD_WARNINGS, "iteration_not_found", "scope_not_found", "all_warmup", "forks_not_traced"} - {
-    "synthetic"
+_SHOWN_WARNINGS = {
+    *(code for code in LOUD_WARNINGS if code != "synthetic"),
+    *("iteration_not_found", "scope_not_found", "all_warmup", "nested_iterations", "interleaved_ranges"),
+    *("forks_not_traced", "helpers_stopped", "times_outside_capture", "work_not_recorded"),
 }
 
 
@@ -45,7 +47,9 @@ def headline_lines(analysis: Analysis) -> Iterator[str]:
 
 
 def _warning_lines(warnings: list[ResultWarning]) -> list[str]:
-    return [f"warning: {warning['message']}" for warning in warnings if warning["code"] in _SHOWN_WARNINGS]
+    misses_ranges = any(warning["code"].endswith("_not_found") for warning in warnings)
+    shown = _SHOWN_WARNINGS | ({"no_ranges"} if misses_ranges else set())
+    return [f"warning: {warning['message']}" for warning in warnings if warning["code"] in shown]
 
 
 def verdict_lines(comparison: Comparison) -> Iterator[str]:

@@ -21,6 +21,7 @@ LEAST_SLACK_NS, SLACK_SHARE = 10_000_000, 0.01
 MANY_EVENTS, MANY_SHARE = 100, 1 / 3
 # Where no length is stated, a last range this far behind everything else was open at the stop, and is misdated.
 FAR_BEHIND_NS, FAR_BEHIND_TIMES = 60 * SECOND, 10
+FEW_EVENTS, FEW_SHARE = 32, 0.01
 MOST_BYTES, MOST_COPIES_A_BATCH = 1 << 43, 1 << 24
 
 
@@ -42,6 +43,11 @@ class Period(NamedTuple):
     def holds(self, times: Column) -> Column:
         inside: Column = (times >= self.start) & (times <= self.end)
         return inside
+
+
+def is_more_than_a_few(events: int, operation_count: int) -> bool:
+    """Every capture has a ragged edge. Beyond this, what is missing changes the figures."""
+    return events > max(FEW_EVENTS, FEW_SHARE * operation_count)
 
 
 def stated_period(length: int | None, events: Events) -> Period | None:

@@ -45,6 +45,8 @@ def _note_file(kind: str, name: "str | bytes | None") -> None:
     if kind != "code" and not path.startswith(_ROOT) and not path.endswith(".py"):
         return
     _seen.add((kind, path))
+    if kind != "wrote" and not os.path.exists(path):
+        return
     _note(kind, path, "" if kind == "wrote" else os.stat(path).st_ctime_ns)
     _data_files += kind != "code"
     if kind != "code" and _data_files > MOST_DATA_FILES:
@@ -53,7 +55,10 @@ def _note_file(kind: str, name: "str | bytes | None") -> None:
 
 def _on_open(path: "str | bytes | int", _: object, flags: int) -> None:
     if not isinstance(path, int):
-        _note_file("wrote" if flags & (os.O_WRONLY | os.O_RDWR) else "read", path)
+        if not flags & (os.O_WRONLY | os.O_TRUNC):
+            _note_file("read", path)
+        if flags & (os.O_WRONLY | os.O_RDWR):
+            _note_file("wrote", path)
 
 
 def _on_fork() -> None:

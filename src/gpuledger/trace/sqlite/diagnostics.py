@@ -7,11 +7,11 @@ from typing import NamedTuple
 from gpuledger.common.formatting import code
 from gpuledger.common.privacy import public_arguments, public_text
 from gpuledger.formats.analysis import ResultWarning
+from gpuledger.trace.damage import is_more_than_a_few
 from gpuledger.trace.sqlite.database import Database
 
 MOST_DIAGNOSTICS = 5
-# Work that is in flight when a capture stops has no end yet. More than this is no longer a ragged edge.
-FEW_EVENTS, FEW_SHARE = 32, 0.01
+# Work that is in flight when a capture stops has no end yet.
 _CUT_OFF = re.compile(r"incomplete CUPTI events dropped:\s*(\d+)|(\d+) CUPTI events were detected incomplete")
 _LOST = re.compile(r"\b(lost|dropp(ed|ing)|overflow\w*|incomplete|discarded|truncated)\b", re.IGNORECASE)
 _NOT_ABOUT_CUDA = re.compile(r"sampl|OS runtime|OpenGL|Vulkan|perf event|FTrace|ETW|schedul", re.IGNORECASE)
@@ -36,7 +36,7 @@ def diagnose(database: Database, operation_count: int, has_calls: bool) -> Diagn
         for severity, text in database.select("DIAGNOSTIC_EVENT", "severity", "text", where="text IS NOT NULL")
     ]
     cut_off = sum(int(match[1] or match[2]) for _, text in said if (match := _CUT_OFF.search(text)))
-    if is_routine := cut_off <= max(FEW_EVENTS, FEW_SHARE * operation_count):
+    if is_routine := not is_more_than_a_few(cut_off, operation_count):
         said = [(severity, text) for severity, text in said if not _CUT_OFF.search(text)]
     warnings = _about_lost_events(sorted(said))
     if not operation_count:
