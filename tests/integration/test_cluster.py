@@ -3,7 +3,9 @@
 import os
 import shlex
 
-from support import executable
+import pytest
+
+from support import executable, needs_nsys, paths
 
 # Starts the job at once, in the background, with a GPU and a job id of the scheduler's choosing.
 SUBMIT = """#!/bin/sh
@@ -54,6 +56,31 @@ def test_two_devices_through_cluster_generic(project):
     project.snakemake(*cluster, STAND_IN_JOBS=jobs)
     assert [capture["environment"]["SITE"] for capture in project.new_captures()] == ["west"]
     assert "| `iteration.preprocessing.resize` | 5.20 µs / 1.00 ms | 5.20 µs / 1.00 ms |" in project.text("README.md")
+
+
+@pytest.mark.capture
+@needs_nsys
+def test_a_server_as_a_cluster_job_under_the_real_nsys(real):
+    submit, jobs = executable(real.tools / "submit", SUBMIT), real.tools / "jobs"
+    real.write(
+        "server.py",
+        """
+        import time, nvtx, model
+        print("listening")
+        while True:
+            with nvtx.annotate(model.NAME):
+                time.sleep(0.02)
+    """,
+    )
+    real.target("command: PYTHON server.py, ready: {log: listening}, load: sleep 0.5")
+    cluster = ["--executor", "cluster-generic", "--jobs", 2, "--seconds-between-status-checks", 1]
+    cluster += ["--cluster-generic-submit-cmd", f"{submit} {{rule}} {{resources.gpu}}"]
+    for name in ("old", "newer"):
+        real.write("model.py", f"NAME = '{name}'")
+        real.snakemake(*cluster, STAND_IN_JOBS=jobs)
+        assert paths(real.analysis("w/local")) == [(name,)]
+    # The job's own CUDA_VISIBLE_DEVICES is no change.
+    assert "Nothing to be done" in real.snakemake(*cluster, STAND_IN_JOBS=jobs)
 
 
 SLURM = """
