@@ -94,7 +94,9 @@ def _follow(process: subprocess.Popen[bytes], request: Request, started: float) 
             if ended and (request.under_nsys or request.linger is None or not watcher.alive):
                 break
             has_exited = ended or (request.under_nsys and (watcher.first_has_ended or _nsys_waits(request.log)))
-            if request.linger is not None and has_exited and watcher.alive and not stopped:
+            if not has_exited:
+                leftovers = None  # one look that misses the program must not get it stopped
+            elif request.linger is not None and watcher.alive and not stopped:
                 leftovers = leftovers or Leftovers(watcher, request.linger)
             # Even at the time limit, the program itself has finished, and its report is worth having.
             if leftovers and (not watcher.alive or leftovers.are_idle() or now >= deadline):
