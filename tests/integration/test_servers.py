@@ -9,6 +9,8 @@ from threading import Thread
 
 import pytest
 
+from gpuledger.pipeline.failures import failure_of
+
 from support import OLD_NSYS, needs_nsys, needs_old_nsys, paths, scope
 from support.jobs import capture, failure, report
 
@@ -107,6 +109,7 @@ def test_repeats_and_comparisons_of_servers(real, port):
     assert (comparison["after"]["iterations"], "unprofiled" in comparison["timing"]) == ([2, 2], True)
     assert Path("stopped").read_text() == "cleanly\n" * 8
     assert "client.py request request` |" in real.text("a/local/report.md")
+    assert "| Load under nsys | Load alone |" in real.text("a/local/report.md")
     assert list(real.analysis("a/local")["provenance"]["source_digests"]) == ["server.py", "client.py"]
 
 
@@ -137,8 +140,12 @@ def test_repeats_and_comparisons_of_servers(real, port):
     ],
 )
 def test_a_failure_shows_the_log_that_explains_it(real, port, capsys, options, reason, words):
-    output = failure(capsys, capture, real.target(options))
+    target = real.target(options)
+    output = failure(capsys, capture, target)
     assert reason in output and words in output
+    log = failure_of(target.result, [target.manifest(target.run("1"))]).log
+    assert words in log.read_text()
+    assert log.name.endswith("-load.log") == (words == "bad request")
     assert ("listening on" in output) == (words in ("listening on", "out of memory"))
     assert real.processes() == []
 

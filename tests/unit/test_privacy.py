@@ -37,6 +37,8 @@ from support.csv_reports import write_csv_reports
         ("""-c 'environ.setdefault("API_KEY", "hush")'""", """-c 'environ.setdefault("API_KEY", #)'"""),
         ("-e AWS_ID=hush,OMP_NUM_THREADS=2", "-e AWS_ID=#,OMP_NUM_THREADS=2"),
         ("""sh -c 'MINE="a hush" run'""", "sh -c 'MINE=# run'"),
+        ("sh -c 'echo hush | docker login -u me'", "sh -c 'echo # | docker login -u me'"),
+        ("""sh -c 'printf %s "a hush"|pull --password-stdin'""", "sh -c 'printf %s #|pull --password-stdin'"),
         ("login hf_Hush0123456789abcdefghijkl", "login #"),
         ("-I/home/ada/inc -L/Users/ada/lib file:///home/ada/x", "-I~/inc -L~/lib file://~/x"),
         ("--path=/opt:/nfs/home/ada/lib", "--path=/opt:~/lib"),
@@ -54,6 +56,7 @@ def test_secrets_and_homes_are_redacted(line, shown):
         "--max-tokens 512 --max_new_tokens=64 --tokenizer gpt2 --token-budget 9 --num-keys 3",
         "--eos-token '</s>' --sort-key loss --forward-pass 2 --no-auth x.py --bypass 1 --author me --monkey 3",
         "--use-auth-token --batch 8",
+        "sh -c 'echo hello | chat; login'",
         """bash -c 'run --max-tokens 512' '{"max_tokens": 512}' 'http://h:8000/a?max_tokens=5' lr=3""",
         "https://h/home/page data/home/x http://h:80/a@b python -u x.py",
     ],
@@ -66,6 +69,13 @@ def test_a_range_that_is_named_after_a_url(trace, analyze):
     with trace.range("GET /v1?api_key=hush&n=2"), trace.range("lookup key=3"):
         trace.kernel("k")
     assert paths(analyze(trace))[-1] == ("GET /v1?api_key=<redacted>&n=2", "lookup key=3")
+
+
+def test_routes_are_not_home_folders(trace, analyze):
+    for name in ("GET /home/feed", "POST /home/cart", "read /home/ada/x"):
+        with trace.range(name):
+            trace.kernel("k")
+    assert sorted(paths(analyze(trace))) == [("GET /home/feed",), ("POST /home/cart",), ("read ~/x",)]
 
 
 @pytest.mark.parametrize("raw_names", [False, True])

@@ -100,7 +100,7 @@ def test_an_export_on_another_clock_is_read_whole(analyze):
 @pytest.mark.parametrize(
     ("table", "column", "values"),
     [
-        (COPIES, "bytes", [None, -1, 2**62]),
+        (COPIES, "bytes", [None, -1, 90 * 10**9, 2**62]),
         (COPIES, "copyCount", [-1, 2**32 + 1]),
         (CALLS, "globalTid", [None, -1, 0]),
         ("NVTX_EVENTS", "globalTid", [None, -1]),
@@ -117,6 +117,12 @@ def test_damaged_sizes_and_threads_are_said_and_pass_no_gate(analyze, tmp_path, 
         assert analyze.report.index("The trace is damaged") < analyze.report.index("\n**")
         (gate,) = gpuledger.compare(good, analyze.out, tmp_path / "c", fail_on="transfer_bytes")["gates"]
         assert not gate["passed"] and "damaged" in gate["reason"]
+
+
+def test_a_large_copy_at_a_possible_speed_is_no_damage(trace, analyze):
+    trace.copy("DtoD", 90 * 10**9, ms(10))
+    result = analyze(trace)
+    assert result["totals"]["transfer_bytes"] == 90 * 10**9 and "damaged_trace" not in codes(result["warnings"])
 
 
 @pytest.mark.parametrize("value", [None, -7, 2**63 - 1, "text", 0.5])

@@ -120,11 +120,13 @@ def check_outcome(
 ) -> None:
     """`exit_codes` are a workload's. Any other program must exit with 0."""
     if outcome.status is None:
-        raise RunError(f"{subject} timed out after {timeout:g} s. If it needs longer, raise `timeout`.", log_tail(log))
+        raise RunError(
+            f"{subject} timed out after {timeout:g} s. If it needs longer, raise `timeout`.", log_tail(log), log
+        )
     # nsys, like a shell, gives a signal as 128 and its number.
     if (outcome.status if outcome.status >= 0 else 128 - outcome.status) not in (exit_codes or [0]):
         advice = "If that is no failure, add it to `exit_codes`. " * bool(exit_codes and outcome.status >= 0)
-        raise RunError(f"{subject} {ending(outcome)}.", advice + log_tail(log))
+        raise RunError(f"{subject} {ending(outcome)}.", advice + log_tail(log), log)
 
 
 def log_tail(log: Path) -> str:

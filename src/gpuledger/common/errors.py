@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 
 # difflib costs microseconds a candidate, and a trace can hold a million names.
 MOST_CANDIDATES = 5_000
@@ -21,9 +22,10 @@ class InputError(Exception):
 class RunError(InputError):
     """A program that we ran failed. The message also quotes the program's output, which `reason` leaves out."""
 
-    def __init__(self, reason: str, detail: str = "") -> None:
+    def __init__(self, reason: str, detail: str = "", log: Path | None = None) -> None:
         super().__init__(f"{reason}\n{detail}".rstrip())
         self._reason = reason
+        self.log = log  # a server's load has a log of its own, beside the job's
 
     @property
     def reason(self) -> str:

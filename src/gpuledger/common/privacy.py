@@ -23,8 +23,10 @@ PUBLIC_VARIABLES = (
 # What may stand before an absolute path: nothing that is part of a name, a short option as in `-I/usr`, or `file://`.
 _PATH_START = r"(?P<lead>(?<![\w.~/-])(?:-[A-Za-z]+|file://)?)"
 _USER = r"""[^/\\\s:;,'"()<>\[\]]+"""
+# `GET /home/feed` and `GET /home/cart` are two routes of a server, and no folders.
+_NOT_A_ROUTE = "".join(f"(?<!{method} )" for method in ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"))
 _ANY_HOME = re.compile(
-    rf"{_PATH_START}(?:(?:/[\w.-]+){{0,3}}?/(?:homes?\d*|Users)/{_USER}|[A-Z]:[\\/]+Users[\\/]+{_USER})"
+    rf"{_NOT_A_ROUTE}{_PATH_START}(?:(?:/[\w.-]+){{0,3}}?/(?:homes?\d*|Users)/{_USER}|[A-Z]:[\\/]+Users[\\/]+{_USER})"
 )
 
 

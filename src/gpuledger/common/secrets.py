@@ -44,6 +44,9 @@ _SECRET_VALUES = [
         r"""://(?P<value>[^\s/@:'"]*:(?!\d+/)[^\s'"]*|[^\s/'"]+)@""",
         r"""(?:^|\s)(?:-u|--user|--proxy-user)[\s=]*['"]?[^\s:'"]+:(?P<value>[^\s'"]+)""",
         r"\b(?P<value>(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|nvapi-|xox[abp]-)(?=[\w-]*[A-Z\d])[\w-]{20,})",
+        # What is piped to a command that logs in.
+        rf"\b(?:echo|printf)\s+(?:-n\s+|['\"]?%s['\"]?\s+)?(?P<value>{_QUOTED}|[^\s|'\"]+)\s*\|[^|;&]*"
+        r"(?:\blogin\b|-(?:password|token)-stdin|--with-token)",
         r"\b(?P<value>AKIA[A-Z\d]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
     )
 ]

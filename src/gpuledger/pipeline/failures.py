@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import orjson
 
-from gpuledger.common.errors import InputError
+from gpuledger.common.errors import InputError, RunError
 from gpuledger.common.files import read_json, write_atomically
 from gpuledger.common.formatting import printable
 from gpuledger.common.messages import say
@@ -55,7 +55,7 @@ def recording_failure(result: ResultFolder, step: str, output: Path, log: Path) 
     """The record is written first and removed on success, because a job that is killed cannot write one."""
     file = result.failures / f"{step.replace(' ', '-')}.json"
 
-    def record(reason: str, is_error: bool) -> None:
+    def record(reason: str, is_error: bool, log: Path = log) -> None:
         content = {"failure_version": FAILURE_VERSION, "output": str(output), "log": str(log), "is_error": is_error}
         write_atomically(file, orjson.dumps(content | {"reason": f"{step}: {printable(public_text(reason))}"}))
 
@@ -64,7 +64,8 @@ def recording_failure(result: ResultFolder, step: str, output: Path, log: Path) 
         yield
     except Exception as error:
         with suppress(OSError):
-            record(error.reason if isinstance(error, InputError) else f"{type(error).__name__}: {error}", is_error=True)
+            reason = error.reason if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            record(reason, is_error=True, log=(error.log or log) if isinstance(error, RunError) else log)
         raise
     file.unlink(missing_ok=True)
 

@@ -23,6 +23,8 @@ MANY_EVENTS, MANY_SHARE = 100, 1 / 3
 FAR_BEHIND_NS, FAR_BEHIND_TIMES = 60 * SECOND, 10
 FEW_EVENTS, FEW_SHARE = 32, 0.01
 MOST_BYTES, MOST_COPIES_A_BATCH = 1 << 43, 1 << 24
+# No memory moves 200 TB/s. Only large sizes are judged by that, since a short time is not measured well.
+MOST_BYTES_A_NS, LEAST_BYTES_FOR_A_RATE = 200_000, 1 << 30
 
 
 class Events(NamedTuple):
@@ -91,6 +93,9 @@ def without_damage(events: Events, length: int | None = None) -> Checked:
         operations = replace(operations, start=start, end=end)
     has_no_size = (operations.bytes < 0) | (operations.bytes > MOST_BYTES) | (operations.count > MOST_COPIES_A_BATCH)
     has_no_size |= operations.count < 1
+    large = np.flatnonzero(operations.bytes > LEAST_BYTES_FOR_A_RATE)
+    taken = operations.end[large] - operations.start[large]
+    has_no_size[large] |= (taken > 0) & (taken < operations.bytes[large] // MOST_BYTES_A_NS)
     damaged["the size of a transfer or memset"] = int(has_no_size.sum())
     if has_no_size.any():
         size, count = np.where(has_no_size, 0, operations.bytes), np.where(has_no_size, 1, operations.count)
