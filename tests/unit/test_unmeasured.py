@@ -301,6 +301,8 @@ def test_a_few_events_cut_off_by_the_stop_are_routine(analyze, dropped, warnings
         ("k.ncu-rep", b"NVR\0\2\0\0\0", "Nsight Compute report"),
         ("renamed.nsys-rep", b"NVR\0\2\0\0\0", "Nsight Compute report"),
     ],
+    # gzip stores the time, and every pytest worker must arrive at the same ids.
+    ids=["json", "gzipped-json", "ncu-rep", "renamed-ncu-rep"],
 )
 def test_another_profilers_file_is_told_what_it_is(cli, tmp_path, name, content, told):
     (tmp_path / name).write_bytes(content)
