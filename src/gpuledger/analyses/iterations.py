@@ -12,6 +12,7 @@ from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import EARLIEST, max_by, min_by, run_starts, spread_by
 from gpuledger.formats.analysis import Iteration, IterationSummary, Scope, Summary, figure, operation_count
 from gpuledger.trace.model import NONE
+from gpuledger.trace.names import name_family
 
 FEWEST_SUGGESTED_INSTANCES = 3
 
@@ -119,7 +120,7 @@ def suggest_iteration(scopes: list[Scope]) -> str | None:
     spelling: dict[str, str | None] = {}
     for scope in scopes:
         name = scope["path"][-1]
-        family = re.sub(r"\d+", "0", name)
+        family = name_family(name)
         instances[family] += scope["instances"]
         if scope["gpu_projection"] or not has_operations:
             work[family] += operation_count(scope["total"]) if has_operations else scope["host_ns"]

@@ -5,8 +5,6 @@ request       [──────────]
            1     2     3        Each launch is in `request`. The one at 2 could be either's, and goes to the later.
 """
 
-import re
-
 import numpy as np
 
 from gpuledger.attribution.naming import Naming
@@ -15,6 +13,7 @@ from gpuledger.columns.grouping import group_rows
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT, depths, levels
 from gpuledger.trace.model import NONE
+from gpuledger.trace.names import name_family
 
 
 def find_families(
@@ -31,7 +30,7 @@ def find_families(
         return np.broadcast_to(np.int32(NONE), len(start)), 0
     names = naming.names
     used, kind_of_name = np.unique(name[rows]), np.zeros(len(names), np.int64)
-    kind_of_name[used] = 1 + np.unique([re.sub(r"\d+", "0", names[code]) for code in used], return_inverse=True)[1]
+    kind_of_name[used] = 1 + np.unique([name_family(names[code]) for code in used], return_inverse=True)[1]
     kind = np.where(is_iteration[rows], 0, kind_of_name[name[rows]])
     order = np.argsort(kind, kind="stable")
     rows, kind = rows[order], kind[order]

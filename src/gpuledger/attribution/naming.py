@@ -11,6 +11,7 @@ from gpuledger.columns.grouping import factorize
 from gpuledger.columns.table import Column
 from gpuledger.common.privacy import public_name
 from gpuledger.config.analysis import Scopes
+from gpuledger.trace.names import name_family
 
 HIDDEN = -1
 _COUNTERS = r", (?:(?:seq|op_id) = -?\d+|(?:sizes|input_op_ids) = [\[\]()\d, -]*[\])])"
@@ -42,7 +43,7 @@ def name_ranges(recorded: pa.ChunkedArray, index: Column, settings: Scopes) -> N
     names = sorted(set(shown))
     position = {name: place for place, name in enumerate(names)}
     name = np.where(hidden & ~is_iteration, HIDDEN, np.array([position[text] for text in shown], np.int32))
-    are_alike = len({re.sub(r"\d+", "0", texts[row]) for row in np.flatnonzero(is_iteration)}) == 1
+    are_alike = len({name_family(texts[row]) for row in np.flatnonzero(is_iteration)}) == 1
     return Naming(name[codes], range_is_iteration, are_alike, names, sorted(map(public_name, texts)))
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from gpuledger.capture.environment import workload_argv, workload_environment
 from gpuledger.capture.flags import option_values
 from gpuledger.capture.gpus import check_expected_gpu, probe_machine, visible_gpus
-from gpuledger.capture.process import Outcome, check_outcome, log_tail, run_logged
+from gpuledger.capture.process import Outcome, Supervised, check_outcome, log_tail
 from gpuledger.capture.tools import ask, require_tool
 from gpuledger.common.errors import RunError
 from gpuledger.config.model import Device, Metrics, Workload
@@ -88,7 +88,7 @@ def measure_scope(
         report.unlink(missing_ok=True)
         since = log.stat().st_size if log.exists() else 0
         command = [ncu, *ncu_flags(request, given), "--export", str(report).replace("%", "%%"), *argv]
-        outcome = run_logged(command, Path(workload.workdir), environment, request.timeout, log)
+        outcome = Supervised(command, Path(workload.workdir), environment, request.timeout, log).run()
         said = log.read_bytes()[since:].decode(errors="replace").splitlines()
         errors = " ".join(line for line in said if line.startswith("==ERROR==")).lower()
         if _CLOCKS_NOT_LOCKED.search(errors) and "--clock-control" not in option_values(given):

@@ -75,6 +75,11 @@ class Supervised:
             self._supervisor.stdin.write(f"{line}\n".encode())
             self._supervisor.stdin.flush()
 
+    def run(self) -> Outcome:
+        """From start to end, for a caller with nothing to do meanwhile."""
+        with self:
+            return self.outcome()
+
     def wait(self, seconds: float) -> Outcome | None:
         """None if it is still running after that long."""
         assert self._supervisor.stdout
@@ -94,19 +99,6 @@ class Supervised:
                 raise RunError(f"{Path(self._request.argv[0]).name} could not be run ({answer['error']}).")
             self._outcome = Outcome(**answer)
         return self._outcome
-
-
-def run_logged(
-    argv: Sequence[str],
-    folder: Path,
-    environment: Mapping[str, str],
-    timeout: float,
-    log: Path,
-    under_nsys: bool = False,
-    linger: float | None = None,
-) -> Outcome:
-    with Supervised(argv, folder, environment, timeout, log, under_nsys, linger) as program:
-        return program.outcome()
 
 
 def ending(outcome: Outcome) -> str:

@@ -14,7 +14,7 @@ from gpuledger.capture.export import REPORT_SUFFIXES
 from gpuledger.capture.flags import ends_before_workload, is_set, nsys_flags, option_values
 from gpuledger.capture.git import git_state
 from gpuledger.capture.gpus import check_expected_gpu, probe_machine, visible_gpus
-from gpuledger.capture.process import Outcome, check_outcome, log_tail, run_logged
+from gpuledger.capture.process import Outcome, Supervised, check_outcome, log_tail
 from gpuledger.capture.serving import Profiler, serve
 from gpuledger.capture.tools import require_tool, tool_version
 from gpuledger.capture.usage import Learned, Usage
@@ -102,7 +102,9 @@ def _run_profiled(
         return [server, *clients]
     command = [profiler.nsys, "profile", *profiler.flags, profiler.output, *argv]
     timeout, options = workload.longest_run, option_values(profiler.flags)
-    outcome = run_logged(command, Path(workload.workdir), profiler.environment, timeout, log, True, workload.linger)
+    outcome = Supervised(
+        command, Path(workload.workdir), profiler.environment, timeout, log, under_nsys=True, linger=workload.linger
+    ).run()
     has_window = ends_before_workload(options)
     if has_window and options["--kill"] != "none" and outcome.status in _KILLED_BY_NSYS:
         return [outcome._replace(was_running=True)]
@@ -114,7 +116,7 @@ def _run_profiled(
 def _run_unprofiled(workload: Workload, argv: list[str], environment: Mapping[str, str], log: Path) -> Outcome:
     if workload.load:
         return serve(workload, environment, log).clients[-1]
-    outcome = run_logged(argv, Path(workload.workdir), environment, workload.timeout, log, linger=workload.linger)
+    outcome = Supervised(argv, Path(workload.workdir), environment, workload.timeout, log, linger=workload.linger).run()
     outcome = outcome._replace(status=None) if outcome.stopped_at_work and outcome.may_be_workers else outcome
     check_outcome(outcome, workload.timeout, log, "The run without the profiler", workload.exit_codes)
     return outcome

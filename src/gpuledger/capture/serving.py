@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gpuledger.capture.environment import check_program
 from gpuledger.capture.flags import split_for_session
-from gpuledger.capture.process import Outcome, Supervised, check_outcome, ending, log_tail, run_logged
+from gpuledger.capture.process import Outcome, Supervised, check_outcome, ending, log_tail
 from gpuledger.common.errors import RunError
 from gpuledger.config.model import Ready, Workload
 
@@ -55,7 +55,7 @@ def serve(workload: Workload, environment: Mapping[str, str], log: Path, profile
     def control(*arguments: str) -> Outcome:
         assert profiler
         command = [profiler.nsys, *arguments, f"--session={session}"]
-        return run_logged(command, Path(workload.workdir), profiler.environment, workload.timeout, log)
+        return Supervised(command, Path(workload.workdir), profiler.environment, workload.timeout, log).run()
 
     probe = _probe(ready, workload, environment, log)
     with Supervised(argv, Path(workload.workdir), own_environment, float("inf"), log, bool(profiler)) as server:
@@ -94,8 +94,8 @@ def _probe(ready: Ready, workload: Workload, environment: Mapping[str, str], log
         return None if wanted in text else "its output never held the `ready` text, which is matched as it is written"
 
     def by_command() -> str | None:
-        own = _beside(log, "ready")
-        outcome = run_logged(ready.command, Path(workload.workdir), environment, ready.timeout or workload.timeout, own)
+        own, timeout = _beside(log, "ready"), ready.timeout or workload.timeout
+        outcome = Supervised(ready.command, Path(workload.workdir), environment, timeout, own).run()
         return None if outcome.status == 0 else f"the `ready` command last {ending(outcome)} (see {own})"
 
     return in_log if ready.log else by_command if ready.command else lambda: _ask(ready.url or "")

@@ -38,8 +38,8 @@ def _source_files(workload: Workload) -> Iterator[tuple[str, Path]]:
         if (is_program or argument.endswith(SCRIPT_SUFFIXES)) and len(argument) < 255 and file.is_file():
             yield str(file), file
     for source in workload.sources:
-        visible, hidden = _matching(source, workload)
-        if not visible and not hidden:
+        path, visible = _matching(source, workload)
+        if not visible and not _hidden(path, visible):
             raise InputError(
                 f"workload '{workload.name}': `sources` names {source}, which matches no file. "
                 "Paths start at the project's folder."
@@ -52,25 +52,26 @@ def hidden_sources(workload: Workload) -> list[Path]:
 
     They are learned with each capture, and are in no key: with them, the keys of earlier releases would change.
     """
-    return [file for source in workload.sources for file in _matching(source, workload)[1]]
+    return [file for source in workload.sources for file in _hidden(*_matching(source, workload))]
 
 
-def _matching(source: str, workload: Workload) -> tuple[list[Path], list[Path]]:
-    """The visible files and the hidden ones. A path starts at the project's folder, or else at the `workdir`."""
-    found = []
-    for base in (".", workload.workdir):
-        path = Path(base) / Path(source).expanduser()
-        pattern = (glob.escape(str(path)) if path.exists() else str(path)) + "/**" * path.is_dir()
-        visible = [file for file in _glob(pattern, False) if "__pycache__" not in file.parts]
-        visible = [file for file in visible if not file.absolute().is_relative_to(RESULTS.absolute())]
-        every = files_in(path) if path.is_dir() else _glob(pattern, True)
-        hidden = {file for file in every if any(part.startswith(".") for part in file.parts)} - set(visible)
-        found.append((visible, sorted(file for file in hidden if file.is_file() and not is_clutter(file))))
-        if visible:
-            return found[-1]
-    return max(found, key=lambda files: bool(files[1]))
+def _matching(source: str, workload: Workload) -> tuple[Path, list[Path]]:
+    """The path that is meant, and its visible files. It starts at the project's folder, or else at the `workdir`."""
+    paths = [Path(base) / Path(source).expanduser() for base in (".", workload.workdir)]
+    for path in paths:
+        files = (file for file in _glob(path, include_hidden=False) if "__pycache__" not in file.parts)
+        if visible := [file for file in files if not file.absolute().is_relative_to(RESULTS.absolute())]:
+            return path, visible
+    return paths[0] if _hidden(paths[0], []) else paths[1], []
 
 
-def _glob(pattern: str, include_hidden: bool) -> list[Path]:
+def _hidden(path: Path, visible: list[Path]) -> list[Path]:
+    every = files_in(path) if path.is_dir() else _glob(path, include_hidden=True)
+    hidden = {file for file in every if any(part.startswith(".") for part in file.parts)} - set(visible)
+    return sorted(file for file in hidden if file.is_file() and not is_clutter(file))
+
+
+def _glob(path: Path, include_hidden: bool) -> list[Path]:
+    pattern = (glob.escape(str(path)) if path.exists() else str(path)) + "/**" * path.is_dir()
     matches = glob.glob(pattern, recursive=True, include_hidden=include_hidden)  # noqa: PTH207 (can skip hidden files)
     return [file for file in map(Path, matches) if file.is_file()]

@@ -29,7 +29,7 @@ def why_undecidable(runs: Side) -> str | None:
 def decide(gate: Gate, comparison: Comparison, before: Side, after: Side) -> GateResult:
     runs = [*before, *after]
     path = _resolve(gate, runs)
-    if cause := why_undecidable(runs):
+    if cause := comparison.get("undecidable"):
         passed, reason = False, f"Cannot be decided: {cause}."
     elif any(run.has_warning("out_of_date") for run in runs):
         passed, reason = False, "Cannot be decided: a side is out of date. Run the pipeline for it first."

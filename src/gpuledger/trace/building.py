@@ -88,6 +88,12 @@ def number_shapes(columns: Sequence[Column]) -> tuple[Shapes, Column]:
     return Shapes(*(values[example] for values in columns)), shape
 
 
+def renumbering(own: Iterable[object], among: Iterable[object]) -> Column:
+    """The position of each of `own` in `among`. It ends with NONE, so that an index of NONE stays that."""
+    position = {value: number for number, value in enumerate(among)}
+    return np.array([*(position[value] for value in own), NONE], np.int32)
+
+
 def in_time_order(operations: Operations) -> Operations:
     tie_breaks = operations.correlation, operations.process, operations.stream
     return operations.take(sort_order(operations.start, operations.end, *tie_breaks))

@@ -10,10 +10,10 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from gpuledger.columns.table import Column, Table, column_types
+from gpuledger.columns.table import Table, column_types
 from gpuledger.common.formatting import counted
 from gpuledger.formats.analysis import NOT_TRACED_WARNINGS, ResultWarning
-from gpuledger.trace.building import DeviceKey, Numbering, ProcessKey, ThreadKey, in_time_order
+from gpuledger.trace.building import DeviceKey, Numbering, ProcessKey, ThreadKey, in_time_order, renumbering
 from gpuledger.trace.model import NONE, Kernels, Shapes, Source, Trace
 
 AnyTable = TypeVar("AnyTable", bound=Table)
@@ -37,18 +37,14 @@ def join_windows(windows: Sequence[Trace]) -> Trace:
     call_names = sorted({name for window in windows for name in window.call_names})
 
     moved: list[Trace] = []
-    joins, names_before, stacks_before = list[int](), 0, 0
+    joins, ends, names_before, stacks_before = list[int](), list[int](), 0, 0
     for window, own_processes, own_threads, own_devices in zip(windows, processes, threads, devices, strict=True):
-        ends = [end for earlier in moved if (end := _extent(earlier)[1]) is not None]
-        first = _extent(window)[0]
-        shift = max(ends) + 1 - first if ends and first is not None else 0
-        joins += [max(ends) + 1] if ends and first is not None else []
-        thread, operations, calls, ranges = (
-            numbering.thread_ids(own_threads),
-            window.operations,
-            window.calls,
-            window.ranges,
-        )
+        first, shift = _extent(window)[0], 0
+        if ends and first is not None:
+            joins.append(max(ends) + 1)
+            shift = joins[-1] - first
+        thread = numbering.thread_ids(own_threads)
+        operations, calls, ranges = window.operations, window.calls, window.ranges
         gpu_shift = np.where((operations.start == 0) & (operations.end == 0), 0, shift)
         marks, frames = window.child_marks, window.stack_frames
         moved.append(
@@ -58,17 +54,17 @@ def join_windows(windows: Sequence[Trace]) -> Trace:
                     operations,
                     start=operations.start + gpu_shift,
                     end=operations.end + gpu_shift,
-                    process=_positions(own_processes, list(numbering.process))[operations.process],
-                    device=_positions(list(own_devices), list(numbering.device))[operations.device],
-                    kernel=_positions(window.kernels.rows(), kernels)[operations.kernel],
-                    shape=_positions(window.shapes.rows(), shapes)[operations.shape],
+                    process=renumbering(own_processes, numbering.process)[operations.process],
+                    device=renumbering(own_devices, numbering.device)[operations.device],
+                    kernel=renumbering(window.kernels.rows(), kernels)[operations.kernel],
+                    shape=renumbering(window.shapes.rows(), shapes)[operations.shape],
                 ),
                 calls=replace(
                     calls,
                     start=calls.start + shift,
                     end=calls.end + shift,
                     thread=thread[calls.thread],
-                    name=_positions(window.call_names, call_names)[calls.name],
+                    name=renumbering(window.call_names, call_names)[calls.name],
                     stack=np.where(calls.stack == NONE, NONE, calls.stack + stacks_before),
                 ),
                 ranges=replace(
@@ -82,6 +78,8 @@ def join_windows(windows: Sequence[Trace]) -> Trace:
                 stack_frames=replace(frames, stack=frames.stack + stacks_before),
             )
         )
+        if (end := _extent(moved[-1])[1]) is not None:
+            ends.append(end)
         names_before += len(window.range_names)
         stacks_before += int(max(frames.stack.max(initial=0), calls.stack.max(initial=0))) + STACK_ID_GAP
     return Trace(
@@ -108,12 +106,6 @@ def _extent(trace: Trace) -> tuple[int | None, int | None]:
     firsts = [int(table.start[rows].min()) for table, rows in valid if rows.any()]
     lasts = [int(table.end[rows].max()) for table, rows in valid if rows.any()]
     return min(firsts, default=None), max(lasts, default=None)
-
-
-def _positions(own: Sequence[object], among: Sequence[object]) -> Column:
-    """Ends with NONE, so that an index of NONE stays that."""
-    position = {value: number for number, value in enumerate(among)}
-    return np.array([*(position[value] for value in own), NONE], np.int32)
 
 
 def _end_to_end(tables: Sequence[AnyTable]) -> AnyTable:

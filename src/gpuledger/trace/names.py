@@ -16,6 +16,11 @@ def call_name(recorded: str) -> str:
     return re.sub(r"(_v\d+|_ptsz|_ptds)+$", "", recorded)
 
 
+def name_family(name: str) -> str:
+    """The same for names that differ only in numbers, such as `Batch 3` and `Batch 12`."""
+    return re.sub(r"\d+", "0", name)
+
+
 def short_kernel_name(demangled: str) -> str:
     """The function's own name, without return type, namespaces, template arguments or parameters."""
     depth, outermost = 0, []

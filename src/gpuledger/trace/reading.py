@@ -5,17 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import code
 from gpuledger.common.privacy import public_text, without_homes
 from gpuledger.common.tuning import release_memory
 from gpuledger.formats.analysis import ResultWarning
+from gpuledger.trace.building import renumbering
 from gpuledger.trace.csv.reader import read_csvs
 from gpuledger.trace.inputs import identify
 from gpuledger.trace.joining import join_windows
-from gpuledger.trace.model import NONE, Kernels, ReferenceTotal, Source, Trace
+from gpuledger.trace.model import Kernels, ReferenceTotal, Source, Trace
 from gpuledger.trace.sqlite.reader import read_sqlite
 
 
@@ -41,8 +40,7 @@ def _with_public_kernel_names(trace: Trace) -> Trace:
     if public == trace.kernels.rows():
         return trace
     short_names = dict(public)
-    position = {name: number for number, name in enumerate(short_names)}
-    kernel_of = np.array([*(position[name] for name, _ in public), NONE])
+    kernel_of = renumbering((name for name, _ in public), short_names)
     operations = replace(trace.operations, kernel=kernel_of[trace.operations.kernel])
     return replace(trace, operations=operations, kernels=Kernels.from_rows(list(short_names.items())))
 
