@@ -36,7 +36,8 @@ def name_ranges(recorded: pa.ChunkedArray, index: Column, settings: Scopes) -> N
         range_is_iteration = _matches([settings.iteration], other_texts)[other_codes]
         is_iteration[codes[range_is_iteration]] = True
 
-    shown = list(map(public_name, texts)) if settings.raw_names else _renamed(texts, is_iteration, settings)
+    public = list(map(public_name, texts))
+    shown = public if settings.raw_names else _renamed(texts, public, is_iteration, settings)
     hidden = _matches(settings.hide, texts) | _matches(settings.hide, shown)
     if settings.select:
         hidden |= ~(_matches(settings.select, texts) | _matches(settings.select, shown))
@@ -44,7 +45,7 @@ def name_ranges(recorded: pa.ChunkedArray, index: Column, settings: Scopes) -> N
     position = {name: place for place, name in enumerate(names)}
     name = np.where(hidden & ~is_iteration, HIDDEN, np.array([position[text] for text in shown], np.int32))
     are_alike = len({name_family(texts[row]) for row in np.flatnonzero(is_iteration)}) == 1
-    return Naming(name[codes], range_is_iteration, are_alike, names, sorted(map(public_name, texts)))
+    return Naming(name[codes], range_is_iteration, are_alike, names, sorted(public))
 
 
 def _distinct(recorded: pa.ChunkedArray, index: Column, drop_counters: bool) -> tuple[Column, list[str]]:
@@ -79,16 +80,16 @@ def _matches(patterns: list[str], texts: list[str]) -> Column:
     return found
 
 
-def _renamed(texts: list[str], is_iteration: Column, settings: Scopes) -> list[str]:
+def _renamed(texts: list[str], public: list[str], is_iteration: Column, settings: Scopes) -> list[str]:
     rules = [(re.compile(pattern), replacement) for pattern, replacement in settings.rename.items()]
 
-    def renamed(text: str) -> str:
+    def renamed(text: str, otherwise: str) -> str:
         for pattern, replacement in rules:
             if match := pattern.fullmatch(text):
-                return match.expand(replacement)
-        return text
+                return public_name(match.expand(replacement))
+        return otherwise
 
-    shown = [public_name(renamed(text)) for text in texts]
+    shown = list(map(renamed, texts, public))
     rows = np.flatnonzero(is_iteration)
     # A lone `Batch 0` is folded too, so that its scopes match those of a longer run.
     folded = {

@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
     files: list[str]  # programs and shared libraries that were loaded
     stopped: list[str]  # the program of each process that was left behind
     may_be_workers: bool  # whether those could have had work to do
-    stopped_at_work: bool  # whether it was the time limit that ended them
+    workers_timed_out: bool  # whether they could, and it was the time limit that ended them
 
 
 class Supervised:

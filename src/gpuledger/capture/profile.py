@@ -117,7 +117,7 @@ def _run_unprofiled(workload: Workload, argv: list[str], environment: Mapping[st
     if workload.load:
         return serve(workload, environment, log).clients[-1]
     outcome = Supervised(argv, Path(workload.workdir), environment, workload.timeout, log, linger=workload.linger).run()
-    outcome = outcome._replace(status=None) if outcome.stopped_at_work and outcome.may_be_workers else outcome
+    outcome = outcome._replace(status=None) if outcome.workers_timed_out else outcome
     check_outcome(outcome, workload.timeout, log, "The run without the profiler", workload.exit_codes)
     return outcome
 
@@ -148,7 +148,7 @@ def _about_the_run(outcome: Outcome, python_forks: set[int], options: Mapping[st
         else:
             yield ResultWarning(code="helpers_stopped", message=f"{message} {_TAKEN_FOR_A_HELPER}")
     if (
-        (outcome.stopped_at_work and outcome.may_be_workers)
+        outcome.workers_timed_out
         or is_set(options, "--delay")
         or (is_set(options, "--duration") and outcome.was_running)
     ):

@@ -82,7 +82,7 @@ def _follow(process: subprocess.Popen[bytes], request: Request, started: float) 
     leftovers: Leftovers | None = None
     stopped: list[Watched] = []
     cpu_spent = 0.0
-    is_told_to_stop = stopped_at_work = may_be_workers = False
+    is_told_to_stop = workers_timed_out = may_be_workers = False
     while (now := time.monotonic()) < deadline or leftovers:
         if ended is None and process.poll() is not None:
             ended = look_at = now
@@ -100,7 +100,8 @@ def _follow(process: subprocess.Popen[bytes], request: Request, started: float) 
                 leftovers = leftovers or Leftovers(watcher, request.linger)
             # Even at the time limit, the program itself has finished, and its report is worth having.
             if leftovers and (not watcher.alive or leftovers.are_idle() or now >= deadline):
-                stopped_at_work, may_be_workers = bool(watcher.alive) and now >= deadline, watcher.may_be_workers
+                may_be_workers = watcher.may_be_workers
+                workers_timed_out = may_be_workers and bool(watcher.alive) and now >= deadline
                 stopped, leftovers, deadline = watcher.alive, None, max(deadline, now + REPORT_SECONDS)
                 _shut_down(watcher, GRACE_SECONDS)
         # A millisecond at a time, or the time of a run without the profiler would be blurred.
@@ -121,7 +122,7 @@ def _follow(process: subprocess.Popen[bytes], request: Request, started: float) 
         "files": sorted(watcher.files),
         "stopped": [Path(watched.program).name for watched in stopped],
         "may_be_workers": may_be_workers,
-        "stopped_at_work": stopped_at_work,
+        "workers_timed_out": workers_timed_out,
     }
 
 

@@ -77,7 +77,7 @@ def _in_conda(name: str, *prefixes: str | None) -> list[str]:
 def _found(patterns: list[str]) -> Iterator[str]:
     for pattern in patterns:
         found = [path for path in glob.glob(pattern) if os.access(path, os.X_OK)]  # noqa: PTH207
-        yield from sorted(found, key=lambda path: [int(part) for part in re.findall(r"\d+", path)], reverse=True)
+        yield from sorted(found, key=_numbers_in, reverse=True)
 
 
 def ask(tool: str, *arguments: str, environment: Mapping[str, str] = os.environ) -> str:
@@ -91,9 +91,13 @@ def ask(tool: str, *arguments: str, environment: Mapping[str, str] = os.environ)
     return (done.stdout + done.stderr).decode(errors="replace")
 
 
+def _numbers_in(text: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", text)]
+
+
 def needs_old_nvtx(nsys_version: str | None) -> bool:
     """conda-forge's 2024.3, which does, calls itself 2024.4 in an export; its 2025.1, which does not, 2024.6."""
-    numbers = [int(part) for part in re.findall(r"\d+", nsys_version or "")]
+    numbers = _numbers_in(nsys_version or "")
     return bool(numbers) and numbers < [2024, 6]
 
 

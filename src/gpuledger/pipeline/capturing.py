@@ -63,8 +63,8 @@ def _record_usage(manifest: Manifest, target: Target, learned: Learned, schedule
         hidden=hidden_names(target.workload),
         variables=target.planned.variables,
         is_complete=learned.is_complete,
+        rewritten=stamp_files(learned.rewritten, target.digests),
     )
-    manifest["used"]["rewritten"] = stamp_files(learned.rewritten, target.digests)
     # Only code and config are published: the names of data files, and the digest of a `.env`, can be secrets.
     manifest["provenance"]["source_digests"] |= {
         public_text(name): stamp["sha256"]
