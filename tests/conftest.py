@@ -39,8 +39,7 @@ def analyze(tmp_path):
         assert [check for check in analysis["checks"] if check["kind"] == "balance" and not check["passed"]] == []
         assert gpuledger.read_analysis(run.out) == analysis
         # The stored tables must be enough to say all of it again.
-        scopes, thresholds = analysis["settings"]["scopes"], analysis["settings"]["thresholds"]
-        settings = Settings(scopes=scopes, thresholds=thresholds)
+        settings = Settings(**analysis["settings"])
         again = settle_status(describe(read_tables(run.out / "tables"), settings), settings)
         assert [key for key in again if again[key] != analysis[key] and key not in ADDED_LATER] == []
         assert all(row in analysis[key] for key in ("checks", "warnings") for row in again[key])

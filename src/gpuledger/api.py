@@ -37,7 +37,10 @@ def analyze(
     out: PathLike,
     *,
     iteration: str | None = None,
+    find_iterations: bool = False,
     warmup: int | None = None,
+    from_ns: int | str | None = None,
+    to_ns: int | str | None = None,
     threads: Literal["follow", "strict"] | None = None,
     raw_names: bool = False,
     config: PathLike | None = None,
@@ -55,13 +58,15 @@ def analyze(
     workload = next(named, None)
     settings = settings_for(loaded, workload)
     chosen = {"iteration": iteration, "warmup": warmup, "threads": threads, "raw_names": raw_names or None}
+    chosen |= {"find_iterations": find_iterations or None, "from_ns": from_ns, "to_ns": to_ns}
     chosen = {name: value for name, value in chosen.items() if value is not None}
     scopes = validated(Scopes, settings.scopes.model_dump() | chosen, "the options")
 
     options = []
     for name, value in (chosen | {"config": config, "template": template, "perfetto": perfetto or None}).items():
         if value is not None:
-            options += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+            text = f"{value}ns" if name.endswith("_ns") and str(value).isdigit() else str(value)
+            options += [f"--{name.removesuffix('_ns').replace('_', '-')}", *([] if value is True else [text])]
     template = template or (workload and workload.template) or loaded.template
     with progress_line() as announce:
         return analyze_files(

@@ -14,7 +14,7 @@ def nsys_checks(ledger: Ledger) -> list[Check]:
     """Compares rows as recorded: nsys counts a batched copy once, and sums even inverted timestamps."""
     operations, checks = ledger.operations, []
     codes = {warning["code"] for warning in ledger.source.warnings}
-    for theirs in ledger.source.reference_totals:
+    for theirs in [] if ledger.is_excerpt else ledger.source.reference_totals:
         if _REPAIRED_WITH.get(theirs.unit) in codes:
             continue
         rows = np.flatnonzero(operations.kind == KINDS.index(theirs.kind))

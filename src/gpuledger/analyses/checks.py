@@ -1,5 +1,7 @@
 """Checks that an analysis balances and holds what was declared, and puts what failed before the reader."""
 
+from typing import Any
+
 from gpuledger.analyses.expectations import expectation_checks, missing_scopes
 from gpuledger.analyses.status import settle_status
 from gpuledger.common.formatting import code
@@ -28,6 +30,10 @@ def balance_checks(analysis: Analysis) -> list[Check]:
     sides.append(
         ("transfer rows", figure(totals, "transfer_bytes"), sum(t["bytes"] or 0 for t in analysis["transfers"]))
     )
+    owners: list[Any] = [analysis | {"total": totals}, *scopes, *analysis["iterations"]]
+    for name in ("kernel_count", "cumulative_kernel_ns"):
+        balanced = sum(sum(row[name] for row in own["categories"]) == own["total"][name] for own in owners)
+        sides.append((f"capture, scopes and iterations whose categories add up: {name}", len(owners), balanced))
     if window := analysis["window"]:
         sides.append(("busy + idle", window["window_ns"], window["busy_ns"] + window["idle_ns"]))
         idle = analysis["unattributed_idle_ns"] + sum(scope["self_idle_ns"] for scope in scopes)

@@ -7,21 +7,36 @@ from typing import Any, cast
 import numpy as np
 
 from gpuledger import __version__
-from gpuledger.analyses import figures
+from gpuledger.analyses import figures, gpu_metrics
 from gpuledger.analyses.agreement import nsys_checks
+from gpuledger.analyses.calls import QueueWaits, describe_calls, queue_waits
+from gpuledger.analyses.categories import Categories, categorize, of_kernel_rows
 from gpuledger.analyses.checks import balance_checks
 from gpuledger.analyses.figures import OperationSums
-from gpuledger.analyses.findings import find_bottlenecks
+from gpuledger.analyses.findings.evidence import Evidence, most_specific
+from gpuledger.analyses.findings.ranking import find_bottlenecks
+from gpuledger.analyses.findings.unstable import unstable_iterations
 from gpuledger.analyses.host_costs import host_costs, overlong_syncs, unexplained_waits
 from gpuledger.analyses.idle import IdleTime, split_idle_time, whole_window
-from gpuledger.analyses.iterations import by_process, describe_iterations, suggest_iteration, summarize_iterations
+from gpuledger.analyses.iterations import (
+    by_process,
+    describe_iterations,
+    find_warmup,
+    summarize_iterations,
+    summarize_kinds,
+)
+from gpuledger.analyses.kinds import iteration_kinds
+from gpuledger.analyses.labels import kernel_labels
+from gpuledger.analyses.numbered import fold_numbered
 from gpuledger.analyses.per_iteration import per_iteration
 from gpuledger.analyses.records import records, sparse_records
 from gpuledger.analyses.stacks import stacks_by_kernel
+from gpuledger.analyses.startup import find_steady_state
 from gpuledger.analyses.status import capture_status
 from gpuledger.analyses.timeline import sketch_timeline
 from gpuledger.analyses.warnings import collect_warnings
 from gpuledger.attribution.ledger import Ledger
+from gpuledger.attribution.loops.named import find_iteration_pattern
 from gpuledger.columns.grouping import EARLIEST, LATEST, group_rows, sum_by
 from gpuledger.columns.trees import ROOT
 from gpuledger.config.analysis import Settings
@@ -30,12 +45,16 @@ from gpuledger.formats.analysis import (
     Device,
     DeviceLaunched,
     Figures,
+    Finding,
     Gpu,
     Iteration,
     Kernel,
+    Loop,
     Process,
     Provenance,
     ResultWarning,
+    Startup,
+    Steady,
     operation_count,
 )
 from gpuledger.trace.model import FIRST_UNIFIED_DIRECTION, NONE, Summary
@@ -45,25 +64,51 @@ REASONS = ("outside_ranges", "launch_not_recorded", "unified_memory")
 
 def describe(ledger: Ledger, settings: Settings) -> Analysis:
     """All that the ledger alone can say. The workload's expectations and provenance are added later."""
-    operations = ledger.operations
+    operations, limits = ledger.operations, settings.thresholds
     everything = np.zeros(len(operations), np.int8)
+    sums, blocked = OperationSums(operations), queue_waits(ledger)
+    categories, labels = Categories(ledger, settings.categories), kernel_labels(ledger.kernels.rows())
+    iterations = _iterations(ledger, sums, categories, labels)
+    warmups = {
+        process: find_warmup(own, limits.unstable_ratio) for process, own in by_process(ledger, iterations).items()
+    }
+
+    def weigh_evidence() -> tuple[Evidence, list[Finding]]:
+        idle = split_idle_time(ledger)
+        evidence = Evidence(
+            ledger,
+            limits,
+            idle,
+            find_steady_state(ledger, idle, warmups, blocked),
+            fold_numbered(ledger, settings.scopes),
+            overlong_syncs(ledger, limits.unexplained_wait_ns),
+            blocked,
+            categories.of_kernel,
+            labels,
+        )
+        unstable = unstable_iterations(ledger, iterations, warmups, evidence.steady.later_costs, labels, limits)
+        return evidence, find_bottlenecks(evidence, list(unstable))
+
     with ThreadPoolExecutor(1) as pool:
-        idle_job = pool.submit(split_idle_time, ledger)  # the largest part that needs no other
-        sums = OperationSums(operations)
-        iterations = describe_iterations(ledger, sums)
-        scope_columns = _scope_columns(ledger, sums)
-        kernels, about_stacks = _kernels(ledger)
-        idle = idle_job.result()
+        findings_job = pool.submit(weigh_evidence)  # about half of the work
+        scope_columns = _scope_columns(ledger, sums, categories, blocked)
+        kernels, about_stacks = _kernels(ledger, categories, labels)
+        span, calls = _span(ledger), describe_calls(ledger, blocked)
+        timeline, warnings = sketch_timeline(ledger, iterations, span), collect_warnings(ledger, settings.scopes)
+        evidence, findings = findings_job.result()
+    idle, steady = evidence.idle, evidence.steady
     root, *scopes = records(scope_columns | _idle_columns(ledger, idle))
-    window, span = whole_window(list(idle.windows.values())), _span(ledger)
-    overlong = overlong_syncs(ledger, settings.thresholds.unexplained_wait_ns)
+    window, sampled = whole_window(list(idle.windows.values())), gpu_metrics.whole_capture(ledger)
+    for scope, activity in gpu_metrics.by_scope(ledger, sampled["sample_interval_ns"]).items() if sampled else ():
+        scopes[scope - 1]["gpu_metrics"] = activity
+    warmup = max((own.iterations for own in warmups.values()), default=0)
     analysis = Analysis(
         schema_version=1,
         status=capture_status(ledger),
-        warnings=[*collect_warnings(ledger, settings.scopes), *about_stacks],
-        findings=find_bottlenecks(ledger, idle, window, iterations, overlong, settings.thresholds),
+        warnings=[*warnings, *about_stacks],
+        findings=findings,
         provenance=_provenance(ledger),
-        settings=settings.model_dump(include={"scopes", "thresholds"}),
+        settings=settings.model_dump(include={"scopes", "thresholds", "categories"}),
         span_ns=span[1] - span[0] or None,
         totals=records(sums.by(everything, 1))[0],
         unattributed=root["self"],
@@ -71,33 +116,47 @@ def describe(ledger: Ledger, settings: Settings) -> Analysis:
         followed=sums.of(operations.followed),
         host=root["host"],
         window=window,
+        steady=window and Steady(window_ns=int(steady.window_ns.sum()), busy_ns=int(steady.busy_ns.sum())),
+        startup=_startup(evidence),
         unattributed_idle_ns=root["self_idle_ns"],
         per_iteration=root["per_iteration"],
+        loop=_loop(ledger),
         iteration_summary=summarize_iterations(iterations),
-        suggested_iteration=None if iterations else suggest_iteration(scopes),
+        iteration_kinds=summarize_kinds(iterations),
+        suggested_iteration=None if iterations or _loop(ledger) else find_iteration_pattern(ledger),
+        suggested_warmup=warmup if warmup > settings.scopes.warmup else None,
+        suggested_renames=evidence.stages.renames,
         runs=[],
         checks=[],
         processes=_processes(ledger, sums, iterations),
         devices=_devices(ledger, sums, idle),
+        gpu_metrics=sampled,
+        categories=root["categories"],
         kernels=kernels,
         transfers=figures.transfers_by(operations, everything).get(0, []),
+        calls=calls,
         scopes=scopes,
         iterations=iterations,
         device_launched=_device_launched(ledger),
-        unexplained_waits=unexplained_waits(ledger, overlong),
+        unexplained_waits=unexplained_waits(ledger, evidence.overlong_syncs),
         metrics=[],
-        timeline=sketch_timeline(ledger, iterations, span),
+        timeline=timeline,
     )
     if ledger.source.summary:
-        return _from_summary(analysis, ledger.source.summary)
+        return _from_summary(analysis, ledger.source.summary, settings)
     analysis["checks"] = [*balance_checks(analysis), *nsys_checks(ledger)]
     return analysis
 
 
-def _from_summary(host_only: Analysis, summary: Summary) -> Analysis:
+def _from_summary(host_only: Analysis, summary: Summary, settings: Settings) -> Analysis:
     """Where the source lists no operations, its own summary is all that is known of the GPU."""
-    analysis = host_only.copy()
-    analysis["kernels"], analysis["transfers"], analysis["unexplained_waits"] = summary.kernels, summary.transfers, []
+    analysis, kernels = host_only.copy(), [kernel.copy() for kernel in summary.kernels]
+    labels = kernel_labels({kernel["name"]: kernel["short_name"] for kernel in kernels}.items())
+    for kernel in kernels:
+        kernel["category"] = categorize(kernel["name"], kernel["short_name"], settings.categories)
+        kernel["label"] = labels[kernel["name"]]
+    analysis["kernels"], analysis["categories"] = kernels, of_kernel_rows(kernels)
+    analysis["transfers"], analysis["unexplained_waits"] = summary.transfers, []
     analysis["totals"] = analysis["unattributed"] = summary.totals
     analysis["unattributed_by_reason"] = {"launch_not_recorded": summary.totals}
     if operation_count(summary.totals):
@@ -105,7 +164,35 @@ def _from_summary(host_only: Analysis, summary: Summary) -> Analysis:
     return analysis
 
 
-def _scope_columns(ledger: Ledger, sums: OperationSums) -> dict[str, Any]:
+def _iterations(ledger: Ledger, sums: OperationSums, categories: Categories, labels: dict[str, str]) -> list[Iteration]:
+    iterations = describe_iterations(ledger, sums)
+    if not iterations:
+        return []
+    kinds = iteration_kinds(ledger, labels)
+    for row, (iteration, own) in enumerate(zip(iterations, categories.by_iteration(), strict=True)):
+        iteration["categories"] = own
+        if kinds:
+            iteration["kind"] = kinds[row]
+        if ledger.loop.is_inferred:
+            iteration["inferred"] = True
+    return iterations
+
+
+def _loop(ledger: Ledger) -> Loop | None:
+    search = ledger.loop
+    if not (search.found_in or search.why_not):
+        return None
+    return Loop(found_in=search.found_in, pattern=search.pattern, inferred=search.is_inferred)
+
+
+def _startup(evidence: Evidence) -> Startup | None:
+    startup, tree = evidence.steady.startup, evidence.ledger.scopes
+    if startup:
+        startup["path"] = tree.paths[most_specific(tree, evidence.idle.clock.time_by_scope(*evidence.steady.lead_in))]
+    return startup
+
+
+def _scope_columns(ledger: Ledger, sums: OperationSums, categories: Categories, blocked: QueueWaits) -> dict[str, Any]:
     tree, operations, visits = ledger.scopes, ledger.operations, ledger.visits
     scope, visit_scope = operations.scope, visits.scope
     totals = sums.by_subtree(tree)
@@ -114,7 +201,10 @@ def _scope_columns(ledger: Ledger, sums: OperationSums) -> dict[str, Any]:
         "op_count": figures.operation_counts(totals),
     }
     streams = group_rows(operations.process, operations.device, operations.stream).codes
-    kernels, transfers = figures.kernels_by(ledger, scope), figures.transfers_by(operations, scope)
+    kernels, transfers = (
+        figures.kernels_by(ledger, scope, categories.of_kernel),
+        figures.transfers_by(operations, scope),
+    )
     return {
         "path": tree.paths,
         "instances": sum_by(visit_scope, 1, len(tree)),
@@ -124,8 +214,9 @@ def _scope_columns(ledger: Ledger, sums: OperationSums) -> dict[str, Any]:
         "total": sparse_records(totals),
         "followed_count": tree.total(scope, operations.followed * operations.count),
         "stream_count": tree.distinct(scope, streams),
-        "host": host_costs(ledger),
+        "host": host_costs(ledger, blocked),
         "per_iteration": per_iteration(ledger),
+        "categories": categories.by_scope(),
         "kernels": [kernels.get(index, []) for index in range(len(tree))],
         "transfers": [transfers.get(index, []) for index in range(len(tree))],
     }
@@ -138,11 +229,14 @@ def _idle_columns(ledger: Ledger, idle: IdleTime) -> dict[str, Any]:
     }
 
 
-def _kernels(ledger: Ledger) -> tuple[list[Kernel], list[ResultWarning]]:
-    kernels = figures.kernels_by(ledger, np.zeros(len(ledger.operations), np.int8)).get(0, [])
+def _kernels(
+    ledger: Ledger, categories: Categories, labels: dict[str, str]
+) -> tuple[list[Kernel], list[ResultWarning]]:
+    kernels = figures.kernels_by(ledger, np.zeros(len(ledger.operations), np.int8), categories.of_kernel).get(0, [])
     shapes, (stacks, warnings) = figures.shapes_by_kernel(ledger), stacks_by_kernel(ledger)
     row = {name: position for position, name in enumerate(ledger.kernels.name)}
     for kernel in kernels:
+        kernel["label"] = labels[kernel["name"]]
         kernel["shapes"], kernel["stacks"] = shapes.get(row[kernel["name"]], []), stacks.get(row[kernel["name"]], [])
     return kernels, warnings
 

@@ -66,7 +66,7 @@ class OperationSums:
         }
 
 
-def kernels_by(ledger: Ledger, group: Column) -> dict[int, list[Kernel]]:
+def kernels_by(ledger: Ledger, group: Column, category_of_kernel: Column) -> dict[int, list[Kernel]]:
     """For each group, one row a kernel name, the most time first."""
     operations = ledger.operations
     rows = np.flatnonzero(operations.kind == KERNEL)
@@ -76,6 +76,7 @@ def kernels_by(ledger: Ledger, group: Column) -> dict[int, list[Kernel]]:
     table: dict[str, Column | list[Any]] = {
         "name": ledger.kernels.name[name[example]],
         "short_name": ledger.kernels.short_name[name[example]],
+        "category": category_of_kernel[name[example]],
         "count": np.bincount(codes),
         "cumulative_ns": sum_by(codes, duration, len(example)),
     }

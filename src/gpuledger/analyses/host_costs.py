@@ -4,23 +4,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuledger.analyses.calls import QueueWaits, launch_mask
 from gpuledger.analyses.records import sparse_records
-from gpuledger.attribution.launches import BLOCKING_COPY, SYNC, of_launch
+from gpuledger.attribution.launches import BLOCKING_COPY, SYNC, is_call, of_launch
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import sum_by
 from gpuledger.columns.table import Column
 from gpuledger.formats.analysis import HostCosts, UnexplainedWait
 from gpuledger.trace.model import KERNEL, NONE
+from gpuledger.trace.names import SYNC_CALL
 
 
-def host_costs(ledger: Ledger) -> list[HostCosts]:
+def host_costs(ledger: Ledger, blocked: QueueWaits) -> list[HostCosts]:
     """For each scope with its descendants. The root's are the whole capture's."""
     tree, operations, calls = ledger.scopes, ledger.operations, ledger.calls
     launch, scope, timed = operations.launch, operations.scope, operations.timed
-    is_launch = np.zeros(len(calls), bool)
-    is_launch[launch[launch != NONE]] = True
-    call_scope, wait = calls.scope, calls.wait
+    is_launch, call_scope, wait = launch_mask(ledger), calls.scope, calls.wait
     length = calls.end - calls.start
+    length[blocked.calls] -= blocked.length
 
     kernels = np.flatnonzero(timed & (operations.kind == KERNEL))
     launched = np.flatnonzero(timed & (launch != NONE))
@@ -31,6 +32,7 @@ def host_costs(ledger: Ledger) -> list[HostCosts]:
         "sync_count": tree.total(call_scope[wait == SYNC], 1),
         "sync_ns": tree.total(call_scope[wait == SYNC], length[wait == SYNC]),
         "blocking_copy_ns": tree.total(call_scope[wait == BLOCKING_COPY], length[wait == BLOCKING_COPY]),
+        "queue_full_ns": tree.total(call_scope[blocked.calls], blocked.length),
     }
     kernel_medians = tree.median(scope[kernels], operations.duration[kernels])
     delay_medians = tree.median(scope[launched], delay[launched])
@@ -48,7 +50,9 @@ class OverlongSyncs(NamedTuple):
 
 
 def overlong_syncs(ledger: Ledger, at_least_ns: int) -> OverlongSyncs:
-    calls, operations = np.flatnonzero(ledger.calls.wait == SYNC), ledger.operations
+    # A call such as cudaFree has work of its own to do once the GPU is done.
+    calls = np.flatnonzero((ledger.calls.wait == SYNC) & is_call(ledger.calls, ledger.call_names.name, SYNC_CALL))
+    operations = ledger.operations
     syncs = ledger.calls.take(calls)
     sync_process, start, end = ledger.process_of(syncs.thread), syncs.start, syncs.end
     explained_until = start.copy()

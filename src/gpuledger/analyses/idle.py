@@ -19,7 +19,7 @@ from gpuledger.attribution.launches import BLOCKING_COPY, of_launch
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.attribution.nesting import Nesting
 from gpuledger.columns.grouping import EARLIEST, LATEST, blocks, max_by, min_by, run_starts, search_sorted, sum_by
-from gpuledger.columns.intervals import Intervals, merge
+from gpuledger.columns.intervals import Intervals, merge, parts_within
 from gpuledger.columns.table import Column, Int32, Int64, Table
 from gpuledger.columns.trees import ROOT
 from gpuledger.formats.analysis import Idle, Window, figure
@@ -38,6 +38,10 @@ class Gaps(Table):
     sync_end: Int64  # "after a sync" ends
     queued_from: Int64
     end: Int64
+
+    def launching_thread(self, ledger: Ledger) -> Column:
+        thread: Column = ledger.calls.thread[ledger.operations.launch[self.operation]]
+        return thread
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,18 @@ class HostClock:
         self.scope = np.empty(len(self.times), np.int32)
         for rows in blocks(len(self.times)):
             self.scope[rows] = ranges.scope[nesting.innermost(self.times[rows], self.times[rows] + 1)]
+
+    def time_in(self, is_member: Column, thread: Column, start: Column, end: Column) -> tuple[Column, Column, Column]:
+        """The parts of these intervals that their threads spent in these scopes: each one's row, start and end."""
+        if is_member.all():
+            return np.arange(len(start)), start, end
+        inside, offset = np.append(False, is_member[self.scope]), self.axis.offset(thread)
+        edges = self.times[np.flatnonzero(inside[1:] != inside[:-1])]
+        # The first step begins before the axis, and the last one never ends.
+        edges = np.maximum(np.append(edges, LATEST // 2) if inside[-1] else edges, 0)
+        stays = Intervals(np.zeros(len(edges) // 2, np.int8), edges[::2], edges[1::2])
+        parts, rows = parts_within(Intervals(np.zeros(len(start), np.int8), start + offset, end + offset), stays)
+        return rows, parts.start - offset[rows], parts.end - offset[rows]
 
     def time_by_scope(self, thread: Column, start: Column, end: Column) -> Column:
         """How much of these intervals the threads spent in each scope itself."""

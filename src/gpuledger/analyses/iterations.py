@@ -1,8 +1,7 @@
-"""Each iteration's figures, their spread, and a guess at the iteration range when none was named."""
+"""Each iteration's figures, their spread, and how many of the first ones are warm-up."""
 
-import re
-from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,11 +9,9 @@ from gpuledger.analyses.figures import OperationSums, operation_counts
 from gpuledger.analyses.records import records
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import EARLIEST, max_by, min_by, run_starts, spread_by
-from gpuledger.formats.analysis import Iteration, IterationSummary, Scope, Summary, figure, operation_count
+from gpuledger.columns.trees import ROOT
+from gpuledger.formats.analysis import Iteration, IterationKind, IterationSummary, Summary, figure
 from gpuledger.trace.model import NONE
-from gpuledger.trace.names import name_family
-
-FEWEST_SUGGESTED_INSTANCES = 3
 
 
 def describe_iterations(ledger: Ledger, sums: OperationSums) -> list[Iteration]:
@@ -100,8 +97,49 @@ def summarize_iterations(iterations: list[Iteration]) -> IterationSummary | None
     )
 
 
+def by_kind(iterations: list[Iteration]) -> dict[str, list[Iteration]]:
+    """The commonest first. Iterations that are all of one kind are under the empty name."""
+    grouped: dict[str, list[Iteration]] = {}
+    for iteration in iterations:
+        grouped.setdefault(iteration.get("kind", ""), []).append(iteration)
+    return dict(sorted(grouped.items(), key=lambda entry: -len(entry[1])))
+
+
+def summarize_kinds(iterations: list[Iteration]) -> list[IterationKind]:
+    summaries = ((name, summarize_iterations(own)) for name, own in by_kind(iterations).items() if name)
+    return [IterationKind(name=name, summary=summary) for name, summary in summaries if summary]
+
+
+class Warmup(NamedTuple):
+    iterations: int
+    usual_ns: int  # what that many iterations take later on
+
+
+def find_warmup(iterations: list[Iteration], slow_ratio: float) -> Warmup:
+    """Of one process's iterations: those set apart, and any after them that are slow before the first usual one."""
+    given = sum(iteration["warmup"] for iteration in iterations)
+    kinds = {name: summarize_iterations(own) for name, own in by_kind(iterations[given:]).items()}
+
+    def usual(iteration: Iteration, name: str) -> int:
+        return figure((kinds.get(iteration.get("kind", "")) or {}).get(name), "median")
+
+    def is_slow(iteration: Iteration) -> bool:
+        # The very first has no earlier work to overlap with. That alone lengthens neither its host nor its GPU time.
+        parts = {"host_ns": iteration["host_ns"], "projected_ns": figure(iteration["gpu_projection"], "projected_ns")}
+        has_slow_part = any(time > slow_ratio * usual(iteration, name) for name, time in parts.items())
+        return has_slow_part and iteration["elapsed_ns"] > slow_ratio * usual(iteration, "elapsed_ns")
+
+    count = given
+    while 2 * (count - given + 1) < len(iterations) - given and is_slow(iterations[count]):
+        count += 1
+    turns = (usual(iteration, "period_ns") or usual(iteration, "elapsed_ns") for iteration in iterations[:count])
+    return Warmup(count, sum(turns))
+
+
 def iteration_scope(ledger: Ledger, process: int) -> int:
     """The innermost scope that holds all of a process's iterations."""
+    if ledger.loop.is_inferred:
+        return ROOT
     iteration, scope = ledger.visits.iteration, ledger.visits.scope
     rows = np.flatnonzero(iteration != NONE)
     scopes = scope[rows[ledger.iterations.process[iteration[rows]] == process]]
@@ -109,27 +147,3 @@ def iteration_scope(ledger: Ledger, process: int) -> int:
     while found + ledger.scopes.size[found] <= scopes.max():
         found = int(ledger.scopes.parent[found])
     return found
-
-
-def suggest_iteration(scopes: list[Scope]) -> str | None:
-    """The outermost repeated range that holds at least half as much work as any repeated range does."""
-    has_operations = any(scope["gpu_projection"] for scope in scopes)
-    instances: Counter[str] = Counter()
-    work: Counter[str] = Counter()
-    depth: dict[str, int] = {}
-    spelling: dict[str, str | None] = {}
-    for scope in scopes:
-        name = scope["path"][-1]
-        family = name_family(name)
-        instances[family] += scope["instances"]
-        if scope["gpu_projection"] or not has_operations:
-            work[family] += operation_count(scope["total"]) if has_operations else scope["host_ns"]
-        depth[family] = min(depth.get(family, len(scope["path"])), len(scope["path"]))
-        spelling[family] = name if spelling.get(family, name) == name else None
-    repeated = [family for family in work if instances[family] >= FEWEST_SUGGESTED_INSTANCES and family.isprintable()]
-    if not repeated:
-        return None
-    enough = max(work[family] for family in repeated) / 2
-    best = min((f for f in repeated if work[f] >= enough), key=lambda f: (depth[f], -work[f], f))
-    pattern = re.sub(r"[][\\.^$*+?{}|()]", r"\\\g<0>", spelling[best] or best)
-    return pattern if spelling[best] else pattern.replace("0", r"\d+")

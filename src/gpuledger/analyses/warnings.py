@@ -125,8 +125,19 @@ def _launches_without_operations(ledger: Ledger) -> Column:
 
 def _about_iterations(ledger: Ledger, settings: Scopes) -> Iterator[ResultWarning]:
     warmup = ledger.iterations.warmup
+    if ledger.loop.why_not:
+        message = f"No loop was found: {ledger.loop.why_not}. If there is one, put an NVTX range around each iteration."
+        yield ResultWarning(code="no_loop", message=message)
+    elif ledger.loop.is_inferred:
+        message = (
+            f"The iterations are inferred from the repeating sequence of {ledger.loop.found_in}. Check their number "
+            "against the program; an NVTX range around each would make them certain."
+        )
+        yield ResultWarning(code="iterations_inferred", message=message)
     if ledger.range_counts.cut_iterations and not len(warmup):
         message = "The capture stopped before any iteration had ended. Capture for longer."
+        if ledger.is_excerpt:
+            message = "No whole iteration lies in that time. Move --from or --to."
         yield ResultWarning(code="iteration_not_found", message=message)
     elif settings.iteration and not len(warmup):
         names = nearest(settings.iteration.replace(r"\d+", "0"), ledger.range_names.name)
@@ -140,6 +151,6 @@ def _about_iterations(ledger: Ledger, settings: Scopes) -> Iterator[ResultWarnin
     if nested := ledger.range_counts.nested_iterations:
         message = (
             f"{counted(nested, 'range')} matched the iteration pattern inside an iteration; only outer ones count. "
-            "Coroutines must use start/end ranges: push/pop ones, as of `nvtx.annotate`, get mixed up by an await."
+            "If they are coroutines, use start/end ranges: an await mixes up push/pop ones, as of `nvtx.annotate`."
         )
         yield ResultWarning(code="nested_iterations", message=message)

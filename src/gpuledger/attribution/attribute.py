@@ -10,11 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from gpuledger.attribution.child_kernels import place_children
+from gpuledger.attribution.excerpt import take_excerpt, within_period
 from gpuledger.attribution.launches import NO_WAIT, find_launches, find_waits, has_timestamps, of_launch
-from gpuledger.attribution.ledger import BookedCalls, BookedOperations, BookedRanges, Ledger, Names, Visits
+from gpuledger.attribution.ledger import BookedCalls, BookedOperations, BookedRanges, Ledger, LoopSearch, Names, Visits
+from gpuledger.attribution.loops.inferring import with_inferred_iterations
+from gpuledger.attribution.loops.named import find_iteration_pattern
 from gpuledger.attribution.nesting import Axis, make_axis
 from gpuledger.attribution.placing import Events, place
 from gpuledger.attribution.ranges import NestedRanges, nest_ranges
+from gpuledger.attribution.replays import Replays, book_replays
 from gpuledger.attribution.scopes import ScopeTree, build_scopes
 from gpuledger.attribution.visits import VisitTree
 from gpuledger.columns.grouping import max_by, min_by
@@ -22,11 +26,34 @@ from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT, depths, levels, nearest_marked
 from gpuledger.common.tuning import release_memory
 from gpuledger.config.analysis import Scopes
-from gpuledger.trace.model import NONE, Operations, Ranges, Trace
+from gpuledger.trace.model import NONE, HostEvents, Operations, Ranges, Trace
 
 
 def attribute(trace: Trace, settings: Scopes) -> Ledger:
     """`trace` is left as it is. Pass the only reference to it, and its ranges' memory is freed halfway."""
+    period = None
+    if settings.from_ns is not None or settings.to_ns is not None:
+        trace, period = take_excerpt(trace, settings)
+    if settings.find_iterations and not settings.iteration:
+        ledger = _with_found_loop(trace, settings)
+    else:
+        handed_on = [trace]
+        del trace
+        ledger = _book(handed_on.pop(), settings)
+    return within_period(ledger, period) if period else ledger
+
+
+def _with_found_loop(trace: Trace, settings: Scopes) -> Ledger:
+    ledger = _book(trace, settings)
+    if pattern := find_iteration_pattern(ledger):
+        # Iterations decide how ranges are named and which threads are followed, so all is booked again.
+        del ledger
+        ledger = _book(trace, settings.model_copy(update={"iteration": pattern}))
+        return replace(ledger, loop=LoopSearch("ranges", pattern))
+    return with_inferred_iterations(ledger, settings.warmup)
+
+
+def _book(trace: Trace, settings: Scopes) -> Ledger:
     axis = _axis_of(trace)
     with ThreadPoolExecutor(1) as pool:
         nesting_job = pool.submit(nest_ranges, trace.ranges, trace.range_names, trace.threads, axis, settings)
@@ -38,15 +65,20 @@ def attribute(trace: Trace, settings: Scopes) -> Ledger:
         placed = np.flatnonzero(is_placed)
         ranges = nesting_job.result()
     release_memory()  # the range names were most of the trace
-    placement = place(_events(trace, placed), ranges, trace.threads, axis, settings)
+    nodes = _recorded_nodes(trace, axis)
+    placement = place(_events(trace, placed, nodes), ranges, trace.threads, axis, settings)
     release_memory()
 
     call_visit, leader = np.full(len(trace.calls), ROOT, np.int32), np.full(len(trace.calls), NONE, np.int32)
     call_visit[placed], leader[placed] = placement.event_visit[: len(placed)], placement.leader[: len(placed)]
-    operation_visit = of_launch(call_visit, launch, ROOT)
-    scopes, visits = _describe_visits(placement.visits, ranges, trace.operations, operation_visit, timed)
+    mark_visit, node_visit = np.split(placement.event_visit[len(placed) :], [len(trace.child_marks)])
+    captured_in = np.full(len(trace.graph_nodes) + 1, ROOT, np.int32)  # the last entry is for NONE
+    captured_in[nodes] = ROOT if settings.books_as_nsys_does else node_visit
+    replays = book_replays(placement.visits, ranges, call_visit, launch, captured_in[trace.operations.node])
+    operation_visit = replays.operation_visit
+    scopes, visits = _describe_visits(replays, ranges, trace, timed)
     operations = BookedOperations(
-        **trace.operations.columns(),
+        **trace.operations.given_columns(),
         launch=launch,
         timed=timed,
         duration=np.where(timed, trace.operations.end - trace.operations.start, 0),
@@ -80,12 +112,15 @@ def attribute(trace: Trace, settings: Scopes) -> Ledger:
             thread=ranges.thread,
             parent=ranges.nesting.parent,
             scope=visits.scope[placement.range_visit],
+            **({} if ranges.payload is None else {"payload": ranges.payload}),
         ),
         range_names=Names(np.array(ranges.recorded_names, object)),
         visits=visits,
         scopes=scopes,
         iterations=ranges.iterations,
-        child_kernels=place_children(trace, operations, visits.scope[placement.event_visit[len(placed) :]]),
+        child_kernels=place_children(trace, operations, visits.scope[mark_visit]),
+        host_events=_on_axis(trace.host_events, axis),
+        gpu_samples=trace.gpu_samples,
     )
 
 
@@ -99,26 +134,39 @@ def _axis_of(trace: Trace) -> Axis:
     return make_axis(max(len(trace.threads), len(trace.processes)), min(bounds, default=0), max(bounds, default=0))
 
 
-def _events(trace: Trace, call_rows: Column) -> Events:
-    """These calls, followed by the marks of kernels launched from the device."""
-    calls, marks = trace.calls, trace.child_marks
+def _on_axis(events: HostEvents, axis: Axis) -> HostEvents:
+    """They can begin long before a thread's first CUDA call, and end after its last."""
+    start, end = (np.clip(times, axis.origin, axis.latest) for times in (events.start, events.end))
+    return replace(events, start=start, end=end).take(end > start)
+
+
+def _recorded_nodes(trace: Trace, axis: Axis) -> Column:
+    nodes = trace.graph_nodes
+    return np.flatnonzero((nodes.thread != NONE) & (nodes.time >= axis.origin) & (nodes.time <= axis.latest))
+
+
+def _events(trace: Trace, call_rows: Column, node_rows: Column) -> Events:
+    """These calls, then the marks of kernels launched from the device, then the capture of these graph nodes."""
+    calls, marks, nodes = trace.calls, trace.child_marks, trace.graph_nodes.take(node_rows)
     return Events(
-        thread=np.concatenate([calls.thread[call_rows], marks.thread]),
-        start=np.concatenate([calls.start[call_rows], marks.time]),
-        end=np.concatenate([calls.end[call_rows], marks.time]),
+        thread=np.concatenate([calls.thread[call_rows], marks.thread, nodes.thread]),
+        start=np.concatenate([calls.start[call_rows], marks.time, nodes.time]),
+        end=np.concatenate([calls.end[call_rows], marks.time, nodes.time]),
     )
 
 
-def _describe_visits(
-    tree: VisitTree, ranges: NestedRanges, operations: Operations, operation_visit: Column, timed: Column
-) -> tuple[ScopeTree, Visits]:
-    by_level = levels(depths(tree.parent))
+def _describe_visits(replays: Replays, ranges: NestedRanges, trace: Trace, timed: Column) -> tuple[ScopeTree, Visits]:
+    tree = replays.visits
+    by_level, replayed = levels(depths(tree.parent)), slice(len(tree) - len(replays.launch), None)
     with ThreadPoolExecutor(1) as pool:
-        projection = pool.submit(_project, tree, by_level, operations, operation_visit, timed)
+        projection = pool.submit(_project, tree, by_level, trace.operations, replays.operation_visit, timed)
         own = ranges.iteration[tree.range]
         iteration = pool.submit(lambda: own[nearest_marked(tree.parent, own != NONE)])
         start, end = _clipped(tree, by_level, ranges)
+        # A graph's scopes are listed in the order of their capture, and take none of the host's time when replayed.
+        start[replayed] = ranges.start[tree.range[replayed]]
         scopes, scope = build_scopes(tree.parent, by_level, ranges.name[tree.range], start, ranges.names)
+        start[replayed] = end[replayed] = trace.calls.start[replays.launch]
     first, last = projection.result()
     # Near the visit's own times, an empty projection takes a few bits on the disk and not 16 bytes.
     is_empty = first > last

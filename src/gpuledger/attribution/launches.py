@@ -5,15 +5,17 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from gpuledger.columns.grouping import positions_in, run_starts
+from gpuledger.columns.grouping import EARLIEST, group_rows, positions_in, run_starts
 from gpuledger.columns.intervals import Intervals, merge
 from gpuledger.columns.table import Column
 from gpuledger.trace.model import FIRST_UNIFIED_DIRECTION, NONE, PAGEABLE, TRANSFER, Calls, Trace
-from gpuledger.trace.names import COPY_CALL, SYNC_CALL
+from gpuledger.trace.names import COPY_CALL, MAY_WAIT_CALL, SYNC_CALL
 
 NO_WAIT, SYNC, BLOCKING_COPY = range(3)
 # A kernel may seem to start a little before its launch, but not by this much.
 CLOCK_SKEW_NS = 1_000_000
+# A wait may seem to return this long before the work that it waited for has ended.
+EARLY_RETURN_NS = 5_000
 
 
 def find_launches(trace: Trace) -> Column:
@@ -59,6 +61,7 @@ def find_waits(trace: Trace, launch: Column) -> Column:
     wait = np.full(len(calls), NO_WAIT, np.int8)
     wait[is_call(calls, names, COPY_CALL) & (copies_pageable | ~is_call(calls, names, ".*Async"))] = BLOCKING_COPY
     wait[is_call(calls, names, SYNC_CALL)] = SYNC
+    wait[_hidden_waits(trace, launch)] = SYNC
 
     # A driver call inside a runtime call is the same wait.
     rows = np.flatnonzero(wait)
@@ -67,3 +70,22 @@ def find_waits(trace: Trace, launch: Column) -> Column:
     order = np.lexsort((wait[rows], start - end, piece))
     wait[np.delete(rows[order], run_starts(piece[order]))] = NO_WAIT
     return wait
+
+
+def _hidden_waits(trace: Trace, launch: Column) -> Column:
+    """The calls such as `cudaFree` that spent most of their time on queued work, and returned once that was done."""
+    rows = np.flatnonzero(is_call(trace.calls, trace.call_names, MAY_WAIT_CALL))
+    if not rows.size:
+        return rows
+    operations, calls, waited = trace.operations, trace.calls.take(rows), np.zeros(len(rows), bool)
+    # Work whose launch was not recorded was queued before the capture began.
+    launched = of_launch(trace.calls.start, launch, EARLIEST)
+    queue, example = group_rows(operations.process, operations.device)
+    for number, process in enumerate(operations.process[example]):
+        own = np.flatnonzero((queue == number) & (operations.direction < FIRST_UNIFIED_DIRECTION))
+        own = own[np.argsort(launched[own], kind="stable")]
+        ends = np.maximum.accumulate(np.append(EARLIEST, operations.end[own]))
+        drained = ends[np.searchsorted(launched[own], calls.start)]
+        fits = (drained > calls.start + (calls.end - calls.start) // 2) & (drained <= calls.end + EARLY_RETURN_NS)
+        waited |= fits & (trace.threads.process[calls.thread] == process)
+    return rows[waited]

@@ -1,16 +1,19 @@
 """The ledger: a trace's tables, with a scope and an iteration for everything. It holds all that an analysis may ask."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from gpuledger.attribution.nesting import Axis
 from gpuledger.attribution.scopes import ScopeTree
-from gpuledger.columns.table import Bool, Column, Int8, Int32, Int64, Table, Text
+from gpuledger.columns.table import Bool, Column, Int8, Int32, Int64, Table, Text, optional
 from gpuledger.trace.model import (
     NONE,
     Calls,
     Devices,
+    GpuSamples,
+    HostEvents,
     Kernels,
     Operations,
     Processes,
@@ -50,6 +53,7 @@ class BookedRanges(Table):
     thread: Int32
     parent: Int32  # the innermost range that contains it, on its own thread
     scope: Int32
+    payload: Text = optional("")
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +82,7 @@ class Iterations(Table):
     end: Int64
     index: Int64  # within its process
     warmup: Bool
+    family: Text = optional("")  # its range's name, with N for each number
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +118,19 @@ class RangeCounts:
 
 
 @dataclass(frozen=True)
+class LoopSearch:
+    """What `find_iterations` came to. With no `pattern`, the iterations are inferred and have no range of their own."""
+
+    found_in: Literal["ranges", "launches"] | None = None
+    pattern: str | None = None
+    why_not: str | None = None
+
+    @property
+    def is_inferred(self) -> bool:
+        return self.found_in is not None and self.pattern is None
+
+
+@dataclass(frozen=True)
 class Ledger:
     source: Source
     axis: Axis
@@ -132,6 +150,10 @@ class Ledger:
     scopes: ScopeTree
     iterations: Iterations
     child_kernels: ChildKernels
+    host_events: HostEvents
+    gpu_samples: GpuSamples
+    loop: LoopSearch = LoopSearch()
+    is_excerpt: bool = False  # it covers only the time from `from_ns` to `to_ns`
 
     def process_of(self, thread: Column) -> Column:
         """The roots of `ranges` and `visits` have no thread, and so no process."""

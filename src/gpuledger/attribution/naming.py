@@ -11,7 +11,6 @@ from gpuledger.columns.grouping import factorize
 from gpuledger.columns.table import Column
 from gpuledger.common.privacy import public_name
 from gpuledger.config.analysis import Scopes
-from gpuledger.trace.names import name_family
 
 HIDDEN = -1
 _COUNTERS = r", (?:(?:seq|op_id) = -?\d+|(?:sizes|input_op_ids) = [\[\]()\d, -]*[\])])"
@@ -21,9 +20,14 @@ _COUNTERS = r", (?:(?:seq|op_id) = -?\d+|(?:sizes|input_op_ids) = [\[\]()\d, -]*
 class Naming:
     name: Column  # for each range, an index into `names`, or HIDDEN
     is_iteration: Column
-    are_iterations_alike: bool  # whether their names differ at most in numbers
+    iteration_family: Column  # for each range that is an iteration, a position in `iteration_families`
+    iteration_families: list[str]  # their names, with N for each number
     names: list[str]  # sorted
     recorded: list[str]  # distinct, without counters; for suggestions
+
+    @property
+    def are_iterations_alike(self) -> bool:
+        return len(self.iteration_families) == 1
 
 
 def name_ranges(recorded: pa.ChunkedArray, index: Column, settings: Scopes) -> Naming:
@@ -37,15 +41,25 @@ def name_ranges(recorded: pa.ChunkedArray, index: Column, settings: Scopes) -> N
         is_iteration[codes[range_is_iteration]] = True
 
     public = list(map(public_name, texts))
-    shown = public if settings.raw_names else _renamed(texts, public, is_iteration, settings)
+    shown = public if settings.raw_names else _renamed(texts, public, settings)
+    if settings.iteration and not is_iteration.any():
+        is_iteration = _matches([settings.iteration], shown)  # or for the names that `rename` gives
+        range_is_iteration = is_iteration[codes]
+    families, family = np.unique(
+        [re.sub(r"\d+", "N", shown[row]) for row in np.flatnonzero(is_iteration)], return_inverse=True
+    )
+    family_of_text = np.zeros(len(texts), np.int32)
+    family_of_text[is_iteration] = family
+    if not settings.raw_names:
+        _share_one_name(shown, texts, np.flatnonzero(is_iteration), settings)
     hidden = _matches(settings.hide, texts) | _matches(settings.hide, shown)
     if settings.select:
         hidden |= ~(_matches(settings.select, texts) | _matches(settings.select, shown))
     names = sorted(set(shown))
     position = {name: place for place, name in enumerate(names)}
     name = np.where(hidden & ~is_iteration, HIDDEN, np.array([position[text] for text in shown], np.int32))
-    are_alike = len({name_family(texts[row]) for row in np.flatnonzero(is_iteration)}) == 1
-    return Naming(name[codes], range_is_iteration, are_alike, names, sorted(public))
+    iteration_family = family_of_text[codes] if len(families) > 1 else np.broadcast_to(np.int32(0), len(codes))
+    return Naming(name[codes], range_is_iteration, iteration_family, families.tolist(), names, sorted(public))
 
 
 def _distinct(recorded: pa.ChunkedArray, index: Column, drop_counters: bool) -> tuple[Column, list[str]]:
@@ -80,7 +94,7 @@ def _matches(patterns: list[str], texts: list[str]) -> Column:
     return found
 
 
-def _renamed(texts: list[str], public: list[str], is_iteration: Column, settings: Scopes) -> list[str]:
+def _renamed(texts: list[str], public: list[str], settings: Scopes) -> list[str]:
     rules = [(re.compile(pattern), replacement) for pattern, replacement in settings.rename.items()]
 
     def renamed(text: str, otherwise: str) -> str:
@@ -89,8 +103,11 @@ def _renamed(texts: list[str], public: list[str], is_iteration: Column, settings
                 return public_name(match.expand(replacement))
         return otherwise
 
-    shown = list(map(renamed, texts, public))
-    rows = np.flatnonzero(is_iteration)
+    return list(map(renamed, texts, public))
+
+
+def _share_one_name(shown: list[str], texts: list[str], rows: Column, settings: Scopes) -> None:
+    """Gives it to the iterations, which are at `rows`."""
     # A lone `Batch 0` is folded too, so that its scopes match those of a longer run.
     folded = {
         re.sub(r"\d+", "N", shown[row]) if shown[row] == texts[row] != settings.iteration else shown[row]
@@ -99,4 +116,3 @@ def _renamed(texts: list[str], public: list[str], is_iteration: Column, settings
     shared = folded.pop() if len(folded) == 1 else "iteration"
     for row in rows:
         shown[row] = shared
-    return shown

@@ -27,6 +27,7 @@ class NestedRanges:
     iteration: Column  # the row in `iterations` of a range that is one; else NONE
     is_tangled: Column  # whether a range that is not its ancestor is open when it starts
     family: Column  # shared by start/end ranges that are siblings though they overlap; else NONE
+    payload: Column | None
     nesting: Nesting
     iterations: Iterations
     leading: Iterations  # what helper threads follow: the iterations, and those that the capture's stop cut off
@@ -60,12 +61,16 @@ def nest_ranges(
     can_interleave = behind_root(False, (recorded.style != PUSH_POP) & (not settings.books_as_nsys_does))
     family, interleaved = find_families(nesting.start, nesting.end, name, can_interleave, matches, naming)
 
+    recorded_row = rows
+
     def as_iterations(rows: Column) -> tuple[Iterations, Column]:
         process = threads.process[thread[rows]]
         order = np.lexsort((thread[rows], start[rows], process))
         rows, process, firsts = rows[order], process[order], run_starts(process[order])
         index = np.arange(len(rows)) - np.repeat(firsts, np.diff(firsts, append=len(rows)))
-        return Iterations(process, thread[rows], start[rows], end[rows], index, index < settings.warmup), rows
+        names = np.array(naming.iteration_families, object)[naming.iteration_family[recorded_row[rows - 1]]]
+        times = start[rows], end[rows]
+        return Iterations(process, thread[rows], *times, index, index < settings.warmup, family=names), rows
 
     outer = _outer_iterations(np.flatnonzero(matches & ~is_cut), family, nesting)
     cut = np.intersect1d(_outer_iterations(np.flatnonzero(matches), family, nesting), np.flatnonzero(is_cut))
@@ -79,6 +84,7 @@ def nest_ranges(
         name=name,
         iteration=iteration,
         is_tangled=tangled_intervals(nesting),
+        payload=np.append("", recorded.payload[rows]) if "payload" in recorded.given_columns() else None,
         nesting=nesting,
         family=family,
         iterations=iterations,

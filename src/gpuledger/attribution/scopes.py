@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from gpuledger.columns.grouping import group_rows, min_by, run_starts, sum_by
-from gpuledger.columns.intervals import Intervals, merge, merge_groups
+from gpuledger.columns.intervals import Intervals, joined, merge, merge_groups
 from gpuledger.columns.table import Column, Int32, Int64, Table, Text
 from gpuledger.columns.trees import levels
 
@@ -72,7 +72,7 @@ class ScopeTree(Table):
         # From the deepest level up, scopes merge what they hold and hand the pieces to their parents.
         for rows in reversed(levels(self.depth[scope])):
             here = np.concatenate([here, scope[rows]])
-            held = Intervals(*map(np.concatenate, zip(carried, intervals.take(rows), strict=True)))
+            held = joined(carried, intervals.take(rows))
             piece_scope, pieces = merge_groups(here, held)
             np.add.at(merged_away, here, held.end - held.start)
             np.subtract.at(merged_away, piece_scope, pieces.end - pieces.start)

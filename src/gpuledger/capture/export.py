@@ -26,11 +26,11 @@ EVENT_REPORTS = {
     "nvtx_pushpop_trace": "nvtxpptrace",
     "nvtx_gpu_proj_trace": "nvtxgpuproj",
 }
-# What the reader and those reports use, as patterns for whole names. CPU samples, scheduling and OS calls are most
-# of a typical report, and of the time that its export takes.
+# What the reader and those reports use, as patterns for whole names. CPU samples and scheduling are most of a
+# typical report, and of the time that its export takes.
 TABLES = (
     *("CUPTI_.*", "CUDA_.*", "NVTX_.*", "TARGET_INFO_.*", "ENUM_.*", ".*META_DATA.*", "StringIds", "ThreadNames"),
-    *("PROCESSES", "DIAGNOSTIC_EVENT", "ANALYSIS_DETAILS", "PROFILER_OVERHEAD"),
+    *("PROCESSES", "DIAGNOSTIC_EVENT", "ANALYSIS_DETAILS", "PROFILER_OVERHEAD", "OSRT_API", "GPU_METRICS"),
 )
 
 
@@ -51,8 +51,9 @@ def export_sqlite(nsys: str, report: Path, folder: Path, environment: Mapping[st
     link = folder / ("input.qdrep" if report.suffix == ".qdrep" else "input.nsys-rep")
     shutil.copyfile(report, link)
     arguments = ["export", "--type", "sqlite", "--output", SQLITE]
-    if "--tables" in ask(nsys, "export", "--help", environment=environment):
+    if "--tables" in (offered := ask(nsys, "export", "--help", environment=environment)):
         arguments.append(f"--tables={','.join(TABLES)}")
+        arguments += ["--include-json=true"] * ("--include-json" in offered)  # for structured NVTX payloads
     succeeded, said = _nsys(nsys, [*arguments, link.name], folder, environment)
     for leftover in folder.glob("input.*"):
         leftover.unlink()

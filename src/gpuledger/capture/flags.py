@@ -43,6 +43,15 @@ def nsys_flags(workload: Workload, backtraces: bool) -> list[str]:
     return [f"{option}={value}" for option, value in options.items() if option not in given] + workload.nsys_flags
 
 
+def gpu_metrics_flag(nsys: str, flags: Sequence[str], environment: Mapping[str, str]) -> list[str]:
+    """Unless `flags` choose the GPUs already. Older versions have another name for it, and cannot follow CUDA's."""
+    if any(option.startswith("--gpu-metrics-device") for option in option_values(flags)):
+        return []
+    offered = ask(nsys, "profile", "--help", environment=environment)
+    option = "--gpu-metrics-devices" if "--gpu-metrics-devices" in offered else "--gpu-metrics-device"
+    return [f"{option}={'cuda-visible' if 'cuda-visible' in offered else 'all'}"]
+
+
 def option_values(flags: Sequence[str]) -> dict[str, str]:
     """By long name."""
     values = {}

@@ -43,7 +43,7 @@ _WHATEVER_THE_REPLAY = {
 
 
 def scope_path(request: Metrics) -> list[str]:
-    return request.scope.split(".") if isinstance(request.scope, str) else request.scope
+    return request.scope.split(".") if isinstance(request.scope, str) else request.scope or []
 
 
 def ncu_flags(request: Metrics, given: Sequence[str] = ()) -> list[str]:
@@ -56,6 +56,10 @@ def ncu_flags(request: Metrics, given: Sequence[str] = ()) -> list[str]:
         "--launch-count": str(request.launch_count),
         "--target-processes": "all",
     }
+    if not names:
+        del options["--nvtx-include"]
+    if request.kernel:
+        options |= {"--kernel-name-base": "demangled", "--kernel-name": f"regex:{request.kernel}"}
     ours = (word for pair in options.items() if pair[0] not in option_values(given) for word in pair)
     return ["--nvtx", *ours, "--force-overwrite", *given]
 
@@ -100,7 +104,9 @@ def measure_scope(
     _explain(outcome, errors, request, log, workload.exit_codes)
     results = read_ncu_report(ncu, report, request.names, environment) if report.is_file() else []
     if not results:
-        raise RunError("ncu measured nothing: no kernel ran inside push/pop ranges with these names.", log_tail(log))
+        which = "no kernel that matches `kernel`" if request.kernel else "no kernel"
+        where = " inside push/pop ranges with these names" if request.scope else ""
+        raise RunError(f"ncu measured nothing: {which} ran{where}.", log_tail(log))
     return request.replay, results
 
 

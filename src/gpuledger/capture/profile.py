@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from gpuledger.capture.environment import workload_argv, workload_environment
 from gpuledger.capture.export import REPORT_SUFFIXES
-from gpuledger.capture.flags import ends_before_workload, is_set, nsys_flags, option_values
+from gpuledger.capture.flags import ends_before_workload, gpu_metrics_flag, is_set, nsys_flags, option_values
 from gpuledger.capture.git import git_state
 from gpuledger.capture.gpus import check_expected_gpu, probe_machine, visible_gpus
 from gpuledger.capture.process import Outcome, Supervised, check_outcome, log_tail
@@ -29,6 +29,10 @@ _JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID")
 # What nsys exits with once it has stopped the workload itself, as it does if `nsys_flags` sets --kill.
 _KILLED_BY_NSYS = [128 + number for number in (signal.SIGINT, signal.SIGKILL, signal.SIGTERM)]
 _TAKEN_FOR_A_HELPER = "That had loaded neither CUDA nor NVTX, and was stopped. If it had work to do, raise `linger`."
+_NO_GPU_METRICS = (
+    "nsys cannot sample GPU metrics here. That needs a Turing GPU or newer, permission to read its counters "
+    "(developer.nvidia.com/ERR_NVGPUCTRPERM), and no other reader of them, such as DCGM. Or remove `gpu_metrics`."
+)
 
 
 class Profiled(NamedTuple):
@@ -51,6 +55,8 @@ def profile(
     environment = workload_environment(workload, device, scheduled)
     nsys, argv = require_tool("nsys", nsys, environment), workload_argv(workload, environment)
     machine, workdir, flags = probe_machine(), Path(workload.workdir), nsys_flags(workload, backtraces)
+    if workload.gpu_metrics and not backtraces:
+        flags = [*gpu_metrics_flag(nsys, flags, environment), *flags]
     gpus = visible_gpus(machine, environment, scheduled)
     check_expected_gpu(device.expect_gpu, [gpu["name"] for gpu in gpus])
     version, options = tool_version(nsys, environment), option_values(flags)
@@ -79,7 +85,12 @@ def profile(
     with tempfile.TemporaryDirectory(prefix="gpuledger-") as scratch:
         usage = Usage(workload, environment, Path(scratch))
         profiler = Profiler(nsys, flags, output, _nsys_environment(usage.environment, options, scratch))
-        outcomes = _run_profiled(workload, argv, usage.environment, profiler, log)
+        try:
+            outcomes = _run_profiled(workload, argv, usage.environment, profiler, log)
+        except RunError:
+            if workload.gpu_metrics and "Illegal --gpu-metrics-device" in (said := log_tail(log)):
+                raise RunError(_NO_GPU_METRICS, said) from None
+            raise
         learned = usage.learned(outcomes)
     first, *more = (report.name for report in _find_reports(folder, options, log))
     provenance["profiled_wall_ns"] = outcomes[-1].wall_ns

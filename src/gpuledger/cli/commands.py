@@ -1,5 +1,6 @@
 """The `gpuledger` command. Each subcommand imports what it needs when it runs, to start quickly."""
 
+import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,6 +22,12 @@ PASS_THROUGH = {"ignore_unknown_options": True, "allow_interspersed_args": False
 def _show(lines: Iterable[str], err: bool = False) -> None:
     for line in lines:
         click.echo(printable(line), err=err)
+
+
+def _time(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
+    if text is not None and not re.fullmatch(r"0|(\d+(\.\d+)?|\.\d+) ?(ns|us|µs|ms|s)", text):
+        raise click.BadParameter(f"'{printable(text)}' is not a time. Give a number and a unit, such as 1.5s or 200ms.")
+    return text
 
 
 class _Commands(click.Group):
@@ -47,10 +54,13 @@ def main() -> None:
 @click.argument("trace", nargs=-1, required=True, type=PATH)
 @click.option("--out", required=True, type=PATH, metavar="DIR", help="Where analysis.json and report.md go.")
 @click.option("--iteration", metavar="REGEX", help="Matches the whole name of the range that is one iteration.")
+@click.option("--find-iterations", is_flag=True, help="Find the loop, in the ranges or else in the launches.")
 @click.option("--warmup", type=click.IntRange(min=0), metavar="N", help="Set each process's first N iterations apart.")
+@click.option("--from", "from_ns", callback=_time, metavar="TIME", help="Start here on the trace's clock, as in 1.5s.")
+@click.option("--to", "to_ns", callback=_time, metavar="TIME", help="Stop here.")
 @click.option("--threads", type=click.Choice(["follow", "strict"]), help="Follow helper threads (default), or not.")
 @click.option("--raw-names", is_flag=True, help="Keep every range name as it was recorded.")
-@click.option("--config", type=PATH, metavar="FILE", help="Take scopes, thresholds and the template from a config.")
+@click.option("--config", type=PATH, metavar="FILE", help="Take the settings for an analysis from a config.")
 @click.option("--template", type=PATH, metavar="FILE", help="A Jinja template for report.md.")
 @click.option("--perfetto", is_flag=True, help="Also write a timeline for ui.perfetto.dev.")
 def analyze(trace: tuple[Path, ...], out: Path, **options: Any) -> None:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuledger.columns.grouping import LATEST, group_rows, sum_by
+from gpuledger.columns.grouping import LATEST, blocks, factorize, group_rows, run_starts, search_sorted, sum_by
 from gpuledger.columns.table import Column
 
 
@@ -14,6 +14,10 @@ class Intervals(NamedTuple):
     lane: Column
     start: Column
     end: Column
+
+    def lengths(self) -> Column:
+        lengths: Column = self.end - self.start
+        return lengths
 
     def take(self, rows: Column) -> "Intervals":
         return Intervals(self.lane[rows], self.start[rows], self.end[rows])
@@ -57,18 +61,79 @@ def overlapping(intervals: Intervals) -> Column:
     return np.flatnonzero((np.bincount(piece) > 1)[piece])
 
 
-def within(intervals: Intervals, masks: Intervals) -> Intervals:
-    """The parts of the intervals, which may overlap each other, that lie inside a mask of their lane."""
+def parts_within(intervals: Intervals, masks: Intervals) -> tuple[Intervals, Column]:
+    """The parts of the intervals, which may overlap each other, inside a mask of their lane; and each one's row."""
     if not len(masks.start):
-        return masks
+        return masks, np.zeros(0, np.intp)
     masks, _ = merge(masks)
     count = len(masks.start)
-    start, end = _lanes_end_to_end(Intervals(*map(np.concatenate, zip(masks, intervals, strict=True))))
+    start, end = _lanes_end_to_end(joined(masks, intervals))
     first = np.searchsorted(end[:count], start[count:], "right")
     met = np.maximum(np.searchsorted(start[:count], end[count:]) - first, 0)
-    parts = intervals.take(np.repeat(np.arange(len(met)), met))
+    rows = np.repeat(np.arange(len(met)), met)
     mask = np.arange(met.sum()) + np.repeat(first - (np.cumsum(met) - met), met)
-    return parts._replace(start=np.maximum(parts.start, masks.start[mask]), end=np.minimum(parts.end, masks.end[mask]))
+    lane, start, end = intervals.take(rows)
+    return Intervals(lane, np.maximum(start, masks.start[mask]), np.minimum(end, masks.end[mask])), rows
+
+
+def without(intervals: Intervals, masks: Intervals) -> Intervals:
+    """The parts of the intervals that lie outside every mask of their lane."""
+    return parts_outside(intervals, masks)[0]
+
+
+def parts_outside(intervals: Intervals, masks: Intervals) -> tuple[Intervals, Column]:
+    """The same, and the row that each part comes from."""
+    if not len(masks.start) or not len(intervals.start):
+        return intervals, np.arange(len(intervals.start))
+    # With a mask before and behind everything in each lane, what is free lies between neighbouring masks.
+    lanes = factorize(intervals.lane).values
+    edges = np.repeat([intervals.start.min() - 1, intervals.end.max()], len(lanes))
+    masks, _ = merge(joined(masks, Intervals(np.tile(lanes, 2), edges, edges + 1)))
+    is_free = (masks.lane[1:] == masks.lane[:-1]) & (masks.start[1:] > masks.end[:-1])
+    return parts_within(intervals, Intervals(masks.lane[1:], masks.end[:-1], masks.start[1:]).take(is_free))
+
+
+def covered(intervals: Intervals, masks: Intervals) -> Column:
+    """For each interval, how much of it lies inside the masks of its lane."""
+    lengths = np.zeros(len(intervals.start), np.int64)
+    masks, _ = merge(masks)
+    for lane, first, stop in _lanes(masks):
+        start, end = masks.start[first:stop], masks.end[first:stop]
+        length = end - start
+        before = np.cumsum(length) - length
+        rows = np.flatnonzero((intervals.lane == lane) & (intervals.end > start[0]) & (intervals.start < end[-1]))
+        for block in blocks(len(rows)):
+            for sign, time in ((1, intervals.end[rows[block]]), (-1, intervals.start[rows[block]])):
+                last = np.maximum(search_sorted(start, time, "right") - 1, 0)
+                lengths[rows[block]] += sign * (before[last] + np.clip(time - start[last], 0, length[last]))
+    return lengths
+
+
+def _lanes(ordered: Intervals) -> list[tuple[int, int, int]]:
+    """Each lane, with its first row and the row after its last."""
+    firsts = run_starts(ordered.lane)
+    return list(zip(ordered.lane[firsts].tolist(), firsts.tolist(), [*firsts[1:], len(ordered.lane)], strict=False))
+
+
+def disjoint(intervals: Intervals) -> Intervals:
+    """Each interval less what earlier ones in its lane cover already, so that their lengths add up to the union's."""
+    if not len(intervals.start):
+        return intervals
+    start_key, end_key = _lanes_end_to_end(intervals)
+    order = np.argsort(start_key, kind="stable")
+    end_key = end_key[order]
+    reach = np.maximum.accumulate(end_key)
+    overlaps = np.flatnonzero(start_key[order[1:]] < reach[:-1])
+    if not overlaps.size:
+        return intervals
+    furthest = order[np.searchsorted(reach, reach[overlaps])]
+    rows, start = order[overlaps + 1], intervals.start.copy()
+    start[rows] = np.minimum(intervals.end[furthest], intervals.end[rows])
+    return intervals._replace(start=start)
+
+
+def joined(*parts: Intervals) -> Intervals:
+    return Intervals(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def merge_groups(group: Column, intervals: Intervals) -> tuple[Column, Intervals]:

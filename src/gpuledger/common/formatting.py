@@ -1,7 +1,8 @@
 """Figures and names as people read them. Nothing else in gpuledger rounds."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 UNKNOWN = "–"
 OUTSIDE = "(outside every range)"
@@ -79,3 +80,15 @@ def code(text: object, limit: int = 100) -> str:
 
 def listed(names: Iterable[str]) -> str:
     return ", ".join(map(code, names))
+
+
+def yaml_text(text: str) -> str:
+    """In single quotes, where a backslash means nothing."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def rename_setting(renames: Iterable[Mapping[str, Any]]) -> str:
+    """The line to paste into a config."""
+    pairs = ((rule["pattern"], rule["name"].replace("\\", "\\\\")) for rule in renames)
+    rules = (": ".join(map(yaml_text, pair)) for pair in pairs)
+    return f"scopes: {{rename: {{{', '.join(rules)}}}}}"

@@ -10,6 +10,7 @@ from gpuledger.comparison import changes
 from gpuledger.comparison.gates import decide, why_undecidable
 from gpuledger.comparison.scope_stats import EXACT, AnalysedRun, pairs
 from gpuledger.comparison.timing import compare_times
+from gpuledger.config.analysis import Scopes
 from gpuledger.config.gates import parse_gate
 from gpuledger.formats.analysis import FIGURES, WITHOUT_GPU_DATA, Analysis, Provenance, ResultWarning, title
 from gpuledger.formats.comparison import Comparison, Side, Timing
@@ -26,6 +27,7 @@ _PASSED_ON = {
     *("approximate_bytes", "approximate_times", "csv_incomplete", "opaque_graphs", "gpu_shared", "all_warmup"),
     *("sources_changed", "out_of_date", "expectation_failed", "gpu_not_traced", "no_cuda_events", "damaged_trace"),
     *("forks_not_traced", "workers_stopped", "times_outside_capture", "interleaved_ranges", "work_not_recorded"),
+    *("iterations_inferred", "excerpt"),
 }
 
 
@@ -122,7 +124,10 @@ def _about_conditions(before: list[AnalysedRun], after: list[AnalysedRun]) -> It
                 f"The runs differ in {subject}: {listed(old)} before, {listed(new)} after. That alone can change times."
             )
             yield ResultWarning(code=warning, message=message)
-    settings = {orjson.dumps(run.analysis["settings"]["scopes"] | {"expect": []}) for run in (*before, *after)}
+    defaults = Scopes().model_dump()  # for the keys that an older analysis lacks
+    settings = {
+        orjson.dumps(defaults | run.analysis["settings"]["scopes"] | {"expect": []}) for run in (*before, *after)
+    }
     if len(settings) > 1:
         yield ResultWarning(
             code="different_settings", message="The runs were analysed with different `scopes` settings."

@@ -1,5 +1,6 @@
 """Decides the gates. A gate that lacks the data to decide fails: a check that cannot fail protects nothing."""
 
+import re
 from collections.abc import Sequence
 
 from gpuledger.analyses.expectations import nearest_scopes, scopes_named
@@ -8,7 +9,7 @@ from gpuledger.common.formatting import dotted, listed, number
 from gpuledger.comparison.scope_stats import AnalysedRun, ScopePath, basis_for, pair
 from gpuledger.comparison.timing import compare_times
 from gpuledger.config.gates import Gate
-from gpuledger.formats.analysis import WITHOUT_GPU_DATA
+from gpuledger.formats.analysis import WITHOUT_GPU_DATA, figure
 from gpuledger.formats.comparison import Comparison, GateResult, Pair
 
 Side = Sequence[AnalysedRun]
@@ -23,7 +24,22 @@ def why_undecidable(runs: Side) -> str | None:
         return "a run's trace is damaged"
     if any(run.has_warning("timed_window") for run in runs) and not all(run.loops(()) for run in runs):
         return "a run is a window in time, and has no measured iterations. Set `scopes: {iteration: ...}`"
+    if not _have_one_loop(runs):
+        return "`find_iterations` may have found different loops in the runs. Name the range with `iteration`"
     return None
+
+
+def _have_one_loop(runs: Side) -> bool:
+    """Inferred iterations have no name to go by, so their number, or their size, must show that they are alike."""
+    looping = [run.analysis for run in runs if run.analysis["iterations"]]
+    found = [loop for analysis in looping if (loop := analysis.get("loop"))]
+    counts = [len(analysis["iterations"]) for analysis in looping]
+    if any(loop["inferred"] for loop in found):
+        sizes = [figure(analysis["per_iteration"], "kernel_count") for analysis in looping]
+        return max(counts) <= 1.1 * min(counts) + 1 or max(sizes) <= 1.1 * min(sizes)
+    # Which numbers vary in a name, and which kinds of iteration occur, can differ from run to run.
+    families = [{re.sub(r"\\d\+|\d+", "0", own) for own in str(loop["pattern"]).split("|")} for loop in found]
+    return not families or bool(set.intersection(*families))
 
 
 def decide(gate: Gate, comparison: Comparison, before: Side, after: Side) -> GateResult:

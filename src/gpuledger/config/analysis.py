@@ -12,16 +12,21 @@ _UNITS = {"": 1, "ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9}
 
 
 def _nanoseconds(value: Any) -> Any:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(ns|us|µs|ms|s)", value) if isinstance(value, str) else None
+    match = re.fullmatch(r"(\d+(?:\.\d+)?|\.\d+) ?(ns|us|µs|ms|s)", value) if isinstance(value, str) else None
     return round(float(match[1]) * _UNITS[match[2]]) if match else value
 
 
 Amount = Annotated[NonNegativeInt, BeforeValidator(_nanoseconds), WithJsonSchema({"type": ["integer", "string"]})]
+Moment = Annotated[Amount, Field(lt=1 << 62)]
+# A category's name, to patterns for the whole of a kernel's short or full name.
+Categories = dict[Annotated[str, Field(min_length=1)], Patterns]
 
 
 class Scopes(Section):
     iteration: Pattern | None = None
     """Matches the whole name of the range that is one iteration."""
+    find_iterations: bool = False
+    """Where `iteration` is not given, find the loop: in the ranges, or else in the sequence of launches."""
     warmup: NonNegativeInt = 0
     """How many of each process's first iterations to set apart."""
     threads: Literal["follow", "strict"] = "follow"
@@ -36,10 +41,20 @@ class Scopes(Section):
     """If given, the only ranges kept in paths, beside iterations."""
     expect: OneOrMore[ScopeName] = []
     """Scopes that the trace should have; each missing one gets a warning."""
+    from_ns: Moment | None = None
+    """Analyse only from this time on the trace's clock, such as `1.5s`."""
+    to_ns: Moment | None = None
+    """Analyse only up to this time."""
 
     @property
     def books_as_nsys_does(self) -> bool:
         return self.threads == "strict" and self.raw_names
+
+    @model_validator(mode="after")
+    def _check_period(self) -> Self:
+        if self.to_ns is not None and (self.from_ns or 0) >= self.to_ns:
+            raise ValueError("`to_ns` (--to) must lie after `from_ns` (--from)")
+        return self
 
     @model_validator(mode="after")
     def _check_replacements(self) -> Self:
@@ -72,6 +87,22 @@ class Thresholds(Section):
     """The share of GPU busy time that transfers must take to make a finding."""
     min_syncs: PositiveInt = 3
     """How often a wait must drain the queue. One at the end of a program is not a stall."""
+    long_work_ns: Amount = 10_000_000
+    """Where the host works for longer than this after a sync, that work is the cause, and not the sync."""
+    every_kernel_share: Share = 0.8
+    """The host synchronises after every kernel if it does after this share of them."""
+    min_startup_share: Share = 0.02
+    """The share of a process's time that one-off costs must take to make a finding."""
+    busy_share: Share = 0.75
+    """Kernels bound a run only if they run for this share of its steady state."""
+    kernel_bound_share: Share = 0.5
+    """The share of kernel time that a few kernels, or one category, must take."""
+    transfer_bound_share: Share = 0.3
+    """The share of the window in which transfers must run to bound it."""
+    min_kernel_share: Share = 0.1
+    """The share of kernel time that layout conversions, GEMMs without tensor cores or small grids must take."""
+    small_grid_share: Share = 0.5
+    """A grid is small if it has blocks for at most this share of the GPU's SMs."""
     unstable_ratio: Annotated[float, Field(gt=1)] = 1.5
     """Iterations are unstable when p95 is this many times the median."""
     min_iterations: PositiveInt = 5
@@ -170,5 +201,6 @@ class Settings(Section):
 
     scopes: Scopes = Field(default_factory=Scopes)
     thresholds: Thresholds = Field(default_factory=Thresholds)
+    categories: Categories = {}
     expect: list[Expectation] = []
     perfetto: bool = False

@@ -106,8 +106,10 @@ def _with_declaration(workload: Workload, origin: str) -> Workload:
 def settings_for(config: Config, workload: Workload | None = None) -> Settings:
     """The config's defaults, overridden key by key by the workload's own."""
     if workload is None:
-        return Settings(scopes=config.scopes, thresholds=config.thresholds, perfetto=config.perfetto)
+        workload = Workload.model_construct(name="")
+    inherited = {name: [*workload.categories.get(name, []), *patterns] for name, patterns in config.categories.items()}
     return Settings(
+        categories=workload.categories | inherited,
         scopes=config.scopes.model_copy(update=workload.scopes.model_dump(exclude_unset=True)),
         thresholds=config.thresholds.model_copy(update=workload.thresholds.model_dump(exclude_unset=True)),
         expect=workload.expect,

@@ -18,8 +18,8 @@ from pydantic import (
 )
 
 from gpuledger.common.errors import InputError, did_you_mean
-from gpuledger.config.analysis import Expectation, Scopes, Thresholds
-from gpuledger.config.base import Arguments, Name, OneOrMore, Scalar, ScopeName, Section, Texts
+from gpuledger.config.analysis import Categories, Expectation, Scopes, Thresholds
+from gpuledger.config.base import Arguments, Name, OneOrMore, Pattern, Scalar, ScopeName, Section, Texts
 from gpuledger.config.gates import parse_gate
 
 CONFIG_VERSION = 1
@@ -121,8 +121,10 @@ class Device(Section):
 
 
 class Metrics(Section):
-    scope: ScopeName
+    scope: ScopeName | None = None
     """Push/pop ranges of the default domain, by their recorded names."""
+    kernel: Pattern | None = None
+    """Measure only kernels in whose full name this is found. It implies `replay: kernel`."""
     replay: Literal["range", "app-range", "kernel"] = "range"
     """If it is left out, a range that `range` rejects is measured with `app-range`."""
     names: Texts = [
@@ -137,6 +139,19 @@ class Metrics(Section):
     """The most ranges or kernels to measure."""
     timeout: PositiveFloat = 600
     """Seconds."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _replay_kernels(cls, data: Any) -> Any:
+        return {"replay": "kernel"} | data if isinstance(data, dict) and data.get("kernel") else data
+
+    @model_validator(mode="after")
+    def _check_subject(self) -> Self:
+        if not (self.scope or self.kernel):
+            raise ValueError("give a `scope`, a `kernel` or both")
+        if self.kernel and self.replay != "kernel":
+            raise ValueError("`kernel` needs `replay: kernel`: the other modes measure a whole range")
+        return self
 
 
 class Ready(Section):
@@ -199,6 +214,8 @@ class Workload(Section):
     """`cudaProfilerApi`, or the NVTX range (`name` or `name@domain`) whose first instance is captured."""
     graphs: Literal["graph", "node"] | None = None
     """Trace CUDA graphs as a whole (nsys's default), or by node."""
+    gpu_metrics: bool = False
+    """Sample SM, tensor core and DRAM activity. That needs permission to read the GPU's counters."""
     nsys_flags: Arguments = []
     ncu_flags: Arguments = []
     """More flags for Nsight Compute, for `metrics`."""
@@ -218,6 +235,8 @@ class Workload(Section):
     """Scopes to measure with Nsight Compute."""
     scopes: Scopes = Field(default_factory=Scopes)
     thresholds: Thresholds = Field(default_factory=Thresholds)
+    categories: Categories = {}
+    """Rules that come before the config's own."""
     expect: list[Expectation] = []
     perfetto: bool | None = None
     event_csvs: bool | None = None
@@ -235,6 +254,7 @@ class Workload(Section):
         if sum(map(bool, (self.command, self.trace, self.builtin))) != 1:
             raise ValueError(f"workload '{self.name}' needs exactly one of `command`, `trace` and `builtin`")
         analysis_keys = {"name", "trace", "scopes", "thresholds", "expect", "perfetto", "event_csvs", "template"}
+        analysis_keys.add("categories")
         if self.trace and (useless := self.model_dump(exclude_defaults=True).keys() - analysis_keys):
             raise ValueError(f"`{min(useless)}` has no effect on an existing `trace`. Remove it.")
         for flag in self.nsys_flags:
@@ -275,6 +295,8 @@ class Config(Section):
     devices: list[Device] = Field(default_factory=lambda: [Device(name="local")], min_length=1)
     scopes: Scopes = Field(default_factory=Scopes)
     thresholds: Thresholds = Field(default_factory=Thresholds)
+    categories: Categories = {}
+    """A category's name, to patterns for the whole of a kernel's name. They come before the built-in rules."""
     perfetto: bool = False
     """Also write a timeline for ui.perfetto.dev."""
     event_csvs: bool = False

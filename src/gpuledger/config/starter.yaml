@@ -2,6 +2,8 @@
 # Run with `gpuledger run`. Reports appear in results/. Paths start at the project's folder.
 version: 1
 
+scopes: {find_iterations: true}           # for workloads that name no `iteration` range
+
 devices:
   - {name: local, gpu: 0}                 # the index that `nvidia-smi -L` shows
   # - name: a100                          # run with: gpuledger run --executor slurm --jobs 8

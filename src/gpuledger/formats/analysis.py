@@ -51,7 +51,7 @@ class Stack(TypedDict):
 
 
 class Kernel(TypedDict):
-    """Shapes and stacks are given for the whole capture, not for each scope."""
+    """Labels, shapes and stacks are given for the whole capture, not for each scope."""
 
     name: str
     short_name: str
@@ -60,8 +60,41 @@ class Kernel(TypedDict):
     min_ns: int | None
     median_ns: int | None
     max_ns: int | None
+    category: NotRequired[str]
+    label: NotRequired[str]  # short, and unique within the capture
     shapes: NotRequired[list[Shape]]
     stacks: NotRequired[list[Stack]]
+
+
+class Category(TypedDict):
+    name: str
+    kernel_count: int
+    cumulative_kernel_ns: int
+
+
+class Call(TypedDict):
+    """Of a CUDA API function. `waiting_ns` is the part of `host_ns` spent on the GPU's work or on a full queue."""
+
+    name: str
+    count: int
+    host_ns: int
+    max_ns: int
+    waiting_ns: int
+
+
+class Activity(TypedDict):
+    """Means of nsys's samples, in percent of the GPU's peak. If `coarse`, they tell more of the work around it."""
+
+    sm_active: float | None
+    tensor_active: float | None
+    dram_read: float | None
+    dram_write: float | None
+    sample_count: int
+    coarse: bool
+
+
+class GpuMetrics(Activity):
+    sample_interval_ns: int
 
 
 class Transfer(TypedDict):
@@ -93,6 +126,7 @@ class HostCosts(TypedDict):
     sync_count: int
     sync_ns: int
     blocking_copy_ns: int
+    queue_full_ns: NotRequired[int]  # launch calls waited this long for room in the queue; it is not in `launch_ns`
 
 
 class Idle(TypedDict):
@@ -109,6 +143,13 @@ class Window(TypedDict):
     busy_ns: int
     idle_ns: int
     by_cause: Idle
+
+
+class Steady(TypedDict):
+    """What is left of the window without start-up, summed over devices. Findings are about this."""
+
+    window_ns: int
+    busy_ns: int
 
 
 class PerIteration(TypedDict):
@@ -142,6 +183,8 @@ class Scope(TypedDict):
     per_iteration: PerIteration | None
     kernels: list[Kernel]
     transfers: list[Transfer]
+    categories: NotRequired[list[Category]]
+    gpu_metrics: NotRequired[Activity]
 
 
 class Iteration(TypedDict):
@@ -157,6 +200,9 @@ class Iteration(TypedDict):
     period_ns: int | None
     gpu_projection: Projection | None
     total: Figures
+    categories: NotRequired[list[Category]]
+    kind: NotRequired[str]  # only where there are several
+    inferred: NotRequired[Literal[True]]  # it has no range of its own
 
 
 class Summary(TypedDict):
@@ -182,6 +228,60 @@ class IterationSummary(TypedDict):
     transfer_count: Summary | None
 
 
+class IterationKind(TypedDict):
+    name: str
+    summary: IterationSummary
+
+
+class Loop(TypedDict):
+    """What `find_iterations` came to. Inferred iterations have no range, and so no `pattern`."""
+
+    found_in: Literal["ranges", "launches"] | None
+    pattern: str | None
+    inferred: bool
+
+
+class Rename(TypedDict):
+    """A rule for `scopes: {rename: ...}` that would make one scope of ranges whose names differ only in numbers."""
+
+    pattern: str
+    name: str
+    name_count: int
+    instances: int
+    host_ns: int
+
+
+class HostActivity(TypedDict):
+    """Something that the host did. A one-off cost also says what it was for."""
+
+    kind: Literal["call", "os_call", "profiler", "range", "warm_up", "own_code"]
+    name: str
+    host_ns: int
+    purpose: NotRequired[str]
+
+
+class Startup(TypedDict):
+    """Of the process that has the most of it. Times count from that process's first CUDA call or range."""
+
+    pid: int
+    elapsed_ns: int  # to its last
+    before_first_operation_ns: int | None
+    before_first_iteration_ns: int | None
+    path: list[str]  # the scope in which most of that time passed
+    one_off_ns: int
+    causes: list[HostActivity]
+    idle_cause: HostActivity | None  # the largest of those that come after the first operation
+
+
+class Difference(TypedDict):
+    """Between the slowest iteration and the median of its kind. A scope's `name` is its dotted path."""
+
+    kind: Literal["scope", "call", "kernel"]
+    name: str
+    slowest_ns: int
+    typical_ns: int
+
+
 class Process(TypedDict):
     pid: int
     total: Figures
@@ -196,7 +296,7 @@ class Device(TypedDict):
 
 
 class Finding(TypedDict):
-    """`gain_ns` is an upper bound on the saving. Findings can overlap, so gains must not be added."""
+    """`gain_ns` is the most wall-clock time that a fix could save. Findings overlap, so gains do not add up."""
 
     code: str
     path: list[str]
@@ -205,6 +305,9 @@ class Finding(TypedDict):
     evidence: dict[str, int | float]
     threshold: dict[str, int | float]
     next_step: str
+    cause: NotRequired[str]  # a sentence for the headline
+    host: NotRequired[list[HostActivity]]  # what the host did while the GPU was idle
+    differences: NotRequired[list[Difference]]
 
 
 class UnexplainedWait(TypedDict):
@@ -358,6 +461,15 @@ class Analysis(TypedDict):
     unexplained_waits: list[UnexplainedWait]
     metrics: list[ScopeMetrics]
     timeline: Timeline | None
+    steady: NotRequired[Steady | None]
+    startup: NotRequired[Startup | None]
+    loop: NotRequired[Loop | None]
+    suggested_warmup: NotRequired[int | None]
+    suggested_renames: NotRequired[list[Rename]]
+    iteration_kinds: NotRequired[list[IterationKind]]
+    calls: NotRequired[list[Call]]
+    categories: NotRequired[list[Category]]
+    gpu_metrics: NotRequired[GpuMetrics | None]
 
 
 FIGURES = tuple(Figures.__annotations__)

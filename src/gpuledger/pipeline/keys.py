@@ -29,5 +29,7 @@ def synthetic_code() -> str:
 @cache
 def _code_digest(package: str) -> str:
     """Snakemake does not see the modules that a job imports."""
-    files = sorted(file for pattern in ("*.py", "*.j2") for file in (PACKAGE / package).rglob(pattern))
+    files = sorted(
+        file for pattern in ("*.py", "*.j2", "categories.yaml") for file in (PACKAGE / package).rglob(pattern)
+    )
     return data_digest([file_digest(file) for file in files if "bundled" not in file.relative_to(PACKAGE).parts])

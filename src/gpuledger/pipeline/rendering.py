@@ -122,7 +122,7 @@ def _add_metrics(analysis: Analysis, target: Target) -> None:
         scopes = [scope for scope in analysis["scopes"] if scope["path"][-len(measured["path"]) :] == measured["path"]]
         if len(scopes) == 1:
             measured["path"] = scopes[0]["path"]
-        elif not measured["error"]:
+        elif measured["path"] and not measured["error"]:
             cause = f"cover {len(scopes)} scopes" if scopes else "fit no scope of the trace"
             message = f"The metrics for {code(dotted(measured['path']))} {cause}, and are listed under that name alone."
             analysis["warnings"].append(ResultWarning(code="metrics_not_joined", message=message))

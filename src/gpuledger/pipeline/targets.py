@@ -23,7 +23,7 @@ from gpuledger.trace.inputs import identify
 
 _CAPTURE_KEYS = {
     *("command", "builtin", "env", "workdir", "capture_range", "graphs", "nsys_flags", "gpus", "unprofiled"),
-    *("delay", "duration", "forks", "linger", "exit_codes", "ready", "warmup", "load"),
+    *("delay", "duration", "forks", "linger", "exit_codes", "ready", "warmup", "load", "gpu_metrics"),
 }
 
 
@@ -181,9 +181,10 @@ class Target:
     @cached_property
     def keys(self) -> StageKeys:
         scopes = self.settings.scopes.model_dump(exclude={"expect"})
-        # As a list, since the order of the rules decides which one renames a range.
+        # As lists too, since the order of the rules decides which one applies.
+        categories = list(self.settings.categories)
         attribute = key_of(self.capture_key, scopes, list(scopes["rename"]), keys.attributing_code())
-        analyse = key_of(attribute, self.settings.model_dump(exclude={"expect"}), keys.all_code())
+        analyse = key_of(attribute, self.settings.model_dump(exclude={"expect"}), categories, keys.all_code())
         return StageKeys(attribute, analyse, render=key_of(analyse, self.made_from, self.reproduce))
 
     def manifest(self, run: Run) -> Path:
@@ -192,9 +193,10 @@ class Target:
     @cached_property
     def metric_files(self) -> list[Path]:
         flags = [*self.device.ncu_flags, *self.workload.ncu_flags]
+        requests = [request.model_dump(exclude={"timeout"}, exclude_none=True) for request in self.workload.metrics]
         return [
-            self.result.metrics(str(number), key_of(self.capture_key, request.model_dump(exclude={"timeout"}), *flags))
-            for number, request in enumerate(self.workload.metrics, 1)
+            self.result.metrics(str(number), key_of(self.capture_key, request, *flags))
+            for number, request in enumerate(requests, 1)
         ]
 
     @property

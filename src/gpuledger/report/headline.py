@@ -1,10 +1,11 @@
 """The first line of a report. The terminal says the same, so it is worded here and not in a template."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from gpuledger.common.formatting import duration, scope_label
-from gpuledger.formats.analysis import Analysis
-from gpuledger.report.selection import unscoped_place
+from gpuledger.analyses.host_activity import in_words
+from gpuledger.common.formatting import duration, percent
+from gpuledger.formats.analysis import Analysis, figure
+from gpuledger.report.selection import place
 
 # Warnings that stand above the headline, because it cannot be trusted without them.
 LOUD_WARNINGS = (
@@ -12,16 +13,23 @@ LOUD_WARNINGS = (
     *("sources_changed", "out_of_date", "gpu_not_traced", "no_cuda_events", "damaged_trace"),
     "workers_stopped",
 )
+_TITLES = {
+    "startup_cost": "Start-up cost",
+    "kernel_bound": "GPU bound",
+    "layout_conversion": "Layout conversions",
+    "no_tensor_cores": "Tensor cores unused",
+    "launch_latency": "Bound by launch latency",
+}
+# Idle time that is mostly start-up is worth a word in the headline from this share of the window on.
+NOTABLE_IDLE_SHARE = 0.2
 
 
 def headline(analysis: Analysis, quote: Callable[[str], str] = str) -> str:
-    """`quote` is applied to names from the trace."""
+    """`quote` is applied to the names of scopes."""
     if analysis["findings"]:
-        first = analysis["findings"][0]
-        place = f"in {quote(scope_label(first['path'], 90))}" if first["path"] else unscoped_place(first)
-        return f"{first['code'].replace('_', ' ').capitalize()} {place}: up to {duration(first['gain_ns'])} to gain."
+        return " ".join(filter(None, _about_first_finding(analysis, quote)))
     if analysis["window"]:
-        return "No finding: nothing that gpuledger looks for reaches its threshold."
+        return _about_a_busy_gpu(analysis) or "No finding: nothing that gpuledger looks for reaches its threshold."
     if analysis["status"] == "gpu_activity_missing":
         return "GPU work was launched, but none was recorded."
     if analysis["status"] == "gpu":
@@ -29,3 +37,40 @@ def headline(analysis: Analysis, quote: Callable[[str], str] = str) -> str:
     if analysis["totals"]["kernel_count"] is None:
         return "GPU not traced: this capture says nothing about the GPU."
     return "CPU only: this capture launched no GPU work."
+
+
+def _about_first_finding(analysis: Analysis, quote: Callable[[str], str]) -> Iterator[str]:
+    first, window = analysis["findings"][0], analysis["window"]
+    name, evidence, gain = first["code"], first["evidence"], duration(first["gain_ns"])
+    subject = _TITLES.get(name, name.replace("_", " ").capitalize()) + place(analysis, first, quote)
+    if name == "kernel_bound":
+        yield f"{subject}: {first.get('cause', '')}"
+    else:
+        is_gpu_bound = evidence.get("kernel_busy_ns", -1) >= _busy_share(analysis) * evidence.get("window_ns", 0)
+        yield from ("GPU bound." * is_gpu_bound, f"{subject}: up to {gain} to gain.", first.get("cause", ""))
+    if name == "startup_cost":
+        yield _about_a_busy_gpu(analysis, "After that it is GPU bound") if len(analysis["findings"]) == 1 else ""
+    elif window and "host" not in first and (steady := analysis.get("steady")):
+        one_off = window["idle_ns"] - (steady["window_ns"] - steady["busy_ns"])
+        if one_off >= max(NOTABLE_IDLE_SHARE * window["window_ns"], 0.8 * window["idle_ns"]):
+            cause = (startup := analysis.get("startup")) and startup["idle_cause"]
+            where = f", mostly in {in_words(cause)}" if cause and cause["kind"] != "own_code" else ""
+            yield f"The idle time is start-up, paid once{where}."
+
+
+def _busy_share(analysis: Analysis) -> float:
+    return float(analysis["settings"]["thresholds"].get("busy_share", 1))
+
+
+def _about_a_busy_gpu(analysis: Analysis, opening: str = "GPU bound") -> str:
+    """For a GPU that is well fed, where no rule says by what."""
+    steady, totals, kernels = analysis.get("steady"), analysis["totals"], analysis["kernels"]
+    if not steady or not steady["busy_ns"] >= _busy_share(analysis) * steady["window_ns"] > 0:
+        return ""
+    kernel_ns, busy_ns = figure(totals, "cumulative_kernel_ns"), figure(totals, "gpu_busy_ns")
+    if 2 * figure(totals, "cumulative_graph_ns") > busy_ns:
+        return f"{opening}, by CUDA graphs whose kernels were not traced."
+    if 2 * kernel_ns <= busy_ns or 2 * kernels[0]["cumulative_ns"] >= kernel_ns:
+        return ""
+    share = percent(kernels[0]["cumulative_ns"], kernel_ns)
+    return f"{opening}, but by no few kernels: the heaviest of {len(kernels):,} takes {share} of kernel time."

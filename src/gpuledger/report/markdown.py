@@ -12,6 +12,7 @@ import jinja2.bccache
 import jinja2.sandbox
 
 from gpuledger import __version__
+from gpuledger.analyses.host_activity import in_words
 from gpuledger.common import formatting
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import read_text
@@ -34,10 +35,10 @@ def _code_in_table(text: object, limit: int = 100) -> str:
     return cell(formatting.code(text, limit))
 
 
-def _block(text: str) -> str:
+def _block(text: str, language: str = "sh") -> str:
     shown = formatting.printable(text)
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", shown)), default=0))
-    return f"{fence}sh\n{shown}\n{fence}"
+    return f"{fence}{language}\n{shown}\n{fence}"
 
 
 FILTERS: dict[str, Any] = {
@@ -48,6 +49,8 @@ FILTERS: dict[str, Any] = {
     "span": formatting.code,  # outside tables, where an escaped pipe would show its backslash
     "scope": lambda path: cell(formatting.code(formatting.scope_label(path))) if path else formatting.OUTSIDE,
     "unscoped_place": selection.unscoped_place,
+    "activity": lambda activity: cell(in_words(activity)),
+    "rename_setting": formatting.rename_setting,
     "cell": cell,
     "block": _block,
     "quoted": shlex.quote,
@@ -119,7 +122,9 @@ def render_report(analysis: Analysis, charts: Collection[str], template: Path | 
         "title": title(analysis),
         "headline": headline(analysis, formatting.code),
         "loud_warnings": LOUD_WARNINGS,
-        "kernel_labels": selection.kernel_labels(analysis["kernels"]),
+        "kernel_labels": {kernel["name"]: kernel["label"] for kernel in analysis["kernels"]},
+        "place": lambda finding: selection.place(analysis, finding, formatting.code),
+        "sampled_scopes": lambda count: selection.sampled_scopes(analysis, count),
         "heaviest_scopes": lambda count: selection.heaviest_scopes(analysis, count),
         "scope_kernels": selection.rows_by_scope(analysis, "kernels"),
         "scope_transfers": selection.rows_by_scope(analysis, "transfers"),

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import orjson
 
+from gpuledger.analyses.labels import kernel_labels
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import blocks
 from gpuledger.columns.table import Column
@@ -59,7 +60,7 @@ class _Tracks:
 
 
 def _events(ledger: Ledger) -> Iterator[Event]:
-    tracks, paths = _Tracks(ledger), ledger.scopes.paths
+    tracks, paths, labels = _Tracks(ledger), ledger.scopes.paths, kernel_labels(ledger.kernels.rows())
     scopes = [{"scope": dotted(path), "scope_path": path} for path in paths]
     several_hosts = ledger.processes.host.any()
     processes = [f"process {pid}{f' on host {host}' * bool(several_hosts)}" for host, pid, _ in ledger.processes.rows()]
@@ -77,7 +78,7 @@ def _events(ledger: Ledger) -> Iterator[Event]:
     ):
         name, details = KINDS[kind], {"bytes": byte_count} if byte_count else {}
         if kind == KERNEL:
-            name, details = ledger.kernels.short_name[kernel], {"kernel": ledger.kernels.name[kernel]}
+            name, details = labels[ledger.kernels.name[kernel]], {"kernel": ledger.kernels.name[kernel]}
         elif kind == TRANSFER:
             name = f"transfer {DIRECTIONS[direction]}"
         group = f"GPU {device}, {processes[process]}"

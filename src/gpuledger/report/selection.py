@@ -1,15 +1,17 @@
-"""Chooses and labels the few rows, out of possibly a million, that a person should see."""
+"""Chooses the few rows, out of possibly a million, that a person should see."""
 
 import heapq
-import re
-from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
-from gpuledger.common.formatting import shortened
-from gpuledger.formats.analysis import Analysis, Finding, Kernel, Scope, figure
+from gpuledger.common.formatting import scope_label
+from gpuledger.formats.analysis import Analysis, Finding, Scope, figure
 from gpuledger.trace.names import FRAMEWORK_RANGE
 
-LONGEST_KERNEL_LABEL = 64
+_OF_THE_WHOLE_RUN = (
+    *("startup_cost", "kernel_bound", "transfer_bound", "layout_conversion", "no_tensor_cores", "small_grid"),
+    "unstable_iterations",
+)
 # A framework wraps one operation in several layers of ranges, which would crowd out the user's own.
 FRAMEWORK_WEIGHT, CANDIDATES = 0.1, 1_000
 
@@ -54,25 +56,20 @@ def unscoped_place(finding: Finding) -> str:
     return "outside every range" if is_outside else "across many scopes"
 
 
-def kernel_labels(kernels: list[Kernel]) -> dict[str, str]:
-    """A short label for each full name. Instances of one template also get the words that set them apart."""
-    families: dict[str, list[str]] = {}
-    for kernel in kernels:
-        families.setdefault(shortened(kernel["short_name"], LONGEST_KERNEL_LABEL), []).append(kernel["name"])
-    labels = {}
-    for short, names in families.items():
-        words = {name: list(dict.fromkeys(re.findall(r"\w+", name))) for name in names}
-        frequency = Counter(word for own in words.values() for word in own)
-        taken: Counter[str] = Counter()
-        for name in names:
-            telling = sorted(
-                (w for w in words[name] if frequency[w] < len(names)), key=lambda w: (frequency[w], -len(w))
-            )
-            label = (
-                f"{shortened(short, 40)}<{shortened(', '.join(sorted(telling[:2], key=str.isdigit)), 36)}>"
-                if telling
-                else short
-            )
-            taken[label] += 1
-            labels[name] = label if taken[label] == 1 else f"{label} #{taken[label]}"
-    return labels
+def place(analysis: Analysis, finding: Finding, quote: Callable[[str], str] = str, limit: int = 90) -> str:
+    """With a space before it. Empty where there are no scopes to choose from, or the finding is of the whole run."""
+    if finding["path"]:
+        return f" in {quote(scope_label(finding['path'], limit))}"
+    return f" {unscoped_place(finding)}" if analysis["scopes"] and finding["code"] not in _OF_THE_WHOLE_RUN else ""
+
+
+def sampled_scopes(analysis: Analysis, count: int) -> list[Scope]:
+    """In tree order, those with GPU metrics that kept the GPU busy the longest."""
+    scopes = analysis["scopes"]
+    sampled = (index for index, scope in enumerate(scopes) if "gpu_metrics" in scope)
+
+    def weight(index: int) -> float:
+        is_of_framework = any(map(FRAMEWORK_RANGE.match, scopes[index]["path"]))
+        return figure(scopes[index]["total"], "gpu_busy_ns") * (FRAMEWORK_WEIGHT if is_of_framework else 1)
+
+    return [scopes[index] for index in sorted(heapq.nlargest(count, sampled, key=weight))]

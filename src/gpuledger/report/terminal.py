@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 
 from gpuledger.common.errors import InputError, nearest
-from gpuledger.common.formatting import OUTSIDE, counted, dotted, duration, listed, percent, scope_label, size
+from gpuledger.common.formatting import OUTSIDE, counted, dotted, duration, listed, percent, size
 from gpuledger.formats.analysis import Analysis, Kernel, ResultWarning, title
 from gpuledger.formats.comparison import Comparison
 from gpuledger.report.headline import LOUD_WARNINGS, headline
-from gpuledger.report.selection import unscoped_place
+from gpuledger.report.selection import place
 
 MOST_FINDINGS = 3
 # Those that put the headline in doubt, and those that point to a mistake in the config.
@@ -16,6 +16,7 @@ _SHOWN_WARNINGS = {
     *(code for code in LOUD_WARNINGS if code != "synthetic"),
     *("iteration_not_found", "scope_not_found", "all_warmup", "nested_iterations", "interleaved_ranges"),
     *("forks_not_traced", "helpers_stopped", "times_outside_capture", "work_not_recorded"),
+    *("iterations_inferred", "excerpt"),
 }
 
 
@@ -33,10 +34,19 @@ def summary_lines(analysis: Analysis) -> Iterator[str]:
         yield f"  GPU busy for {duration(busy)} of a {duration(length)} window ({percent(busy, length)}){devices}"
     if iterations and (elapsed := iterations["elapsed_ns"]):
         spread = f"median {duration(elapsed['median'])}, p95 {duration(elapsed['p95'])}"
-        yield f"  {counted(iterations['measured'], 'iteration')}: {spread}"
+        loop = analysis.get("loop")
+        found = "" if not loop else " (inferred)" if loop["inferred"] else f" (found: {loop['pattern']})"
+        kinds = analysis.get("iteration_kinds", [])
+        yield f"  {counted(iterations['measured'], 'iteration')}{found}{f' of {len(kinds)} kinds:' if kinds else f': {spread}'}"
+        for name, summary in ((kind["name"], kind["summary"]) for kind in kinds):
+            if own := summary["elapsed_ns"]:
+                yield f"    {summary['measured']} of {name}: median {duration(own['median'])}, p95 {duration(own['p95'])}"
+    yield f"  {headline(analysis)}"
     for finding in analysis["findings"][:MOST_FINDINGS]:
-        place = f"in {scope_label(finding['path'])}" if finding["path"] else unscoped_place(finding)
-        yield f"  {finding['code']} {place}: up to {duration(finding['gain_ns'])}. {finding['next_step']}"
+        where = place(analysis, finding, limit=50)
+        yield f"  {finding['code']}{where}: up to {duration(finding['gain_ns'])}. {finding['next_step']}"
+    if warmup := analysis.get("suggested_warmup"):
+        yield f"  The first iterations are slow. To set them apart: --warmup {warmup}"
     if analysis["suggested_iteration"]:
         yield f"  No iterations are defined. The likeliest pattern is: {analysis['suggested_iteration']}"
 

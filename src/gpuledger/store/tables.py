@@ -8,14 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gpuledger.attribution.ledger import Ledger, RangeCounts
+from gpuledger.attribution.ledger import Ledger, LoopSearch, RangeCounts
 from gpuledger.attribution.nesting import Axis
-from gpuledger.columns.table import Table, column_types
+from gpuledger.columns.table import Table, column_types, optional_columns
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import read_json, write_json
 from gpuledger.trace.model import Capabilities, ReferenceTotal, Source, Summary
 
-TABLES_VERSION = 1
+TABLES_VERSION = 2
+_SINCE_VERSION_2 = ("host_events", "gpu_samples")
 ABOUT = "about.json"
 ROWS_A_GROUP = 1 << 18
 TABLE_TYPES: dict[str, type[Table]] = {
@@ -28,22 +29,23 @@ def write_tables(folder: Path, ledger: Ledger) -> None:
     folder.mkdir()
     for name in TABLE_TYPES:
         _write_table(folder / f"{name}.parquet", getattr(ledger, name))
-    about = {name: asdict(getattr(ledger, name)) for name in ("source", "axis", "range_counts")}
-    write_json(folder / ABOUT, {"tables_version": TABLES_VERSION} | about)
+    about = {name: asdict(getattr(ledger, name)) for name in ("source", "axis", "range_counts", "loop")}
+    write_json(folder / ABOUT, {"tables_version": TABLES_VERSION, "is_excerpt": ledger.is_excerpt} | about)
     # By name, in case the folder is also the user's.
     ignored = [".gitignore", ABOUT, *(f"{name}.parquet" for name in TABLE_TYPES)]
     (folder / ".gitignore").write_text("".join(f"/{name}\n" for name in ignored))
 
 
 def _write_table(path: Path, table: Table) -> None:
+    columns = table.given_columns()
     types = {
-        name: pa.large_string() if dtype is object else pa.from_numpy_dtype(dtype)
-        for name, dtype in column_types(type(table)).items()
+        name: pa.large_string() if values.dtype == object else pa.from_numpy_dtype(values.dtype)
+        for name, values in columns.items()
     }
     schema = pa.schema([pa.field(name, kind, nullable=False) for name, kind in types.items()])
     # Neighbouring rows have close times and ids, so differences are both the smallest and the quickest to write.
     pq.write_table(
-        pa.table([pa.array(values, types[name]) for name, values in table.columns().items()], schema=schema),
+        pa.table([pa.array(values, types[name]) for name, values in columns.items()], schema=schema),
         path,
         row_group_size=ROWS_A_GROUP,
         column_encoding={name: "DELTA_BINARY_PACKED" for name, kind in types.items() if pa.types.is_integer(kind)},
@@ -55,22 +57,36 @@ def _write_table(path: Path, table: Table) -> None:
 
 def read_tables(folder: Path) -> Ledger:
     about = read_json(folder / ABOUT)
-    if about.get("tables_version") != TABLES_VERSION:
-        raise InputError(f"{folder}: holds no tables of version {TABLES_VERSION}. Upgrade gpuledger, or analyse again.")
+    if (version := about.get("tables_version")) not in range(1, TABLES_VERSION + 1):
+        raise InputError(
+            f"{folder}: holds no tables of version {TABLES_VERSION} or older. Upgrade gpuledger, or analyse again."
+        )
     try:
         tables: dict[str, Any] = {
-            name: _read_table(folder / f"{name}.parquet", kind) for name, kind in TABLE_TYPES.items()
+            name: kind.from_rows()
+            if version == 1 and name in _SINCE_VERSION_2
+            else _read_table(folder / f"{name}.parquet", kind)
+            for name, kind in TABLE_TYPES.items()
         }
     except (OSError, KeyError, pa.ArrowException) as error:
         raise InputError(f"{folder}: a table is missing or damaged ({error}). Analyse the trace again.") from None
-    return Ledger(_source(about["source"]), Axis(**about["axis"]), RangeCounts(**about["range_counts"]), **tables)
+    return Ledger(
+        _source(about["source"]),
+        Axis(**about["axis"]),
+        RangeCounts(**about["range_counts"]),
+        loop=LoopSearch(**about.get("loop", {})),
+        is_excerpt=about.get("is_excerpt", False),
+        **tables,
+    )
 
 
 def _read_table(path: Path, kind: type[AnyTable]) -> AnyTable:
     # A column at a time, so that there is never a second copy of a table.
     with path.open("rb") as file:
         parquet = pq.ParquetFile(file)
-        return kind(**{name: np.asarray(parquet.read([name], use_threads=False)[name]) for name in column_types(kind)})
+        left_out = optional_columns(kind).keys() - set(parquet.schema_arrow.names)
+        names = [name for name in column_types(kind) if name not in left_out]
+        return kind(**{name: np.asarray(parquet.read([name], use_threads=False)[name]) for name in names})
 
 
 def _source(stored: dict[str, Any]) -> Source:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuledger.columns.grouping import group_rows, run_starts, sort_order
-from gpuledger.columns.table import Column, column_types
+from gpuledger.columns.table import Column, column_types, optional_columns
 from gpuledger.trace.model import (
     NONE,
     UNKNOWN_DIRECTION,
@@ -46,6 +46,12 @@ class DeviceKey(NamedTuple):
     number: int
 
 
+class GpuModel(NamedTuple):
+    name: str = ""
+    sm_count: int = 0
+    compute_capability: int = 0
+
+
 class Numbering:
     """Gives processes, threads and devices their ids: 0, 1, 2 and so on, in the order of their keys."""
 
@@ -68,15 +74,17 @@ class Numbering:
     def processes(self) -> Processes:
         return Processes.from_rows([(self.host[key.host], key.pid, NONE) for key in self.process])
 
-    def devices(self, name_of: Callable[[DeviceKey], str]) -> Devices:
-        return Devices.from_rows([(self.host[key.host], key.number, name_of(key)) for key in self.device])
+    def devices(self, model_of: Callable[[DeviceKey], GpuModel]) -> Devices:
+        return Devices.from_rows([(self.host[key.host], key.number, *model_of(key)) for key in self.device])
 
 
 def operations_from(parts: Sequence[Mapping[str, Column]]) -> Operations:
     """Joins sets of columns end to end. A column that a part lacks gets its default, which is mostly 0."""
-    columns = {}
+    columns, optional = {}, optional_columns(Operations)
     for name, dtype in column_types(Operations).items():
-        default = dtype(_OPERATION_DEFAULTS.get(name, 0))
+        if name in optional and not any(name in part for part in parts):
+            continue
+        default = dtype((_OPERATION_DEFAULTS | optional).get(name, 0))
         pieces = [part.get(name, np.broadcast_to(default, len(part["start"]))) for part in parts]
         columns[name] = np.concatenate([np.zeros(0, dtype), *pieces], dtype=dtype, casting="unsafe")
     return Operations(**columns)

@@ -10,10 +10,10 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from gpuledger.columns.table import Table, column_types
+from gpuledger.columns.table import Table
 from gpuledger.common.formatting import counted
 from gpuledger.formats.analysis import NOT_TRACED_WARNINGS, ResultWarning
-from gpuledger.trace.building import DeviceKey, Numbering, ProcessKey, ThreadKey, in_time_order, renumbering
+from gpuledger.trace.building import DeviceKey, GpuModel, Numbering, ProcessKey, ThreadKey, in_time_order, renumbering
 from gpuledger.trace.model import NONE, Kernels, Shapes, Source, Trace
 
 AnyTable = TypeVar("AnyTable", bound=Table)
@@ -29,17 +29,17 @@ def join_windows(windows: Sequence[Trace]) -> Trace:
         [ThreadKey(own[process], tid) for process, tid in window.threads.rows()]
         for window, own in zip(windows, processes, strict=True)
     ]
-    devices = [{DeviceKey(host, number): name for host, number, name in window.devices.rows()} for window in windows]
-    gpu_names = {key: name for own in devices for key, name in own.items()}
-    numbering = Numbering((k for own in threads for k in own), (k for own in processes for k in own), gpu_names)
+    devices = [{DeviceKey(*row[:2]): GpuModel(*row[2:]) for row in window.devices.rows()} for window in windows]
+    gpu_models = {key: model for own in devices for key, model in own.items()}
+    numbering = Numbering((k for own in threads for k in own), (k for own in processes for k in own), gpu_models)
     kernels = sorted({row for window in windows for row in window.kernels.rows()})
     shapes = sorted({row for window in windows for row in window.shapes.rows()})
     call_names = sorted({name for window in windows for name in window.call_names})
 
     moved: list[Trace] = []
-    joins, ends, names_before, stacks_before = list[int](), list[int](), 0, 0
+    joins, ends, names_before, stacks_before, nodes_before = list[int](), list[int](), 0, 0, 0
     for window, own_processes, own_threads, own_devices in zip(windows, processes, threads, devices, strict=True):
-        first, shift = _extent(window)[0], 0
+        (first, last), shift = _extent(window), 0
         if ends and first is not None:
             joins.append(max(ends) + 1)
             shift = joins[-1] - first
@@ -47,6 +47,11 @@ def join_windows(windows: Sequence[Trace]) -> Trace:
         operations, calls, ranges = window.operations, window.calls, window.ranges
         gpu_shift = np.where((operations.start == 0) & (operations.end == 0), 0, shift)
         marks, frames = window.child_marks, window.stack_frames
+        nodes, device = window.graph_nodes, renumbering(own_devices, numbering.device)
+        # What lies beyond a window's own events would fall into its neighbours.
+        events, samples = window.host_events, window.gpu_samples
+        events = events.take((events.start >= (first or 0)) & (events.end <= (last or 0)))
+        samples = samples.take((samples.time >= (first or 0)) & (samples.time <= (last or 0)))
         moved.append(
             replace(
                 window,
@@ -55,7 +60,8 @@ def join_windows(windows: Sequence[Trace]) -> Trace:
                     start=operations.start + gpu_shift,
                     end=operations.end + gpu_shift,
                     process=renumbering(own_processes, numbering.process)[operations.process],
-                    device=renumbering(own_devices, numbering.device)[operations.device],
+                    device=device[operations.device],
+                    node=np.where(operations.node == NONE, NONE, operations.node + nodes_before),
                     kernel=renumbering(window.kernels.rows(), kernels)[operations.kernel],
                     shape=renumbering(window.shapes.rows(), shapes)[operations.shape],
                 ),
@@ -76,17 +82,23 @@ def join_windows(windows: Sequence[Trace]) -> Trace:
                 ),
                 child_marks=replace(marks, time=marks.time + shift, thread=thread[marks.thread]),
                 stack_frames=replace(frames, stack=frames.stack + stacks_before),
+                graph_nodes=replace(nodes, time=nodes.time + shift, thread=np.append(thread, NONE)[nodes.thread]),
+                host_events=replace(
+                    events, start=events.start + shift, end=events.end + shift, thread=thread[events.thread]
+                ),
+                gpu_samples=replace(samples, device=device[samples.device], time=samples.time + shift),
             )
         )
         if (end := _extent(moved[-1])[1]) is not None:
             ends.append(end)
-        names_before += len(window.range_names)
+        names_before, nodes_before = names_before + len(window.range_names), nodes_before + len(nodes)
         stacks_before += int(max(frames.stack.max(initial=0), calls.stack.max(initial=0))) + STACK_ID_GAP
+    samples = _end_to_end([window.gpu_samples for window in moved])
     return Trace(
         source=_joined_source(windows, joins),
         processes=numbering.processes(),
         threads=numbering.threads(),
-        devices=numbering.devices(gpu_names.__getitem__),
+        devices=numbering.devices(gpu_models.__getitem__),
         operations=in_time_order(_end_to_end([window.operations for window in moved])),
         kernels=Kernels.from_rows(kernels),
         shapes=Shapes.from_rows(shapes),
@@ -96,6 +108,9 @@ def join_windows(windows: Sequence[Trace]) -> Trace:
         range_names=pa.chunked_array([c for window in moved for c in window.range_names.chunks], pa.large_string()),
         stack_frames=_end_to_end([window.stack_frames for window in moved]),
         child_marks=_end_to_end([window.child_marks for window in moved]),
+        graph_nodes=_end_to_end([window.graph_nodes for window in moved]),
+        host_events=_end_to_end([window.host_events for window in moved]),
+        gpu_samples=samples.take(np.argsort(samples.device, kind="stable")),
     )
 
 
@@ -109,8 +124,8 @@ def _extent(trace: Trace) -> tuple[int | None, int | None]:
 
 
 def _end_to_end(tables: Sequence[AnyTable]) -> AnyTable:
-    kind = type(tables[0])
-    return kind(**{name: np.concatenate([getattr(table, name) for table in tables]) for name in column_types(kind)})
+    names = {name for table in tables for name in table.given_columns()}
+    return type(tables[0])(**{name: np.concatenate([getattr(table, name) for table in tables]) for name in names})
 
 
 def _joined_source(windows: Sequence[Trace], joins: list[int]) -> Source:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from gpuledger.columns.grouping import EARLIEST
-from gpuledger.columns.table import Bool, Int8, Int32, Int64, Table, Text
+from gpuledger.columns.table import Bool, Float32, Int8, Int32, Int64, Table, Text, optional
 from gpuledger.formats.analysis import Figures, Kernel, ResultWarning, Transfer
 
 KERNEL, TRANSFER, MEMSET, GRAPH = range(4)
@@ -23,6 +23,10 @@ NONE = -1  # in a column that refers to another table, or that may be unknown
 NO_TIME = EARLIEST - 1  # only while reading
 # How a range was made. One that is handed over is a start/end range that another thread ended.
 PUSH_POP, START_END, HANDED_OVER = range(3)
+# Why unified memory moved.
+UNKNOWN_CAUSE, PREFETCH, PAGE_FAULT, EVICTION = range(4)
+# What a host thread did besides its CUDA calls. The driver loads code, and waits for room in its queue, inside a call.
+OS_CALL, PROFILER, LOADING, QUEUE_FULL = range(4)
 MOST_ROWS = 200_000_000
 
 
@@ -50,6 +54,8 @@ class Devices(Table):
     host: Int32
     number: Int64
     name: Text  # empty if unknown
+    sm_count: Int32 = optional(0)  # 0 if unknown
+    compute_capability: Int32 = optional(0)  # 86 for 8.6; 0 if unknown
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +97,8 @@ class Operations(Table):
     direction: Int8
     src_memory: Int8
     dst_memory: Int8
+    migration_cause: Int8 = optional(UNKNOWN_CAUSE)
+    node: Int32 = optional(NONE)  # in GraphNodes, if it ran as part of a graph whose capture was recorded
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +124,38 @@ class Ranges(Table):
     name: Int32  # a position in `range_names`
     style: Int8  # PUSH_POP, START_END or HANDED_OVER
     is_cut: Bool  # still open when the capture stopped, which is then its `end`
+    payload: Text = optional("")  # a number in decimal, JSON, or bytes in hexadecimal; empty if it has none
+
+
+@dataclass(frozen=True, eq=False)
+class GraphNodes(Table):
+    """When, and by which thread, each node of a CUDA graph was captured."""
+
+    time: Int64
+    thread: Int32
+
+
+@dataclass(frozen=True, eq=False)
+class HostEvents(Table):
+    """On the threads that made CUDA calls, in time order."""
+
+    kind: Int8  # OS_CALL, PROFILER, LOADING or QUEUE_FULL
+    start: Int64
+    end: Int64
+    thread: Int32
+    name: Text
+
+
+@dataclass(frozen=True, eq=False)
+class GpuSamples(Table):
+    """By device and time. Each is a percentage, over the time since the last sample; NaN where it was not sampled."""
+
+    device: Int32
+    time: Int64
+    sm_active: Float32
+    tensor_active: Float32
+    dram_read: Float32
+    dram_write: Float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,3 +239,6 @@ class Trace:
     range_names: pa.ChunkedArray  # in Arrow, since there can be millions
     stack_frames: StackFrames
     child_marks: ChildMarks
+    graph_nodes: GraphNodes = field(default_factory=GraphNodes.from_rows)
+    host_events: HostEvents = field(default_factory=HostEvents.from_rows)
+    gpu_samples: GpuSamples = field(default_factory=GpuSamples.from_rows)

@@ -1,14 +1,45 @@
 """Names of kernels, API calls and frameworks' ranges."""
 
 import re
+from collections.abc import Collection
 
 # These keep their meaning across the runtime and driver APIs.
 LAUNCH_CALL = re.compile(r"cu(da)?(Launch(?!Host)|GraphLaunch|Memcpy|Memset)")
 KERNEL_LAUNCH_CALL = re.compile(r"cu(da)?(Launch(?!Host)|GraphLaunch)")
 SYNC_CALL = re.compile(r"cu(da)?(Device|Ctx|Thread|Stream|Event)Synchronize")
 COPY_CALL = re.compile(r"cu(da)?Memcpy")
+# These wait for the GPU to finish what is queued, though their names do not say so.
+MAY_WAIT_CALL = re.compile(
+    r"cu(da)?(Mem)?(Free(?!Async)|Host(Alloc|Register|Unregister)|MallocHost|AllocHost|Unmap$|Release$|ArrayDestroy"
+    r"|IpcCloseMemHandle|(Module|Library)Unload|CtxDestroy|DeviceReset|DevicePrimaryCtxRe(set|lease))"
+)
+ALLOCATION_CALL = re.compile(
+    r"cu(da)?(Malloc|MemAlloc|(Mem)?Host(Alloc|Register)|Mem(Create|Map|SetAccess|PoolCreate))"
+)
+LOADING_CALL = re.compile(
+    r"cu(da)?((Library|Module)(Load|Get)|Link|KernelGetFunction|Func(Load|[GS]etAttribute)|GetProcAddress|GetSymbol)"
+)
 # PyTorch's own ranges. The user's range around them says more about what to change.
 FRAMEWORK_RANGE = re.compile(r"(aten|autograd|c10d|prim|torch)::|enumerate\(DataLoader\)|Optimizer\.")
+# These and other libraries' ranges: by their NVTX domain, or by their namespace.
+LIBRARY_RANGE = re.compile(
+    FRAMEWORK_RANGE.pattern
+    + r"|(?i:cu(BLAS(Lt)?|DNN|FFT|SPARSE|SOLVER|TENSOR|DF)|lib(cu|raft|kvikio)\w*|NCCL|NVSHMEM|TensorRT|myelin[\w-]*"
+    r"|TSL|XLA|CCCL|CUB|Thrust|RMM|MPI|UCX|DALI|OpenACC|OpenMP|FSDP|DDP|flash_attn|_C|triton|gloo|domain \d+):"
+    r"|vllm::|nccl[A-Z]|cu(blas|dnn)[A-Z]|MPI_|Xla[A-Z]|record_param_comms|\w+Backward\d*$"
+    r"|Torch-Compiled Region|Compiled(Function|FxGraph)|ExecutionContext::"
+)
+# A model's layers repeat too, but inside one iteration.
+LAYER_RANGE = re.compile(r"(?i:(?<![a-z])(layers?|blocks?))[\W_]*\d|[a-z](Layer|Block)\b|^(?i:layer|block)$")
+# Work that a program does before it settles down, by the words that libraries and people name it with.
+COMPILING_RANGE = re.compile(r"(?i)compil(e(?!d)|ing|ation)|autotun|dynamo_timed")
+LIBRARY_START_RANGE = re.compile(
+    r"(?:.*:)?(ncclCommInit|ncclCommSplit|MPI_Init|nvshmemx?_init|cu[a-z]+(Lt)?Create(_v\d)?$)"
+)
+SET_UP_RANGE = re.compile(
+    r"(?i)(?<![a-z])(warm[\W_]?up|set[\W_]?up|start[\W_]?up|init(iali[sz](e|ation))?"
+    r"|load(ing)?[\W_]*(model|weights|checkpoint|engine)|(model|weights?)[\W_]*load(ing)?)(?![a-z])"
+)
 
 
 def call_name(recorded: str) -> str:
@@ -21,15 +52,36 @@ def name_family(name: str) -> str:
     return re.sub(r"\d+", "0", name)
 
 
-def short_kernel_name(demangled: str) -> str:
-    """The function's own name, without return type, namespaces, template arguments or parameters."""
+def family_pattern(names: Collection[str]) -> str:
+    """A regular expression for names of one family. Numbers that they all share stay as they are."""
+    return "".join(r"\d+" if part is None else re.sub(r"[][\\.^$*+?{}|()]", r"\\\g<0>", part) for part in _parts(names))
+
+
+def family_name(names: Collection[str]) -> str:
+    """`conv2d N` for `conv2d 0` and `conv2d 1`."""
+    return "".join("N" if part is None else part for part in _parts(names))
+
+
+def _parts(names: Collection[str]) -> list[str | None]:
+    """Text and numbers in turn, with None for a number that varies."""
+    split = zip(*(re.split(r"(\d+)", name) for name in names), strict=True)
+    return [parts[0] if len(set(parts)) == 1 else None for parts in split]
+
+
+def qualified_name(demangled: str) -> str:
+    """The function's name with its namespaces, but without return type, template arguments or parameters."""
     depth, outermost = 0, []
-    for character in demangled.replace("->", ""):
-        if character in "<([{":
+    for piece in re.split(r"([][<>(){}])", demangled.replace("->", "")):
+        if piece in ("<", "(", "[", "{"):
             depth += 1
-        elif character in ">)]}":
+        elif piece in (">", ")", "]", "}"):
             depth = max(depth - 1, 0)
         elif depth == 0:
-            outermost.append(character)
-    words = "".join(outermost).rpartition("::")[2].split()
+            outermost.append(piece)
+    words = "".join(outermost).split()
     return words[-1] if words else demangled
+
+
+def short_kernel_name(demangled: str) -> str:
+    """The function's own name."""
+    return qualified_name(demangled).rpartition("::")[2] or demangled

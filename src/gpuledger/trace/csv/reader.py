@@ -11,7 +11,7 @@ from gpuledger.columns.grouping import factorize
 from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import listed
 from gpuledger.formats.analysis import ResultWarning
-from gpuledger.trace.building import DeviceKey, Numbering, ProcessKey, distinct_calls, in_time_order
+from gpuledger.trace.building import DeviceKey, GpuModel, Numbering, ProcessKey, distinct_calls, in_time_order
 from gpuledger.trace.csv import events
 from gpuledger.trace.csv.events import ONLY_HOST
 from gpuledger.trace.csv.summaries import read_summaries, reference_totals, whole_capture
@@ -41,7 +41,7 @@ def read_csvs(paths: Sequence[Path]) -> Trace:
         source=source,
         processes=numbering.processes(),
         threads=numbering.threads(),
-        devices=numbering.devices(lambda gpu: on_gpu.gpu_names.get(gpu.number, "")),
+        devices=numbering.devices(lambda gpu: GpuModel(on_gpu.gpu_names.get(gpu.number, ""))),
         operations=in_time_order(replace(on_gpu.operations, process=process, device=device)),
         kernels=on_gpu.kernels,
         shapes=on_gpu.shapes,

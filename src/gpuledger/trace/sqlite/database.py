@@ -41,6 +41,7 @@ class Database:
         # Immutable: cluster file systems may have no locks, and nothing may be written beside an input.
         self.uri = f"{path.resolve().as_uri()}?mode=ro&immutable=1"
         self.tables: dict[str, set[str]] = {}
+        self._all_null: dict[str, set[str]] = {}
         for table, name in self.rows(
             "SELECT t.name, c.name FROM sqlite_master AS t, pragma_table_info(t.name) AS c WHERE t.type = 'table'"
         ):
@@ -48,6 +49,10 @@ class Database:
 
     def has(self, table: str, *columns: str) -> bool:
         return table in self.tables and self.tables[table].issuperset(columns)
+
+    def may_have_values(self, table: str, column: str) -> bool:
+        """False also where `columns` has seen that every row is NULL, which spares a second pass over the table."""
+        return self.has(table, column) and column not in self._all_null.get(table, ())
 
     def rows(self, query: str) -> list[Any]:
         with closing(sqlite3.connect(self.uri, uri=True)) as connection:
@@ -97,13 +102,16 @@ class Database:
             raise pages.Unusual  # a key is stored as the row's id
         position = {name: number for number, (name, _) in enumerate(described)}
         wanted = {position[field.source] for field in fields}, {position[text] for text in texts}
+        filled: set[int] = set()
         for rows in pages.read_rows(self.path, root_page, len(position), *wanted):
+            filled |= rows.filled
             columns = [(field, rows.integers[position[field.source]]) for field in fields]
             integers = [
                 values if is_null is False else np.where(is_null, field.if_null, values)
                 for field, (values, is_null) in columns
             ]
             yield _Batch(rows.length, integers, [rows.texts[position[text]] for text in texts])
+        self._all_null[table] = {name for name, number in position.items() if number not in filled}
 
     def _from_sql(self, table: str, fields: list[Field], texts: list[str]) -> Iterator[_Batch]:
         selected = [f'"{field.source}"' for field in fields]

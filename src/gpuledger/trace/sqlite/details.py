@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from pathlib import PurePosixPath
 
 from gpuledger.formats.analysis import ResultWarning
-from gpuledger.trace.building import DeviceKey, ProcessKey
+from gpuledger.trace.building import DeviceKey, GpuModel, ProcessKey
 from gpuledger.trace.model import Capabilities, Source, StackFrames
 from gpuledger.trace.sqlite.database import Database
 from gpuledger.trace.sqlite.ids import host_of
@@ -26,11 +26,18 @@ def devices_used(database: Database, processes: Sequence[ProcessKey], numbers: S
     ]
 
 
-def gpu_namer(database: Database) -> Callable[[DeviceKey], str]:
-    by_number = {number: name for number, name in database.select("TARGET_INFO_GPU", "id", "name") if name}
-    rows = database.select("TARGET_INFO_GPU", "vmId", "id", "name", where="typeof(vmId) = 'integer'")
-    by_host = {DeviceKey(host_of(machine), number): name for machine, number, name in rows}
-    return lambda device: str(by_host.get(device) or by_number.get(device.number, ""))
+def gpu_models(database: Database) -> Callable[[DeviceKey], GpuModel]:
+    by_number: dict[int, GpuModel] = {}
+    by_host: dict[DeviceKey, GpuModel] = {}
+    facts = ("vmId", "smCount", "computeMajor", "computeMinor")
+    present = [name for name in facts if database.has("TARGET_INFO_GPU", name)]
+    for number, name, *values in database.select("TARGET_INFO_GPU", "id", "name", *present):
+        known = {fact: value for fact, value in zip(present, values, strict=True) if isinstance(value, int)}
+        sms, major, minor = (value if 0 <= (value := known.get(fact, 0)) < 1 << 16 else 0 for fact in facts[1:])
+        if name:
+            by_number[number] = GpuModel(str(name), sms, 10 * major + minor)
+            by_host |= {DeviceKey(host_of(known["vmId"]), number): by_number[number]} if "vmId" in known else {}
+    return lambda device: by_host.get(device) or by_number.get(device.number, GpuModel())
 
 
 def read_stack_frames(database: Database) -> StackFrames:

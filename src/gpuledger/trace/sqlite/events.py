@@ -1,5 +1,6 @@
 """The big tables of a SQLite export: operations, API calls and NVTX events. Ids are still Nsight's own here."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,9 @@ from gpuledger.trace.building import SHAPE_COLUMNS, number_shapes, operations_fr
 from gpuledger.trace.model import NO_TIME, NONE, Calls, Kernels, Operations, Ranges, Shapes
 from gpuledger.trace.names import call_name, short_kernel_name
 from gpuledger.trace.sqlite.database import Database, Field
+from gpuledger.trace.sqlite.graph_nodes import CapturedNodes
 from gpuledger.trace.sqlite.ids import ID_BITS
+from gpuledger.trace.sqlite.payloads import read_payloads
 
 KERNELS, COPIES, MEMSETS, GRAPHS, CALLS = (
     f"CUPTI_ACTIVITY_KIND_{name}" for name in ("KERNEL", "MEMCPY", "MEMSET", "GRAPH_TRACE", "RUNTIME")
@@ -35,6 +38,8 @@ MEMORY_KINDS = {
     0: "pageable", 1: "pinned", 2: "device", 3: "array", 4: "managed", 5: "device_static", 6: "managed_static",
 }
 # fmt: on
+# 3 is the driver's own guess at what a fault will need next, and 5 a move after many remote accesses.
+MIGRATION_CAUSES = {1: model.PREFETCH, 4: model.EVICTION} | dict.fromkeys((2, 3, 5), model.PAGE_FAULT)
 _TIMES = {"start": Field("start", if_null=NO_TIME), "end": Field("end", if_null=NO_TIME)}
 _ON_GPU = _TIMES | {
     "process": Field("globalPid"),
@@ -70,7 +75,7 @@ class RecordedOperations(NamedTuple):
     shapes: Shapes
 
 
-def read_operations(database: Database, strings: Strings) -> RecordedOperations:
+def read_operations(database: Database, strings: Strings, nodes: CapturedNodes) -> RecordedOperations:
     launches, kernels, shapes = _read_kernels(database, strings)
     by_kind = {
         model.KERNEL: launches,
@@ -83,6 +88,10 @@ def read_operations(database: Database, strings: Strings) -> RecordedOperations:
             f"{database.path}: is damaged: an operation's deviceId is missing or impossible. "
             "Export the report again with nsys."
         )
+    for kind, table in ((model.KERNEL, KERNELS), (model.TRANSFER, COPIES), (model.MEMSET, MEMSETS)):
+        if nodes.times and database.may_have_values(table, "graphNodeId"):
+            ids, _ = database.columns(table, {"node": Field("graphNodeId")})
+            by_kind[kind]["node"] = nodes.rows_of(by_kind[kind]["process"], ids["node"])
     processes = factorize(np.concatenate([factorize(part["process"]).values for part in by_kind.values()])).values
     parts: list[dict[str, Any]] = [
         part
@@ -124,7 +133,11 @@ def _read_copies(database: Database) -> dict[str, Column]:
         "src_memory": Field("srcKind", if_null=NONE),
         "dst_memory": Field("dstKind", if_null=NONE),
     }
-    columns, _ = database.columns(COPIES, wanted)
+    columns, _ = database.columns(COPIES, wanted | {"cause": Field("migrationCause", np.int8)})
+    if (cause := columns.pop("cause")).any():
+        columns["migration_cause"] = np.select(
+            [cause == code for code in MIGRATION_CAUSES], [*MIGRATION_CAUSES.values()]
+        )
     return columns | {
         "count": np.where(columns["count"] == 0, 1, columns["count"]),
         "direction": _translated(columns["direction"], COPY_KINDS, model.DIRECTIONS),
@@ -216,6 +229,8 @@ def read_ranges(database: Database, strings: Strings) -> RecordedRanges:
         style=style[rows],
         is_cut=np.zeros(len(thread), bool),
     )
+    if (payloads := read_payloads(database, NVTX)) is not None:
+        ranges = replace(ranges, payload=payloads[rows])
     return RecordedRanges(ranges, threads, names, _child_marks(events, name, names))
 
 

@@ -41,6 +41,7 @@ class Rows(NamedTuple):
     length: int
     integers: dict[int, Integers]
     texts: dict[int, pa.Array]  # as bytes, with NULL as empty
+    filled: set[int]  # those that have a value in any of these rows
 
 
 def read_rows(
@@ -119,7 +120,7 @@ def _varint(data: Column, at: Column) -> tuple[Column, Column]:
 
 def _decode(data: Column, page_size: int, column_count: int, integers: Collection[int], texts: Collection[int]) -> Rows:
     cell = _cells(data, page_size)
-    rows = Rows(len(cell), {}, {})
+    rows = Rows(len(cell), {}, {}, set())
     if not len(cell):
         raise Unusual
     payload_size, row_id_at = _varint(data, cell)
@@ -139,6 +140,8 @@ def _decode(data: Column, page_size: int, column_count: int, integers: Collectio
         length = _FIXED_LENGTHS[np.minimum(kind, FIRST_STRING - 1)]
         if kind.max() >= FIRST_STRING:
             length += np.maximum(kind - FIRST_STRING, 0) >> 1
+        if kind.max() != NULL:
+            rows.filled.add(position)
         if position in integers:
             rows.integers[position] = _integers(data, value_at, kind, length)
         elif position in texts:

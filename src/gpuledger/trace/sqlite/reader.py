@@ -10,10 +10,13 @@ from gpuledger.columns.grouping import group_rows
 from gpuledger.common.errors import InputError
 from gpuledger.trace.building import DeviceKey, Numbering, distinct_calls, in_time_order
 from gpuledger.trace.damage import Events, without_damage
-from gpuledger.trace.model import ChildMarks, Trace
+from gpuledger.trace.model import NONE, ChildMarks, GraphNodes, Trace
 from gpuledger.trace.sqlite import details, events
 from gpuledger.trace.sqlite.database import DATABASE_ERRORS, Database
 from gpuledger.trace.sqlite.diagnostics import diagnose
+from gpuledger.trace.sqlite.gpu_samples import read_gpu_samples
+from gpuledger.trace.sqlite.graph_nodes import CapturedNodes
+from gpuledger.trace.sqlite.host_events import read_host_events
 from gpuledger.trace.sqlite.ids import process_of, thread_of
 from gpuledger.trace.sqlite.open_ranges import mark_open_ranges, read_clock
 
@@ -57,7 +60,8 @@ def _read(database: Database) -> Trace:
     with ThreadPoolExecutor(2) as pool:
         ranges_job = pool.submit(events.read_ranges, database, strings)
         calls_job = pool.submit(events.read_calls, database, strings)
-        on_gpu = events.read_operations(database, strings)
+        nodes = CapturedNodes(database)
+        on_gpu = events.read_operations(database, strings, nodes)
         nvtx, api = ranges_job.result(), calls_job.result()
 
         length, started = read_clock(database)
@@ -83,11 +87,12 @@ def _read(database: Database) -> Trace:
             device=np.array([numbering.device[key] for key in gpus], np.int32)[use],
         )
         marks = [mark._replace(thread=numbering.thread[thread_of(mark.thread)]) for mark in nvtx.child_marks]
+        calling = dict(zip(api.threads.tolist(), numbering.thread_ids(call_threads).tolist(), strict=True))
         return Trace(
             source=details.read_source(database, about_damage + diagnosis.warnings, diagnosis.cut_off_events),
             processes=numbering.processes(),
             threads=threads,
-            devices=numbering.devices(details.gpu_namer(database)),
+            devices=numbering.devices(details.gpu_models(database)),
             operations=in_time_order(operations),
             kernels=on_gpu.kernels,
             shapes=on_gpu.shapes,
@@ -97,4 +102,9 @@ def _read(database: Database) -> Trace:
             range_names=nvtx.names,
             stack_frames=details.read_stack_frames(database),
             child_marks=ChildMarks.from_rows(marks),
+            graph_nodes=GraphNodes(
+                np.array(nodes.times), np.array([numbering.thread.get(thread_of(one), NONE) for one in nodes.threads])
+            ),
+            host_events=read_host_events(database, strings, calling),
+            gpu_samples=read_gpu_samples(database, numbering.device),
         )

@@ -1,0 +1,81 @@
+"""Applies every rule, and puts first the finding that a reader should act on."""
+
+from collections.abc import Iterator
+
+from gpuledger.analyses.findings.evidence import Evidence, make_finding, most_specific
+from gpuledger.analyses.findings.kernels import about_kernels
+from gpuledger.analyses.findings.transfers import about_transfers
+from gpuledger.analyses.findings.waiting import why_the_gpu_waits
+from gpuledger.analyses.host_activity import spent_in_words
+from gpuledger.columns.trees import ROOT
+from gpuledger.common.formatting import duration, percent
+from gpuledger.formats.analysis import Finding
+
+# Start-up leads only if it idles the GPU for this many times the best other gain.
+DWARFS = 10
+# These say why kernels take their time, which is more use than knowing that they do.
+_EXPLAIN_KERNELS = (
+    "layout_conversion",
+    "no_tensor_cores",
+    "small_grid",
+    "unified_memory_migration",
+    "unstable_iterations",
+)
+_ABOUT_START_UP = {
+    "creating the context": "Keep the process alive between jobs, and the driver loaded (persistence mode).",
+    "loading code": "Load code while other set-up runs, and ship it built for this GPU, so that none is compiled.",
+    "first launches": "Each kernel is loaded at its first launch. Run a warm-up pass before timing.",
+    "compiling": "Keep the compiler's cache between runs, and run a warm-up pass before timing.",
+    "allocating": "Allocate or pin less, or do it while other set-up runs.",
+}
+
+
+def find_bottlenecks(evidence: Evidence, unstable: list[Finding]) -> list[Finding]:
+    findings = list(unstable)
+    if evidence.steady.busy_ns.any():
+        findings += [*why_the_gpu_waits(evidence), *about_transfers(evidence), *about_kernels(evidence)]
+    findings.sort(key=lambda finding: (-finding["gain_ns"], finding["code"], finding["path"]))
+    if not evidence.idle.windows:
+        return findings
+    if findings and findings[0]["code"] == "kernel_bound":
+        reasons = [
+            one for one in findings if one["code"] in _EXPLAIN_KERNELS and one["gain_ns"] >= evidence.idle_floor()
+        ]
+        findings = reasons + [finding for finding in findings if finding not in reasons]
+    for startup in _startup_cost(evidence):
+        if _is_little_else(evidence, findings, startup):
+            return [startup, *findings]
+        findings.append(startup)
+    return findings
+
+
+def _is_little_else(evidence: Evidence, others: list[Finding], startup: Finding) -> bool:
+    if not others:
+        return True
+    is_healthy = all(one["code"] == "kernel_bound" or one["gain_ns"] < evidence.idle_floor() for one in others)
+    return is_healthy and startup["evidence"]["idle_ns"] >= DWARFS * max(finding["gain_ns"] for finding in others)
+
+
+def _startup_cost(evidence: Evidence) -> Iterator[Finding]:
+    steady, limits, startup = evidence.steady, evidence.limits, evidence.steady.startup
+    if not startup or startup["one_off_ns"] < max(
+        limits.min_startup_share * startup["elapsed_ns"], limits.min_gain_ns, 1
+    ):
+        return
+    own = evidence.idle.clock.time_by_scope(*steady.host_time)
+    causes, total = startup["causes"], startup["one_off_ns"]
+    steady_idle = steady.window_ns - steady.busy_ns
+    idle = max(window["idle_ns"] - int(steady_idle[device]) for device, window in evidence.idle.windows.items())
+    amounts = {"gain_ns": total, "elapsed_ns": startup["elapsed_ns"], "idle_ns": idle, "pid": startup["pid"]}
+    amounts["outside_ranges_ns"] = min(int(own[ROOT]), total)
+    message = (
+        f"{duration(total)} is paid once, {percent(total, startup['elapsed_ns'])} of the {duration(startup['elapsed_ns'])} "
+        f"from the first CUDA call or range to the end: {spent_in_words(causes, 4)}."
+    )
+    step = "This matters only if runs are short. " + _ABOUT_START_UP.get(causes[0].get("purpose", ""), "")
+    if causes[0]["kind"] == "profiler":
+        step = "This is the profiler's own work, which the program does not pay without it."
+    path = evidence.ledger.scopes.paths[most_specific(evidence.ledger.scopes, own)]
+    finding = make_finding("startup_cost", path, amounts, message, step.strip(), limits, ("min_startup_share",))
+    finding["cause"], finding["host"] = f"It is paid once: {spent_in_words(causes, 2)}.", causes
+    yield finding

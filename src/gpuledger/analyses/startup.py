@@ -1,0 +1,251 @@
+"""Parts a run into start-up and steady state.
+
+    set-up ──── warm-up ──── steady ─── one-off ─── steady ────
+                             ▲ settled
+
+All before a process has settled is start-up, less what its warm-up iterations would have taken anyway. After that, only
+the GPU's idle time during a one-off call or range is.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpuledger.analyses.calls import QueueWaits
+from gpuledger.analyses.host_activity import OWN_CODE, Doing, Layer, activity_rows, events_layer, time_spent
+from gpuledger.analyses.idle import Gaps, IdleTime
+from gpuledger.analyses.iterations import Warmup
+from gpuledger.analyses.one_offs import OneOffs, Progress, find_one_offs
+from gpuledger.attribution.launches import of_launch
+from gpuledger.attribution.ledger import Ledger
+from gpuledger.columns.grouping import LATEST, max_by, min_by, sum_by
+from gpuledger.columns.intervals import Intervals, covered, disjoint, joined, merge, without
+from gpuledger.columns.table import Column
+from gpuledger.formats.analysis import Startup
+from gpuledger.trace.model import DIRECTIONS, KERNEL, NONE, OS_CALL
+
+# Without iterations, a pause is set-up if it comes in this first share of the launches, with at least this many to
+# follow, and is this many times longer than any pause among those.
+EARLY, FEWEST_LATER_LAUNCHES, LONG_PAUSE = 0.25, 10, 10
+# The first turn of a loop also waits for its input. Up to this many times a usual wait, that is no start-up.
+USUAL_WAIT = 1.5
+_UPLOAD = DIRECTIONS.index("HtoD")
+
+
+@dataclass(frozen=True)
+class SteadyState:
+    is_steady: Column  # for each operation
+    gaps: Gaps  # those that are no start-up
+    window_ns: Column  # for each device
+    busy_ns: Column
+    one_offs: Intervals  # on their threads
+    later_costs: Intervals  # the GPU's idle time after each process has settled; a lane for each process
+    startup: Startup | None  # its `path` is left for the caller
+    host_time: Intervals  # of that start-up, on the thread that went on to launch work
+    lead_in: Intervals  # the same for the time before the first iteration, or else the first operation
+
+
+def find_steady_state(ledger: Ledger, idle: IdleTime, warmups: dict[int, Warmup], blocked: QueueWaits) -> SteadyState:
+    operations, progress = ledger.operations, Progress(ledger)
+    one_offs = find_one_offs(ledger, progress, blocked)
+    spans = joined(*(layer.intervals for layer in one_offs))
+    launched = of_launch(ledger.calls.start, operations.launch, operations.start)
+    began, ended = _extents(ledger)
+    settled = _settled(ledger, idle.gaps, progress, launched, warmups)
+    settled = np.where(began <= ended, np.clip(settled, began, np.maximum(began, ended)), ledger.axis.origin)
+
+    is_steady = (launched >= settled[operations.process]) & (operations.start >= idle.since) & operations.timed
+    del launched
+    if len((in_ranges := joined(one_offs.library_ranges.intervals, one_offs.own_ranges.intervals)).start):
+        calls = ledger.calls
+        is_inside = covered(Intervals(calls.thread, calls.start, calls.start + 1), in_ranges) > 0
+        is_steady &= ~of_launch(is_inside, operations.launch, False)
+    gaps, one_off_gaps = _without_start_up(ledger, idle.gaps, settled, spans)
+
+    count = len(ledger.devices)
+    left_out = operations.take(np.flatnonzero(~is_steady & operations.timed & (operations.end > idle.since)))
+    unsteady = disjoint(Intervals(left_out.device, np.maximum(left_out.start, idle.since), left_out.end))
+    busy, unknown = np.zeros((2, count), np.int64)
+    for device, window in idle.windows.items():
+        busy[device], unknown[device] = window["busy_ns"], window["by_cause"]["unknown_ns"]
+    busy -= sum_by(unsteady.lane, unsteady.lengths(), count)
+    window_ns = busy + unknown + sum_by(operations.device[gaps.operation], gaps.end - gaps.start, count)
+
+    on_launchers = spans.take(np.isin(spans.lane, progress.launching_threads))
+    later = _later_costs(ledger, joined(_by_process(ledger, on_launchers), one_off_gaps), settled)
+    nowhere = later.take(np.zeros(0, np.intp))
+    state = SteadyState(is_steady, gaps, window_ns, busy, spans, later, None, nowhere, nowhere)
+    reports = [
+        _describe(ledger, state, one_offs, process, (began[process], settled[process], ended[process]), warmups)
+        for process in sorted({*np.flatnonzero(np.bincount(operations.process)).tolist(), *warmups})
+        if began[process] <= ended[process]
+    ]
+    return max(reports, key=lambda own: own.startup["one_off_ns"] if own.startup else 0, default=state)
+
+
+def _by_process(ledger: Ledger, on_threads: Intervals) -> Intervals:
+    return on_threads._replace(lane=ledger.process_of(on_threads.lane))
+
+
+def _extents(ledger: Ledger) -> tuple[Column, Column]:
+    """Each process's first and last recorded moment."""
+    operations, calls, ranges, count = ledger.operations, ledger.calls, ledger.ranges, len(ledger.processes)
+    outermost = ranges.take(np.flatnonzero(ranges.parent == 0)[1:])
+    timed = slice(None) if operations.timed.all() else operations.timed
+    parts = [Intervals(operations.process[timed], operations.start[timed], operations.end[timed])]
+    parts += [Intervals(ledger.process_of(table.thread), table.start, table.end) for table in (calls, outermost)]
+    return (
+        np.min([min_by(part.lane, part.start, count) for part in parts], axis=0),
+        np.max([max_by(part.lane, part.end, count) for part in parts], axis=0),
+    )
+
+
+def _settled(ledger: Ledger, gaps: Gaps, progress: Progress, launched: Column, warmups: dict[int, Warmup]) -> Column:
+    """For each process, when its set-up and warm-up are over."""
+    operations, iterations = ledger.operations, ledger.iterations
+    settled = np.full(len(ledger.processes), LATEST)
+    for process in np.flatnonzero(np.bincount(operations.process)).tolist():
+        if process not in warmups:
+            settled[process] = _settled_without_loop(ledger, gaps, progress, launched, process)
+    for process, warmup in warmups.items():
+        starts = iterations.start[iterations.process == process]
+        settled[process] = starts[warmup.iterations if warmup.iterations < len(starts) else 0]
+    return settled
+
+
+def _settled_without_loop(ledger: Ledger, gaps: Gaps, progress: Progress, launched: Column, process: int) -> int:
+    operations = ledger.operations
+    is_own = (operations.process == process) & operations.timed
+    if not is_own.any():
+        return LATEST
+    settled = int(launched.min(where=is_own, initial=LATEST))
+    # Uploads before the first kernel are a model or a data set, unless as much follows.
+    is_kernel = is_own & (operations.kind == KERNEL)
+    if is_kernel.sum() >= FEWEST_LATER_LAUNCHES:
+        first_kernel = int(launched.min(where=is_kernel, initial=LATEST))
+        is_upload = is_own & (operations.direction == _UPLOAD)
+        if 2 * operations.bytes.sum(where=is_upload & (launched < first_kernel)) > operations.bytes.sum(
+            where=is_upload
+        ):
+            settled = first_kernel
+
+    rows = np.flatnonzero(operations.process[gaps.operation] == process)
+    resumed, length = launched[gaps.operation[rows]], gaps.end[rows] - gaps.start[rows]
+    position, count = progress.at(np.full(len(rows), process), resumed), progress.count[process]
+    is_early = (position <= EARLY * count) & (count - position >= FEWEST_LATER_LAUNCHES)
+    usual = max(length.max(where=~is_early, initial=0), np.median(operations.duration[is_own]))
+    return int(resumed.max(where=is_early & (length >= LONG_PAUSE * usual), initial=settled))
+
+
+def _without_start_up(ledger: Ledger, gaps: Gaps, settled: Column, spans: Intervals) -> tuple[Gaps, Intervals]:
+    """The steady gaps; and by process those that one-offs mostly fill. The host's work around these belongs to them."""
+    process = ledger.operations.process[gaps.operation]
+    if (gaps.start < settled[process]).any():
+        since = np.minimum(settled[process], gaps.end)
+        times = ("start", "wait_end", "sync_end", "queued_from")
+        gaps = replace(gaps, **{name: np.maximum(getattr(gaps, name), since) for name in times})
+    length, inside = gaps.end - gaps.start, covered(Intervals(gaps.thread, gaps.start, gaps.end), spans)
+    if ledger.operations.followed.any():
+        inside = np.maximum(inside, covered(Intervals(gaps.launching_thread(ledger), gaps.start, gaps.end), spans))
+    is_one_off = 2 * inside >= length
+    one_off = Intervals(process, gaps.start, gaps.end).take(np.flatnonzero(is_one_off))
+    return (gaps.take(~is_one_off) if is_one_off.any() else gaps), one_off
+
+
+def _later_costs(ledger: Ledger, by_process: Intervals, settled: Column) -> Intervals:
+    operations = ledger.operations
+    last = max_by(operations.process, operations.end, len(settled))
+    start, end = (
+        np.maximum(by_process.start, settled[by_process.lane]),
+        np.minimum(by_process.end, last[by_process.lane]),
+    )
+    costs, _ = merge(Intervals(by_process.lane, start, end).take(end > start))
+    busy = Intervals(operations.process, operations.start, operations.end)
+    return without(costs, busy.take(np.flatnonzero((covered(busy, costs) > 0) & operations.timed)))
+
+
+def _describe(
+    ledger: Ledger,
+    state: SteadyState,
+    one_offs: OneOffs,
+    process: int,
+    times: tuple[int, int, int],
+    warmups: dict[int, Warmup],
+) -> SteadyState:
+    """`times` are when the process began, settled and ended."""
+    (began, settled, ended), operations, iterations = map(int, times), ledger.operations, ledger.iterations
+    is_own = (operations.process == process) & operations.timed
+    first_operation = int(operations.start.min(where=is_own, initial=LATEST)) if is_own.any() else None
+    loop_began = int(iterations.start[iterations.process == process][0]) if process in warmups else None
+    thread = _main_thread(ledger, process)
+
+    def span(start: int, end: int, lane: int = process) -> Intervals:
+        return Intervals(np.array([lane]), np.array([start]), np.array([max(start, end)]))
+
+    layers = [layer._replace(intervals=_by_process(ledger, layer.intervals)) for layer in one_offs]
+    os_calls = events_layer(ledger, OS_CALL)
+    rows = np.flatnonzero(os_calls.intervals.lane == thread)
+    waits = Layer(_by_process(ledger, os_calls.intervals.take(rows)), os_calls.doing[rows], os_calls.doings)
+
+    set_up_ended = settled if loop_began is None else loop_began
+    spent = time_spent(
+        span(began, set_up_ended), [*layers[:-1], _set_up_calls(ledger, process, set_up_ended), layers[-1], waits]
+    )
+    unnamed = {doing: time for doing, time in spent.items() if doing.kind in ("own_code", "os_call")}
+    if sum(unnamed.values()) <= USUAL_WAIT * _usual_wait(ledger, state.gaps, process):
+        spent -= Counter(unnamed)
+    if settled > set_up_ended:
+        spent += _warm_up_costs(time_spent(span(set_up_ended, settled), layers), warmups[process])
+    later = state.later_costs.take(state.later_costs.lane == process)
+    spent += time_spent(later, layers)
+    in_window = activity_rows(time_spent(joined(span(first_operation or settled, settled), later), layers))
+
+    startup = Startup(
+        pid=int(ledger.processes.pid[process]),
+        elapsed_ns=ended - began,
+        before_first_operation_ns=None if first_operation is None else first_operation - began,
+        before_first_iteration_ns=None if loop_began is None else loop_began - began,
+        path=[],
+        one_off_ns=spent.total(),
+        causes=activity_rows(spent),
+        idle_cause=in_window[0] if in_window else None,
+    )
+    if thread == NONE:
+        return replace(state, startup=startup)
+    lead_in = span(began, (first_operation or began) if loop_began is None else loop_began, thread)
+    host_time = joined(span(began, settled, thread), later._replace(lane=np.full(len(later.lane), thread)))
+    return replace(state, startup=startup, host_time=host_time, lead_in=lead_in)
+
+
+def _main_thread(ledger: Ledger, process: int) -> int:
+    """That of its first iteration, else of its first launch."""
+    iterations, operations = ledger.iterations, ledger.operations
+    if (looping := iterations.thread[iterations.process == process]).size:
+        return int(looping[0])
+    launches = operations.launch[(operations.process == process) & (operations.launch != NONE)]
+    return int(ledger.calls.thread[launches.min()]) if launches.size else NONE
+
+
+def _set_up_calls(ledger: Ledger, process: int, until: int) -> Layer:
+    """Before the loop, every call is made once: uploads, and waits for kernels that prepare data."""
+    calls = ledger.calls.take(slice(int(np.searchsorted(ledger.calls.start, until))))
+    calls = calls.take(ledger.process_of(calls.thread) == process)
+    doings = [Doing("call", name, "setting up") for name in ledger.call_names.name]
+    return Layer(Intervals(np.full(len(calls), process), calls.start, calls.end), calls.name, doings)
+
+
+def _usual_wait(ledger: Ledger, gaps: Gaps, process: int) -> int:
+    """The third longest of the process's steady gaps: one that recurs."""
+    lengths = (gaps.end - gaps.start)[ledger.operations.process[gaps.operation] == process]
+    return int(np.partition(lengths, -3)[-3]) if len(lengths) >= 3 else 0
+
+
+def _warm_up_costs(spent: Counter[Doing], warmup: Warmup) -> Counter[Doing]:
+    """What the warm-up took beyond the usual goes to its one-off calls, the longest first, and the rest to itself."""
+    costs, left = Counter[Doing](), spent.total() - warmup.usual_ns
+    del spent[OWN_CODE]
+    for doing, time in [*spent.most_common(), (Doing("warm_up"), left)]:
+        costs[doing] = max(min(time, left), 0)
+        left -= costs[doing]
+    return costs

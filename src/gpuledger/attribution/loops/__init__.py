@@ -1,0 +1,1 @@
+"""Finds a program's loop when the user has not named it."""
