@@ -11,8 +11,9 @@ import pytest
 
 import gpuledger
 from gpuledger.capture.export import EVENT_REPORTS, SUMMARY_REPORTS, export_csv
+from gpuledger.report.headline import headline
 
-from support import NSYS, REAL_TRACES, codes, needs_nsys, needs_real_traces, scope
+from support import NSYS, REAL_TRACES, codes, finding, needs_nsys, needs_real_traces, scope
 
 pytestmark = needs_real_traces
 FIGURES = ("kernel_count", "cumulative_kernel_ns", "transfer_count", "transfer_bytes", "gpu_busy_ns")
@@ -69,8 +70,10 @@ def test_projected_times_equal_nsys(name, analyze, tmp_path):
 def test_nsys_csv_gives_the_same_ledger(name, analyze, tmp_path):
     from_csv = analyze(list(nsys_reports(name, tmp_path).values()), iteration=BATCH)
     from_sqlite = analyze(REAL_TRACES / f"{name}.sqlite", iteration=BATCH)
-    for key in ("totals", "kernels", "transfers", "scopes", "iterations", "findings"):
+    for key in ("totals", "kernels", "transfers", "scopes", "iterations", "calls", "categories"):
         assert from_csv[key] == from_sqlite[key], key
+    # CSV describes neither the GPU nor the driver's own events, which some findings use.
+    assert headline(from_csv) == headline(from_sqlite)
 
 
 @needs_nsys
@@ -135,3 +138,60 @@ def test_stacks_that_are_off_by_one_are_put_right(analyze):
     (stack,) = result["kernels"][0]["stacks"]
     assert [frame.partition("(")[0] for frame in stack["frames"]] == ["saxpy", "main"]
     assert (stack["count"], stack["cumulative_ns"]) == (5, 88_573_480)
+
+
+LOADER = ["Host bound in Epoch 2.Train.Data loading", "already uses worker processes"]
+# What the headline must say, what else the report must, and how many iterations are found.
+READINGS = {
+    "torch_train_0_baseline": (LOADER, ["come 2.83 s, mostly in", "70.1 ms, 18.5% of kernel time"], 59),
+    "torch_train_1": (LOADER, ["come 5.25 s, mostly in"], 59),
+    "torch_train_2": (LOADER, ["come 489 ms, mostly in"], 59),
+    "torch_train_3_gpu_metrics": (LOADER, ["the OS call `sem_timedwait`", "| *whole capture* | 2.3% | 0.2% |"], 59),
+    "torch_two_processes": (["Transfer bound", "host-to-device"], [], 0),
+    "nccl_two_gpus_before": (["GPU bound", "`attention`"], ["`communication`"], 0),
+    "nccl_two_gpus_after": (["GPU bound", "`attention`"], ["`communication`"], 0),
+    "llm_no_nvtx": (["GPU bound", "91.3% of kernel time is FP32 GEMM without tensor"], ["in a full queue"], 10),
+    "cloverleaf_no_nvtx": (["synchronises after every one of its 1,312 kernels"], ["creating the context"], 10),
+    "jax_xla": (["Start-up cost", "paid once", "(compiling)"], [], 20),
+    "bert_first_launches": (["idle time is start-up, paid once", "(first launches)"], [], 0),
+    "library_load": (["Start-up cost", "37.3 ms in `cuLibraryLoadData`"], [], 0),
+    "graphs_whole": (["launch latency", "already queued"], [], 1_000),
+    "graphs_by_node": (["GPU bound", "producerKernel"], [], 0),
+    "mpi_saxpy_backtraces": (["Host bound"], ["has 2 blocks, on a GPU with 108 SMs"], 5),
+    "cupy_power_iteration": (["IO N: up to 644 ms"], ["`IO N` (44 ranges, 644 ms)", r"'IO \d+': 'IO N'"], 44),
+    "tensorrt_streams": (["Transfer bound"], ["of their time overlapped kernels"], 0),
+    "cuda_not_traced": (["GPU not traced"], [], 188),
+}
+
+
+@pytest.mark.parametrize("find_iterations", [False, True])
+@pytest.mark.parametrize("name", READINGS)
+def test_the_report_says_what_its_author_should_learn(name, find_iterations, analyze):
+    in_headline, in_report, iterations = READINGS[name]
+    result = analyze(REAL_TRACES / f"{name}.sqlite", find_iterations=find_iterations)
+    assert [words for words in in_headline if words not in headline(result)] == []
+    assert [words for words in in_report if words not in analyze.report] == []
+    assert len(result["iterations"]) == iterations * find_iterations
+    assert iterations or result["suggested_iteration"] is None
+    for one in result["findings"]:
+        assert one["gain_ns"] <= (
+            result["startup"]["elapsed_ns"] if one["code"] == "startup_cost" else result["span_ns"]
+        )
+    assert len({kernel["label"] for kernel in result["kernels"]}) == len(result["kernels"])
+
+
+def test_figures_behind_the_readings(analyze):
+    assert finding(analyze(BASELINE), "layout_conversion")["gain_ns"] == 70_118_165
+    llm = analyze(REAL_TRACES / "llm_no_nvtx.sqlite", find_iterations=True)
+    assert [iteration["total"]["kernel_count"] for iteration in llm["iterations"]] == [1_832] * 10
+    sampled = analyze(REAL_TRACES / "torch_train_3_gpu_metrics.sqlite")["gpu_metrics"]
+    assert (sampled["sm_active"], sampled["tensor_active"]) == (2.31, 0.22)
+
+
+def test_an_inferred_full_queue_agrees_with_the_recorded_one(analyze, tmp_path):
+    recorded = analyze(REAL_TRACES / "llm_no_nvtx.sqlite")["host"]["queue_full_ns"]
+    with closing(
+        sqlite3.connect(shutil.copyfile(REAL_TRACES / "llm_no_nvtx.sqlite", tmp_path / "t.sqlite"))
+    ) as database:
+        database.execute("DROP TABLE CUPTI_ACTIVITY_KIND_OVERHEAD")
+    assert analyze(tmp_path / "t.sqlite")["host"]["queue_full_ns"] == pytest.approx(recorded, rel=0.01)

@@ -56,3 +56,9 @@ def executable(path, text):
     path.write_text(text)
     path.chmod(0o755)
     return path
+
+
+def finding(analysis, code):
+    found = [finding for finding in analysis["findings"] if finding["code"] == code]
+    assert found, f"no {code} among {codes(analysis['findings'])}"
+    return found[0]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpuledger.columns.grouping import factorize, group_rows, search_sorted
-from gpuledger.columns.intervals import Intervals, within
+from gpuledger.columns.intervals import Intervals, covered, disjoint, parts_within, without
 from gpuledger.trace.model import Ranges
 
 RANDOM = np.random.default_rng(1)
@@ -41,7 +41,7 @@ def test_a_search_over_several_blocks(side):
 def test_a_table_holds_its_declared_types_and_one_length():
     ranges = Ranges(start=[1, 2], end=[3, 4], thread=[0, 1], name=[5, 6], style=[0, 0], is_cut=[0, 0])
     assert (ranges.start.dtype, ranges.thread.dtype) == (np.int64, np.int32)
-    assert ranges.take(ranges.thread == 1).rows() == [(2, 4, 1, 6, 0, False)]
+    assert ranges.take(ranges.thread == 1).rows() == [(2, 4, 1, 6, 0, False, "")]
     with pytest.raises(ValueError, match="differ in length"):
         Ranges(start=[1], end=[3, 4], thread=[0, 1], name=[5, 6], style=[0, 0], is_cut=[0, 0])
 
@@ -57,4 +57,9 @@ def test_the_parts_of_intervals_within_masks(mask_count):
 
     intervals, masks = some(60), some(mask_count)
     masked = set(moments(masks))
-    assert sorted(moments(within(intervals, masks))) == sorted(m for m in moments(intervals) if m in masked)
+    assert sorted(moments(parts_within(intervals, masks)[0])) == sorted(m for m in moments(intervals) if m in masked)
+    assert sorted(moments(without(intervals, masks))) == sorted(m for m in moments(intervals) if m not in masked)
+    assert covered(intervals, masks).tolist() == [
+        len(masked & set(moments(intervals.take([row])))) for row in range(60)
+    ]
+    assert sorted(moments(disjoint(intervals))) == sorted(set(moments(intervals)))

@@ -156,7 +156,7 @@ def test_both_sides_of_each_rule(analyze, code, path, sick, healthy):
     first = analyze(sick, iteration="step")["findings"][0]
     assert (first["code"], first["path"]) == (code, path)
     assert first["gain_ns"] > 0 and first["evidence"] and first["threshold"] and first["next_step"]
-    assert analyze(healthy, iteration="step")["findings"] == []
+    assert set(codes(analyze(healthy, iteration="step")["findings"])) <= {"kernel_bound"}
 
 
 def test_findings_are_ranked_by_their_gain(analyze):
@@ -174,6 +174,6 @@ def test_findings_are_ranked_by_their_gain(analyze):
 
 def test_thresholds_are_configurable(analyze):
     assert analyze(host_work(ms(5)), config="thresholds: {min_share: 0.9}")["findings"] == []
-    assert codes(analyze(spikes(ms(12)), config="thresholds: {unstable_ratio: 1.1}", iteration="step")["findings"]) == [
-        "unstable_iterations"
-    ]
+    assert codes(
+        analyze(spikes(ms(12)), config="thresholds: {unstable_ratio: 1.1, busy_share: 1}", iteration="step")["findings"]
+    ) == ["unstable_iterations"]

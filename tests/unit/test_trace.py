@@ -88,6 +88,6 @@ def test_damaged_or_newer_tables_are_refused(analyze):
     (analyze.out / "tables/calls.parquet").write_bytes(b"cut short")
     with pytest.raises(gpuledger.InputError, match="missing or damaged"):
         read_tables(analyze.out / "tables")
-    (analyze.out / "tables/about.json").write_text(json.dumps({"tables_version": 2}))
+    (analyze.out / "tables/about.json").write_text(json.dumps({"tables_version": 3}))
     with pytest.raises(gpuledger.InputError, match="Upgrade gpuledger"):
         read_tables(analyze.out / "tables")

@@ -41,7 +41,7 @@ def categorize(name: str, short_name: str, own_rules: Rules) -> str:
 
 class Categories:
     def __init__(self, ledger: Ledger, own_rules: Rules) -> None:
-        self.of_kernel = np.array([categorize(*names, own_rules) for names in ledger.kernels.rows()], object)
+        self.of_kernel = np.array([categorize(name, short, own_rules) for name, short in ledger.kernels.rows()], object)
         self.names, codes = np.unique(self.of_kernel, return_inverse=True)
         self._ledger, self._rows = ledger, ledger.operations.kind == KERNEL
         self._codes = codes.astype(np.int32)[ledger.operations.kernel[self._rows]]

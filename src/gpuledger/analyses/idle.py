@@ -39,10 +39,6 @@ class Gaps(Table):
     queued_from: Int64
     end: Int64
 
-    def launching_thread(self, ledger: Ledger) -> Column:
-        thread: Column = ledger.calls.thread[ledger.operations.launch[self.operation]]
-        return thread
-
 
 @dataclass(frozen=True)
 class IdleTime:

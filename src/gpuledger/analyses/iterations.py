@@ -1,7 +1,7 @@
 """Each iteration's figures, their spread, and how many of the first ones are warm-up."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -121,7 +121,8 @@ def find_warmup(iterations: list[Iteration], slow_ratio: float) -> Warmup:
     kinds = {name: summarize_iterations(own) for name, own in by_kind(iterations[given:]).items()}
 
     def usual(iteration: Iteration, name: str) -> int:
-        return figure((kinds.get(iteration.get("kind", "")) or {}).get(name), "median")
+        summary: Any = kinds.get(iteration.get("kind", ""))
+        return figure(summary and summary[name], "median")
 
     def is_slow(iteration: Iteration) -> bool:
         # The very first has no earlier work to overlap with. That alone lengthens neither its host nor its GPU time.

@@ -52,7 +52,8 @@ def kernel_labels(kernels: Iterable[tuple[str, str]]) -> dict[str, str]:
     labels, taken = {}, Counter[str]()
     for shared, names in families.items():
         for name, detail in zip(names, _differences(names), strict=True):
-            label = f"{shared} [{shortened(detail, LONGEST_DETAIL)}]" if detail else shared
+            opening = f"{shared[:-1]}, " if shared.endswith(">") else f"{shared}<"
+            label = f"{opening}{shortened(detail, LONGEST_DETAIL)}>" if detail else shared
             taken[label] += 1
             labels[name] = label if taken[label] == 1 else f"{label} #{taken[label]}"
     return labels

@@ -73,7 +73,7 @@ class OneOffs(NamedTuple):
 
 def find_one_offs(ledger: Ledger, progress: Progress, blocked: QueueWaits) -> OneOffs:
     tree = ledger.scopes
-    purposes = {name: _purpose_of_range(name) for name in set(tree.name)}
+    purposes = {name: purpose for name in set(tree.name) if (purpose := _purpose_of_range(name))}
     of_library, own = (
         _ranges(ledger, progress, {name: purpose for name, purpose in purposes.items() if purpose in wanted})
         for wanted in (("compiling", "starting a library"), ("set-up",))
@@ -133,7 +133,7 @@ def _calls(ledger: Ledger, progress: Progress, blocked: QueueWaits) -> Layer:
 
 
 def _mark_early_calls(ledger: Ledger, rows: Column, by_name: Column, purpose: Column) -> None:
-    """All before a process's first launch is set-up. The runtime creates its context in whichever call first needs it."""
+    """All before a process's first launch is set-up. The runtime creates its context in the first call to need it."""
     calls = ledger.calls
     # In a capture that began in mid-run, these waited for work that was launched before it.
     is_set_up = (calls.wait[rows] == NO_WAIT) | (calls.end[rows] <= ledger.operations.start.min())
@@ -149,7 +149,7 @@ def _mark_early_calls(ledger: Ledger, rows: Column, by_name: Column, purpose: Co
 def _slow_first_launches(ledger: Ledger) -> Column:
     operations, calls = ledger.operations, ledger.calls
     is_launched = (operations.kind == KERNEL) & (operations.launch != NONE)
-    launch = operations.launch[is_launched]
+    launch: Column = operations.launch[is_launched]
     if not launch.size:
         return launch
     kernel, example = group_rows(

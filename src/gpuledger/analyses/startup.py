@@ -61,7 +61,9 @@ def find_steady_state(ledger: Ledger, idle: IdleTime, warmups: dict[int, Warmup]
         calls = ledger.calls
         is_inside = covered(Intervals(calls.thread, calls.start, calls.start + 1), in_ranges) > 0
         is_steady &= ~of_launch(is_inside, operations.launch, False)
-    gaps, one_off_gaps = _without_start_up(ledger, idle.gaps, settled, spans)
+    # Several threads can share the launching, and any of them holds the others up.
+    on_launchers = _by_process(ledger, spans.take(np.isin(spans.lane, progress.launching_threads)))
+    gaps, one_off_gaps = _without_start_up(ledger, idle.gaps, settled, on_launchers)
 
     count = len(ledger.devices)
     left_out = operations.take(np.flatnonzero(~is_steady & operations.timed & (operations.end > idle.since)))
@@ -72,8 +74,7 @@ def find_steady_state(ledger: Ledger, idle: IdleTime, warmups: dict[int, Warmup]
     busy -= sum_by(unsteady.lane, unsteady.lengths(), count)
     window_ns = busy + unknown + sum_by(operations.device[gaps.operation], gaps.end - gaps.start, count)
 
-    on_launchers = spans.take(np.isin(spans.lane, progress.launching_threads))
-    later = _later_costs(ledger, joined(_by_process(ledger, on_launchers), one_off_gaps), settled)
+    later = _later_costs(ledger, joined(on_launchers, one_off_gaps), settled)
     nowhere = later.take(np.zeros(0, np.intp))
     state = SteadyState(is_steady, gaps, window_ns, busy, spans, later, None, nowhere, nowhere)
     reports = [
@@ -145,11 +146,9 @@ def _without_start_up(ledger: Ledger, gaps: Gaps, settled: Column, spans: Interv
         since = np.minimum(settled[process], gaps.end)
         times = ("start", "wait_end", "sync_end", "queued_from")
         gaps = replace(gaps, **{name: np.maximum(getattr(gaps, name), since) for name in times})
-    length, inside = gaps.end - gaps.start, covered(Intervals(gaps.thread, gaps.start, gaps.end), spans)
-    if ledger.operations.followed.any():
-        inside = np.maximum(inside, covered(Intervals(gaps.launching_thread(ledger), gaps.start, gaps.end), spans))
-    is_one_off = 2 * inside >= length
-    one_off = Intervals(process, gaps.start, gaps.end).take(np.flatnonzero(is_one_off))
+    by_process = Intervals(process, gaps.start, gaps.end)
+    is_one_off = 2 * covered(by_process, spans) >= by_process.lengths()
+    one_off = by_process.take(np.flatnonzero(is_one_off))
     return (gaps.take(~is_one_off) if is_one_off.any() else gaps), one_off
 
 

@@ -34,10 +34,10 @@ def take_excerpt(trace: Trace, settings: Scopes) -> tuple[Trace, Period]:
     began = np.where(timed, operations.start, of_launch(calls.start, launch, EARLIEST))
     is_kept = (began >= since) & (began < until)
     own, others, later = (launch[chosen & (launch != NONE)] for chosen in (is_kept, ~is_kept, began >= until))
-    host = Period(
-        int(calls.start[own].min(initial=since)),
-        int(calls.end[own].max(initial=calls.start[later].min(initial=until))),
-    )
+    first, earlier_ends = int(calls.start[own].min(initial=since)), calls.end[others]
+    if first < since and (earlier_ends <= first).any():
+        first = int(earlier_ends[earlier_ends <= first].max())
+    host = Period(first, int(calls.end[own].max(initial=calls.start[later].min(initial=until))))
 
     keeps_call = (calls.start >= host.start) & (calls.end <= host.end)
     # A sync that waited for work which is cut away would seem to wait for nothing.

@@ -24,7 +24,7 @@ from gpuledger.trace.model import (
 )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class BookedOperations(Operations):
     launch: Int32  # the call that launched it, or NONE
     timed: Bool  # whether `start` and `end` are valid

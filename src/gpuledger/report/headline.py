@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 
 from gpuledger.analyses.host_activity import in_words
-from gpuledger.common.formatting import duration, percent
-from gpuledger.formats.analysis import Analysis, figure
+from gpuledger.common.formatting import code, duration, percent
+from gpuledger.formats.analysis import Analysis, Finding, figure
 from gpuledger.report.selection import place
 
 # Warnings that stand above the headline, because it cannot be trusted without them.
@@ -39,17 +39,23 @@ def headline(analysis: Analysis, quote: Callable[[str], str] = str) -> str:
     return "CPU only: this capture launched no GPU work."
 
 
+def _title(finding: Finding) -> str:
+    return _TITLES.get(finding["code"], finding["code"].replace("_", " ").capitalize())
+
+
 def _about_first_finding(analysis: Analysis, quote: Callable[[str], str]) -> Iterator[str]:
-    first, window = analysis["findings"][0], analysis["window"]
+    (first, *others), window = analysis["findings"], analysis["window"]
     name, evidence, gain = first["code"], first["evidence"], duration(first["gain_ns"])
-    subject = _TITLES.get(name, name.replace("_", " ").capitalize()) + place(analysis, first, quote)
+    subject = _title(first) + place(analysis, first, quote)
     if name == "kernel_bound":
         yield f"{subject}: {first.get('cause', '')}"
     else:
         is_gpu_bound = evidence.get("kernel_busy_ns", -1) >= _busy_share(analysis) * evidence.get("window_ns", 0)
         yield from ("GPU bound." * is_gpu_bound, f"{subject}: up to {gain} to gain.", first.get("cause", ""))
-    if name == "startup_cost":
-        yield _about_a_busy_gpu(analysis, "After that it is GPU bound") if len(analysis["findings"]) == 1 else ""
+    if name == "startup_cost" and others:
+        yield f"In the steady state, the most to gain is {duration(others[0]['gain_ns'])} ({code(others[0]['code'])})."
+    elif name == "startup_cost":
+        yield _about_a_busy_gpu(analysis, "After that it is GPU bound")
     elif window and "host" not in first and (steady := analysis.get("steady")):
         one_off = window["idle_ns"] - (steady["window_ns"] - steady["busy_ns"])
         if one_off >= max(NOTABLE_IDLE_SHARE * window["window_ns"], 0.8 * window["idle_ns"]):

@@ -21,7 +21,7 @@ _SHOWN_WARNINGS = {
 
 
 def summary_lines(analysis: Analysis) -> Iterator[str]:
-    totals, window, iterations = analysis["totals"], analysis["window"], analysis["iteration_summary"]
+    totals, window = analysis["totals"], analysis["window"]
     yield f"{title(analysis)}: {analysis['status']}{' (synthetic)' * analysis['provenance']['synthetic']}"
     if totals["kernel_count"]:
         yield f"  {counted(totals['kernel_count'], 'kernel')}, {duration(totals['cumulative_kernel_ns'])} cumulative"
@@ -32,15 +32,7 @@ def summary_lines(analysis: Analysis) -> Iterator[str]:
         busy, length = window["busy_ns"], window["window_ns"]
         devices = f", summed over {len(analysis['devices'])} devices" if len(analysis["devices"]) > 1 else ""
         yield f"  GPU busy for {duration(busy)} of a {duration(length)} window ({percent(busy, length)}){devices}"
-    if iterations and (elapsed := iterations["elapsed_ns"]):
-        spread = f"median {duration(elapsed['median'])}, p95 {duration(elapsed['p95'])}"
-        loop = analysis.get("loop")
-        found = "" if not loop else " (inferred)" if loop["inferred"] else f" (found: {loop['pattern']})"
-        kinds = analysis.get("iteration_kinds", [])
-        yield f"  {counted(iterations['measured'], 'iteration')}{found}{f' of {len(kinds)} kinds:' if kinds else f': {spread}'}"
-        for name, summary in ((kind["name"], kind["summary"]) for kind in kinds):
-            if own := summary["elapsed_ns"]:
-                yield f"    {summary['measured']} of {name}: median {duration(own['median'])}, p95 {duration(own['p95'])}"
+    yield from _iteration_lines(analysis)
     yield f"  {headline(analysis)}"
     for finding in analysis["findings"][:MOST_FINDINGS]:
         where = place(analysis, finding, limit=50)
@@ -49,6 +41,16 @@ def summary_lines(analysis: Analysis) -> Iterator[str]:
         yield f"  The first iterations are slow. To set them apart: --warmup {warmup}"
     if analysis["suggested_iteration"]:
         yield f"  No iterations are defined. The likeliest pattern is: {analysis['suggested_iteration']}"
+
+
+def _iteration_lines(analysis: Analysis) -> Iterator[str]:
+    loop, kinds = analysis.get("loop"), analysis.get("iteration_kinds")
+    found = "" if not loop else " (inferred)" if loop["inferred"] else " (found in the ranges)"
+    summaries = {f" of the kind {kind['name']}": kind["summary"] for kind in kinds or ()}
+    for kind, summary in summaries.items() or [("", analysis["iteration_summary"])]:
+        if summary and (elapsed := summary["elapsed_ns"]):
+            spread = f"median {duration(elapsed['median'])}, p95 {duration(elapsed['p95'])}"
+            yield f"  {counted(summary['measured'], 'iteration')}{kind}{found}: {spread}"
 
 
 def headline_lines(analysis: Analysis) -> Iterator[str]:

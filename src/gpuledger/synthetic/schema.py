@@ -10,13 +10,14 @@ _ON_GPU = "start end deviceId contextId greenContextId streamId correlationId gl
 COLUMNS = {
     "CUPTI_ACTIVITY_KIND_KERNEL": f"{_ON_GPU} demangledName shortName mangledName registersPerThread gridX gridY gridZ "
     "blockX blockY blockZ staticSharedMemory dynamicSharedMemory graphNodeId",
-    "CUPTI_ACTIVITY_KIND_MEMCPY": f"{_ON_GPU} bytes copyKind srcKind dstKind graphNodeId copyCount",
+    "CUPTI_ACTIVITY_KIND_MEMCPY": f"{_ON_GPU} bytes copyKind srcKind dstKind graphNodeId copyCount migrationCause",
     "CUPTI_ACTIVITY_KIND_MEMSET": f"{_ON_GPU} value bytes graphNodeId memKind",
     "CUPTI_ACTIVITY_KIND_GRAPH_TRACE": f"{_ON_GPU} graphId graphExecId",
     "CUPTI_ACTIVITY_KIND_RUNTIME": "start end eventClass globalTid correlationId nameId returnValue callchainId",
-    "NVTX_EVENTS": "start end eventType rangeId category color text globalTid endGlobalTid textId domainId",
+    "NVTX_EVENTS": "start end eventType rangeId category color text globalTid endGlobalTid textId domainId "
+    "uint64Value int64Value doubleValue jsonText",
 }
-_TEXT_COLUMNS = {"text", "name", "label"}
+_TEXT_COLUMNS = {"text", "name", "label", "jsonText"}
 # Nsight's own codes and labels, written out here and not taken from the reader, so that a test can catch it out.
 COPY_KINDS = {
     "unknown": (0, "Unknown"),

@@ -36,7 +36,9 @@ def _function_name(signature: str) -> str:
 class Timeline:
     """Methods return the row that they add, so that a test can damage it."""
 
-    def __init__(self, gpu: str = "Synthetic GPU") -> None:
+    def __init__(self, gpu: str = "Synthetic GPU", **facts: int) -> None:
+        """`facts` are further columns of TARGET_INFO_GPU, such as `smCount`."""
+        self.facts = facts
         self.tables: defaultdict[str, list[Row]] = defaultdict(list)
         self.gpu, self.host, self.pid, self.tid = gpu, 1, 100, 100
         self.now = us(1)  # the current thread's clock
@@ -118,6 +120,15 @@ class Timeline:
             returnValue=0,
         )
 
+    def host_event(self, table: str, name: str, start: int, end: int) -> Row:
+        """A row of OSRT_API, PROFILER_OVERHEAD or CUPTI_ACTIVITY_KIND_OVERHEAD."""
+        return self._add(table, start=start, end=end, globalTid=self._process | self.tid, nameId=self.string(name))
+
+    def graph_node(self, node: int, original: int | None = None) -> Row:
+        """Notes that a node is captured now, or is a copy of `original`."""
+        where = {"start": self.now, "end": self.now, "globalTid": self._process | self.tid}
+        return self._add("CUDA_GRAPH_NODE_EVENTS", **where, graphNodeId=node, originalGraphNodeId=original)
+
     def _run(
         self, table: str, launch: Row | None, lasts: int, at: int | None, stream: int, device: int, **details: Any
     ) -> Row:
@@ -197,7 +208,7 @@ class Timeline:
         devices = sorted({row["deviceId"] for row in used if isinstance(row.get("deviceId"), int)})
         threads = sorted({row["globalTid"] for row in used if isinstance(row.get("globalTid"), int)})
         derived = {
-            "TARGET_INFO_GPU": [{"id": device, "name": self.gpu} for device in devices],
+            "TARGET_INFO_GPU": [{"id": device, "name": self.gpu} | self.facts for device in devices],
             "ThreadNames": [{"nameId": self.string("main"), "priority": 20, "globalTid": thread} for thread in threads],
             "StringIds": [{"id": number, "value": text} for text, number in self.strings.items()],
         }

@@ -28,7 +28,7 @@ _ABOUT_OS_CALLS = {
     ),
     r"(nano|u|clock_nano)?sleep": "The host sleeps. Remove the sleep, or wait on the event that it stands for.",
     r"recv|send|accept|connect": "The host waits for the network. Keep more requests in flight, or give it more load.",
-    r"fork|wait(pid|id|[34])?$|system|popen": "The host starts or awaits child processes. Start them once and keep them.",
+    r"fork|wait(pid|id|[34])?$|system|popen": "The host starts or awaits child processes. Keep them running.",
     r"p?poll|epoll|p?select|sem_|pthread_|futex": (
         "The host waits for another thread or process, or for input. Make that faster, or let it run further ahead."
     ),
@@ -49,7 +49,9 @@ def about_host_work(ledger: Ledger, place: Place, activities: list[HostActivity]
     if first["kind"] == "call" and COPY_CALL.match(first["name"]):
         is_pageable = (operations.src_memory == PAGEABLE) | (operations.dst_memory == PAGEABLE)
         if (is_pageable & scopes[operations.scope]).any():
-            return Advice("The driver stages pageable memory inside the copy call. Pin it, or copy fewer and larger pieces.")
+            return Advice(
+                "The driver stages pageable memory inside the copy call. Pin it, or copy fewer and larger pieces."
+            )
     if first["kind"] == "call":
         return Advice(_matching(_ABOUT_CALLS, first["name"]) or "Make this call less often, or outside the loop.")
     if first["kind"] == "profiler":

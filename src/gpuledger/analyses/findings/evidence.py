@@ -23,10 +23,11 @@ from gpuledger.common.formatting import code, duration, percent, rename_setting
 from gpuledger.config.analysis import Thresholds
 from gpuledger.formats.analysis import Finding, HostActivity
 from gpuledger.trace.model import KERNEL
-from gpuledger.trace.names import FRAMEWORK_RANGE
+from gpuledger.trace.names import FRAMEWORK_RANGE, LIBRARY_RANGE
 
 # A finding moves down to the children that would earn it themselves, once they hold this much of it.
 CONCENTRATED = 2 / 3
+NEARLY_ALL = 0.9
 # A GPU with less than this share of the busiest one's work is barely used, and its idle time holds nothing up.
 LEAST_SHARE_OF_WORK = 0.05
 
@@ -43,15 +44,11 @@ class Place(NamedTuple):
 
 
 def most_specific(tree: ScopeTree, own: Column) -> int:
-    """The innermost scope that holds most of an amount, but none of PyTorch's ranges."""
+    """The innermost of the user's scopes that holds nearly all of an amount."""
     totals, scope = tree.with_descendants(own), ROOT
     while True:
         child = max(tree.children(scope), key=lambda child: int(totals[child]), default=ROOT)
-        if (
-            child == ROOT
-            or not totals[child] >= CONCENTRATED * totals[ROOT] > 0
-            or FRAMEWORK_RANGE.match(tree.name[child])
-        ):
+        if child == ROOT or not totals[child] >= NEARLY_ALL * totals[ROOT] > 0 or LIBRARY_RANGE.match(tree.name[child]):
             return scope
         scope = child
 
@@ -182,7 +179,7 @@ class Evidence:
                 yield place
 
     def one_place(self, gain: Column, **amounts: int) -> Place:
-        """For a finding about the whole run. It names the scope that holds most of it, and covers them all."""
+        """For a finding about the whole run. It names the scope that holds nearly all of it, and covers them all."""
         stage = most_specific(self.stages.tree, sum_by(self.stages.of_scope, gain.sum(axis=0), len(self.stages.tree)))
         whole = self._place(ROOT, [], gain, {})
         return whole._replace(path=self._path(stage, gain), amounts=whole.amounts | amounts)

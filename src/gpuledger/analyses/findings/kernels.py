@@ -148,11 +148,11 @@ def _no_tensor_cores(evidence: Evidence, time: Column) -> Iterator[Finding]:
         return
     first = _heaviest(evidence, rows)
     is_half = re.search(r"_hgemm|_hcudnn|fp16|f16f16|bf16", names[first])
-    subject = f"{'half-precision' if is_half else 'FP32'} {'GEMM' if evidence.category_of_kernel[first] == 'gemm' else 'convolution'}"
-    cause = f"{_share(place)} is {subject} without tensor cores."
+    operation = "GEMM" if evidence.category_of_kernel[first] == "gemm" else "convolution"
+    cause = f"{_share(place)} is {'half-precision' if is_half else 'FP32'} {operation} without tensor cores."
     message = (
-        f"{cause[:-1]}, which this GPU has: {duration(place.amounts['cumulative_ns'])}, led by {_label(evidence, first)}. "
-        f"The gain supposes that they run {TENSOR_CORE_SPEEDUP} times faster."
+        f"{cause[:-1]}, which this GPU has: {duration(place.amounts['cumulative_ns'])}, led by "
+        f"{_label(evidence, first)}. The gain supposes that they run {TENSOR_CORE_SPEEDUP} times faster."
     )
     step = "Use mixed precision (FP16), if the accuracy allows."
     if is_half:

@@ -13,7 +13,7 @@ from gpuledger.formats.analysis import Finding
 
 # Start-up leads only if it idles the GPU for this many times the best other gain.
 DWARFS = 10
-# These say why kernels take their time, which is more use than knowing that they do.
+# `kernel_bound`'s gain is only supposed, so it gives way to any large finding, and sooner to these, which explain it.
 _EXPLAIN_KERNELS = (
     "layout_conversion",
     "no_tensor_cores",
@@ -38,8 +38,9 @@ def find_bottlenecks(evidence: Evidence, unstable: list[Finding]) -> list[Findin
     if not evidence.idle.windows:
         return findings
     if findings and findings[0]["code"] == "kernel_bound":
+        floor = evidence.idle_floor()
         reasons = [
-            one for one in findings if one["code"] in _EXPLAIN_KERNELS and one["gain_ns"] >= evidence.idle_floor()
+            one for one in findings[1:] if one["gain_ns"] >= floor * (1 if one["code"] in _EXPLAIN_KERNELS else 2)
         ]
         findings = reasons + [finding for finding in findings if finding not in reasons]
     for startup in _startup_cost(evidence):
@@ -52,7 +53,8 @@ def find_bottlenecks(evidence: Evidence, unstable: list[Finding]) -> list[Findin
 def _is_little_else(evidence: Evidence, others: list[Finding], startup: Finding) -> bool:
     if not others:
         return True
-    is_healthy = all(one["code"] == "kernel_bound" or one["gain_ns"] < evidence.idle_floor() for one in others)
+    serious_ns = (1 - evidence.limits.busy_share) * evidence.window_ns
+    is_healthy = all(one["code"] == "kernel_bound" or one["gain_ns"] < serious_ns for one in others)
     return is_healthy and startup["evidence"]["idle_ns"] >= DWARFS * max(finding["gain_ns"] for finding in others)
 
 
@@ -69,8 +71,8 @@ def _startup_cost(evidence: Evidence) -> Iterator[Finding]:
     amounts = {"gain_ns": total, "elapsed_ns": startup["elapsed_ns"], "idle_ns": idle, "pid": startup["pid"]}
     amounts["outside_ranges_ns"] = min(int(own[ROOT]), total)
     message = (
-        f"{duration(total)} is paid once, {percent(total, startup['elapsed_ns'])} of the {duration(startup['elapsed_ns'])} "
-        f"from the first CUDA call or range to the end: {spent_in_words(causes, 4)}."
+        f"{duration(total)} is paid once, {percent(total, startup['elapsed_ns'])} of the "
+        f"{duration(startup['elapsed_ns'])} from the first CUDA call or range to the end: {spent_in_words(causes, 4)}."
     )
     step = "This matters only if runs are short. " + _ABOUT_START_UP.get(causes[0].get("purpose", ""), "")
     if causes[0]["kind"] == "profiler":

@@ -126,8 +126,8 @@ def _transfer_bound(evidence: Evidence, rows: Column, exposed: Column) -> Iterat
     words, time = _DIRECTION_WORDS.get(direction, direction), int(operations.duration[rows].sum())
     cause = f"Copies, mostly {words}, run for {percent(busy, evidence.window_ns)} of the time."
     message = (
-        f"{counted(amounts['count'], 'transfer')}, mostly {words}, moved {size(moved)} at {bandwidth(moved / time * 1e9)} "
-        f"in {evidence.share(busy)}, against {duration(kernels)} of kernels. "
+        f"{counted(amounts['count'], 'transfer')}, mostly {words}, moved {size(moved)} at "
+        f"{bandwidth(moved / time * 1e9)} in {evidence.share(busy)}, against {duration(kernels)} of kernels. "
         f"{percent(overlapped, total)} of their time overlapped kernels."
     )
     step = "Move fewer bytes: keep data on the GPU between uses, or send it in a smaller type."

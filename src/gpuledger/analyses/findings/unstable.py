@@ -20,7 +20,7 @@ from gpuledger.trace.names import FRAMEWORK_RANGE
 MOST_COMPARED = 25
 LEAST_SHARE = 0.25  # of the slowest iteration's excess, for a difference to be named
 _NEXT_STEPS = {
-    "kernel": "Find what gives that kernel more work in these iterations, such as a larger input, or what slows the GPU.",
+    "kernel": "Find what gives that kernel more work in these iterations, such as a larger input, or slows it down.",
     "call": "Find why that call is slow, or is made, in just these iterations.",
     "scope": "Look at what the host does there in just these iterations, such as I/O, logging or garbage collection.",
     "": "No scope, call or kernel stands out. NVTX ranges inside the iteration would show where its time goes.",
@@ -63,7 +63,8 @@ def unstable_iterations(
         amounts = {"gain_ns": gain, "count": len(rows), "median_ns": median, "p95_ns": p95}
         message = (
             f"{f'Iterations of the kind {code(kind)}' if kind else 'Iterations'} take {duration(median)} at the median "
-            f"but {duration(p95)} at p95. The slowest is number {index} of process {pid}, with {duration(spread['max'])}."
+            f"but {duration(p95)} at p95. The slowest is number {index} of process {pid}, "
+            f"with {duration(spread['max'])}."
         )
         finding = make_finding(
             "unstable_iterations",

@@ -17,7 +17,7 @@ from gpuledger.formats.analysis import Finding, HostActivity
 from gpuledger.trace.model import FIRST_UNIFIED_DIRECTION, KERNEL, NONE, TRANSFER
 from gpuledger.trace.names import MAY_WAIT_CALL
 
-# Work needs a few microseconds to reach the GPU. Only what was launched this long before a gap was waiting in the queue.
+# Work needs a few microseconds to reach the GPU. Only what was launched this long before a gap was in the queue.
 IN_THE_QUEUE_NS = 20_000
 
 
@@ -115,7 +115,9 @@ def _sync_stall(evidence: Evidence) -> Iterator[Finding]:
 def _less_unrecorded_work(evidence: Evidence, gap: Column, stalled: Column) -> Column:
     """A sync returns when the GPU is done. While one goes on long after that seems so, the GPU does unrecorded work."""
     overlong, length = evidence.overlong_syncs
-    return np.maximum(stalled - np.append(length, 0)[positions_in(overlong, evidence.gaps.wait[gap])], 0)
+    unrecorded: Column = np.append(length, 0)[positions_in(overlong, evidence.gaps.wait[gap])]
+    rest: Column = np.maximum(stalled - unrecorded, 0)
+    return rest
 
 
 def _commonest_call(evidence: Evidence, rows: Column) -> str:
@@ -195,7 +197,9 @@ def _short_gap_places(evidence: Evidence, gap: Column) -> Iterator[tuple[Place, 
         in_graphs = length.sum(where=place.scopes[scope] & _is_of_graph(evidence, rows))
         step = "Fuse these kernels, give each one more work, or replay them as a CUDA graph."
         if in_graphs:
-            step = "Fuse these kernels, or give each one more work. Some run as CUDA graphs already; the rest could too."
+            step = (
+                "Fuse these kernels, or give each one more work. Some run as CUDA graphs already; the rest could too."
+            )
         if 2 * in_graphs >= length.sum(where=place.scopes[scope]):
             step = "They run as CUDA graphs already. Fuse the kernels, give each more work, or put more into one graph."
         yield place, step, _host_in_gaps(evidence, place, gap, scope, gaps.end[gap])
@@ -215,12 +219,15 @@ def _dispatch_bound(evidence: Evidence, gap: Column) -> Iterator[Finding]:
 def _launch_latency(evidence: Evidence, gap: Column) -> Iterator[Finding]:
     for place, step, activities in _short_gap_places(evidence, gap):
         own = evidence.gaps.operation[gap]
-        typical = duration(float(np.median(evidence.operations.duration[own[place.scopes[evidence.operations.scope[own]]]])))
+        typical = duration(
+            float(np.median(evidence.operations.duration[own[place.scopes[evidence.operations.scope[own]]]]))
+        )
         idle = percent(place.gain_ns, evidence.window_ns)
         cause = f"The GPU idles for {idle} of the time between operations of {typical} that were already queued."
         message = (
             f"{counted(place.amounts['count'], 'operation')} of typically {typical} were already queued, yet the GPU "
-            f"took {evidence.share(place.gain_ns)} to get from one to the next. Neither a kernel nor the host is the bound."
+            f"took {evidence.share(place.gain_ns)} to get from one to the next. "
+            "Neither a kernel nor the host is the bound."
         )
         finding = evidence.finding(
             "launch_latency", place, message, step, "min_share", "min_short_kernels", "dispatch_gap_ns"

@@ -52,7 +52,7 @@ def with_inferred_iterations(ledger: Ledger, warmup: int) -> Ledger:
     rows, why_not = [], f"no range of your own repeats around the work, and the {source} do not repeat as a whole"
     for process in np.unique(steps.process[~steps.is_sync]).tolist():
         own = steps.take(steps.process == process)
-        loops = find_repeats(own.kind, [own.variant, group_rows(own.kind, np.roll(own.kind, 1)).codes], own.work)
+        loops = find_repeats(own.kind, own.variant, own.work)
         if not loops:
             continue
         turns = _choose(ledger, own, loops)
@@ -103,7 +103,8 @@ def _stages(ledger: Ledger) -> _Steps:
 
 def _choose(ledger: Ledger, steps: _Steps, loops: list[Turns]) -> Turns:
     """The innermost loop, unless it is a model's layers, or too bare to be all that a program does in a turn."""
-    inner = loops[0]
+    # The two halves of a transformer's layer can pass for a loop of their own.
+    inner = next((turns for turns in loops[:2] if _is_transformer_layer(ledger, steps, turns)), loops[0])
     for outer in loops[1:]:
         repeats = len(inner) / len(outer)
         if repeats < 1.9:

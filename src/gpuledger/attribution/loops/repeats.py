@@ -11,13 +11,14 @@ from functools import cached_property
 
 import numpy as np
 
-from gpuledger.columns.grouping import factorize, min_by
+from gpuledger.columns.grouping import factorize, group_rows, min_by
 from gpuledger.columns.table import Column
 
 FEWEST_TURNS = 3
 # Two stretches are alike if this share of the kinds of step in either is in both.
 LEAST_LIKENESS = 0.6
 LEAST_ALIKE_SHARE = 0.75  # of the turns, and of their steps
+LEAST_USUAL_PAIRS = 0.5  # of a turn's steps, followed by the same step as in most turns
 LEAST_SHARE_OF_ALL = 0.5  # of the work
 LONGEST_TURN = 4  # times the median one, in steps
 MOST_COUNTS, MOST_SAMPLES, MOST_TRIMMED = 40, 48, 8
@@ -65,20 +66,28 @@ class Turns:
         is_alike, lengths = self.is_typical(self._sampled_kinds), np.diff(self.cuts)[self.sample]
         return bool(min(is_alike.mean(), lengths[is_alike].sum() / lengths.sum()) >= LEAST_ALIKE_SHARE)
 
+    def keep_their_order(self, succession: Column) -> bool:
+        """Long stretches of random steps are alike too. `succession` numbers each pair of a step and the next."""
+        pairs = Turns(succession, self.cuts)
+        usual = pairs.totals(pairs.typical[succession])
+        return bool(np.median(usual / np.diff(self.cuts)) >= LEAST_USUAL_PAIRS)
+
     def totals(self, values: Column) -> Column:
         """Of a value for each step, the sum in each turn."""
         return np.diff(np.append(0, np.cumsum(values))[self.cuts])
 
 
-def find_repeats(steps: Column, finer: list[Column], work: Column) -> list[Turns]:
+def find_repeats(steps: Column, variants: Column, work: Column) -> list[Turns]:
     """Every loop that fits, the one with the most turns first.
 
-    `finer` are ways to tell steps of one kind apart, such as by their launch shape. They only offer more anchors.
+    `variants` tell steps of one kind apart, as by their launch shape. They only offer more anchors.
     """
     found: list[Turns] = []
-    for anchor in _anchors([steps, *finer]):
+    succession = group_rows(steps, np.roll(steps, -1)).codes
+    for anchor in _anchors([steps, variants, succession]):
         turns = _around(steps, anchor)
-        if turns and turns.are_alike() and _work_in(turns, work) >= LEAST_SHARE_OF_ALL * work.sum():
+        is_loop = turns and turns.are_alike() and turns.keep_their_order(succession)
+        if turns and is_loop and _work_in(turns, work) >= LEAST_SHARE_OF_ALL * work.sum():
             found.append(turns)
     # Anchors of one loop can differ by a turn, where the set-up has them too. The one that covers the most is right.
     found.sort(key=lambda turns: -len(turns))
@@ -97,9 +106,10 @@ def _work_in(turns: Turns, work: Column) -> int:
 
 
 def _unevenness(turns: Turns) -> int:
-    """How many turns are much shorter or longer than the median one."""
+    """How many turns are much shorter or longer than the median one, or lie at an end and lack a usual step."""
     ratio = np.diff(turns.cuts) / np.median(np.diff(turns.cuts))
-    return int(((ratio < 0.6) | (ratio > 1.6)).sum())
+    ragged = sum((turns.typical & ~turns.kinds_in(turn)).any() for turn in (0, len(turns) - 1))
+    return int(((ratio < 0.6) | (ratio > 1.6)).sum() + ragged)
 
 
 def _anchors(labellings: list[Column]) -> list[Column]:
