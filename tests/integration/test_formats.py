@@ -1,4 +1,4 @@
-"""What users stored with version 1 of each format must always open. The samples are synthetic, and never edited."""
+"""What users stored with any version of a format must always open. The samples are synthetic, and never edited."""
 
 import json
 import shutil
@@ -69,8 +69,9 @@ def test_what_a_capture_learned(inside):
     assert Plan(target.config, is_on_node=True).targets["detect/local"].capture_key == key
 
 
-def test_stored_tables():
-    analysis = describe(read_tables(FIRST / "tables"), Settings())
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_stored_tables(version):
+    analysis = describe(read_tables(FIRST.with_name(version) / "tables"), Settings())
     assert (analysis["totals"]["kernel_count"], analysis["totals"]["gpu_busy_ns"]) == (6, 6_030_000)
     assert [iteration["warmup"] for iteration in analysis["iterations"]] == [True, False, False]
 

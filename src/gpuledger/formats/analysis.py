@@ -73,7 +73,7 @@ class Category(TypedDict):
 
 
 class Call(TypedDict):
-    """Of a CUDA API function. `waiting_ns` is the part of `host_ns` spent on the GPU's work or on a full queue."""
+    """Of a CUDA API function. `waiting_ns` is the part of `host_ns` in syncs, blocking copies and on a full queue."""
 
     name: str
     count: int

@@ -33,6 +33,13 @@ _ABOUT_OS_CALLS = {
         "The host waits for another thread or process, or for input. Make that faster, or let it run further ahead."
     ),
 }
+_ABOUT_START_UP = {
+    "creating the context": "Keep the process alive between jobs.",
+    "loading code": "Load code while other set-up runs, and ship it built for this GPU, so that none is compiled.",
+    "first launches": "Each kernel is loaded at its first launch. Leave the first pass out of any timing.",
+    "compiling": "Keep the compiler's cache between runs, and leave the first pass out of any timing.",
+    "allocating": "Allocate or pin less, or do it while other set-up runs.",
+}
 
 
 class Advice(NamedTuple):
@@ -77,6 +84,17 @@ def about_host_work(ledger: Ledger, place: Place, activities: list[HostActivity]
     if not has_os_calls(ledger):
         step += " To tell work from waiting for I/O or other processes, add `osrt` to nsys's `--trace`."
     return Advice(step)
+
+
+def about_start_up(ledger: Ledger, time_by_scope: Column, largest: HostActivity) -> str:
+    if largest["kind"] == "profiler":
+        return "This is the profiler's own work, which the program does not pay without it."
+    in_loader = sum(
+        int(time_by_scope[row]) for row in np.flatnonzero(time_by_scope) if _WORKERS in ledger.scopes.name[row]
+    )
+    if 2 * in_loader > time_by_scope.sum():
+        return "This is the wait for the loader's first batch. Unless its workers persist, each epoch pays it again."
+    return f"This matters only if runs are short. {_ABOUT_START_UP.get(largest.get('purpose', ''), '')}".strip()
 
 
 def _matching(advice: dict[str, str], name: str) -> str | None:

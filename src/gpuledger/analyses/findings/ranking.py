@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpuledger.analyses.findings.advice import about_start_up
 from gpuledger.analyses.findings.evidence import Evidence, make_finding, most_specific
 from gpuledger.analyses.findings.kernels import about_kernels
 from gpuledger.analyses.findings.transfers import about_transfers
@@ -21,13 +22,6 @@ _EXPLAIN_KERNELS = (
     "unified_memory_migration",
     "unstable_iterations",
 )
-_ABOUT_START_UP = {
-    "creating the context": "Keep the process alive between jobs, and the driver loaded (persistence mode).",
-    "loading code": "Load code while other set-up runs, and ship it built for this GPU, so that none is compiled.",
-    "first launches": "Each kernel is loaded at its first launch. Run a warm-up pass before timing.",
-    "compiling": "Keep the compiler's cache between runs, and run a warm-up pass before timing.",
-    "allocating": "Allocate or pin less, or do it while other set-up runs.",
-}
 
 
 def find_bottlenecks(evidence: Evidence, unstable: list[Finding]) -> list[Finding]:
@@ -74,10 +68,8 @@ def _startup_cost(evidence: Evidence) -> Iterator[Finding]:
         f"{duration(total)} is paid once, {percent(total, startup['elapsed_ns'])} of the "
         f"{duration(startup['elapsed_ns'])} from the first CUDA call or range to the end: {spent_in_words(causes, 4)}."
     )
-    step = "This matters only if runs are short. " + _ABOUT_START_UP.get(causes[0].get("purpose", ""), "")
-    if causes[0]["kind"] == "profiler":
-        step = "This is the profiler's own work, which the program does not pay without it."
+    step = about_start_up(evidence.ledger, own, causes[0])
     path = evidence.ledger.scopes.paths[most_specific(evidence.ledger.scopes, own)]
-    finding = make_finding("startup_cost", path, amounts, message, step.strip(), limits, ("min_startup_share",))
+    finding = make_finding("startup_cost", path, amounts, message, step, limits, ("min_startup_share",))
     finding["cause"], finding["host"] = f"It is paid once: {spent_in_words(causes, 2)}.", causes
     yield finding

@@ -83,7 +83,7 @@ def find_repeats(steps: Column, variants: Column, work: Column) -> list[Turns]:
     `variants` tell steps of one kind apart, as by their launch shape. They only offer more anchors.
     """
     found: list[Turns] = []
-    succession = group_rows(steps, np.roll(steps, -1)).codes
+    succession = group_rows(steps, np.append(steps[1:], -1)).codes
     for anchor in _anchors([steps, variants, succession]):
         turns = _around(steps, anchor)
         is_loop = turns and turns.are_alike() and turns.keep_their_order(succession)
