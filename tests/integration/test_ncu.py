@@ -50,7 +50,7 @@ def test_the_real_ncu_accepts_our_flags(replay):
 
     flags = ncu_flags(Metrics(scope=["solve", "a/b [0]"], replay=replay))
     assert r"solve/a\/b \[0\]" in flags
-    assert not complaint(flags)
+    assert not complaint(flags) and not complaint(ncu_flags(Metrics(kernel=r"\bKernel2\b.*\bgemm\b")))
     assert complaint([*flags, "--no-such-flag"])
 
 

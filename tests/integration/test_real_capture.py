@@ -1,9 +1,12 @@
 """The real `nsys profile`, on programs that need no GPU."""
 
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 import gpuledger
@@ -190,3 +193,26 @@ def test_the_csvs_of_an_old_nsys(tmp_path, analyze):
     assert ",None," in (folder / "cuda_gpu_trace.csv").read_text()
     theirs, ours = analyze(folder), analyze(folder / "trace.sqlite")
     assert (theirs["totals"], theirs["scopes"]) == (ours["totals"], ours["scopes"])
+
+
+def test_a_found_loop_its_payloads_and_its_os_calls(real):
+    code = "for n in range(4):\n    with nvtx.annotate('step', payload=10 + n): time.sleep(0.02)"
+    target = target_of(real, code, "scopes: {find_iterations: true}, nsys_flags: '--trace=cuda,nvtx,osrt'")
+    analysis = report(target)
+    assert (analysis["loop"]["pattern"], len(analysis["iterations"])) == ("step", 4)
+    stored = pq.read_table(target.reports.folder / "tables/ranges.parquet")["payload"].to_pylist()
+    assert [payload for payload in stored if payload] == ["10", "11", "12", "13"]
+    with closing(sqlite3.connect(target.export(target.run("1")).folder / "trace.sqlite")) as database:
+        assert database.execute("SELECT count(*) FROM OSRT_API").fetchone()[0] >= 4
+
+
+@pytest.mark.skipif(bool(probe_machine().gpus), reason="this machine has a GPU")
+def test_gpu_metrics_where_they_cannot_be_sampled(real, capsys):
+    said = failure(capsys, capture, target_of(real, "steps(1)", "gpu_metrics: true"))
+    assert "nsys cannot sample GPU metrics here" in said and "Illegal --gpu-metrics-device" in said
+
+
+@needs_old_nsys
+def test_an_old_nsys_gets_its_own_flag_for_gpu_metrics(real, monkeypatch):
+    monkeypatch.setenv("GPULEDGER_NSYS", OLD_NSYS)
+    assert "--gpu-metrics-device=all" in capture(target_of(real, "steps(1)", "gpu_metrics: true"))["nsys_flags"]

@@ -1,5 +1,6 @@
 """A project made by a released gpuledger, taken from this repository's history, goes on without a new capture."""
 
+import json
 import subprocess
 
 import pytest
@@ -11,6 +12,12 @@ TEMPLATE = """{% extends "report.md.j2" %}
 {% block idle %}
 Mine: {{ analysis.scopes[0].path|dotted|span }}, {{ analysis.totals.gpu_busy_ns|duration }}{% endblock %}
 """
+
+
+def holds(new, old):
+    if isinstance(old, dict):
+        return all(holds(new[key], value) for key, value in old.items())
+    return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
 
 
 @pytest.mark.parametrize("release", RELEASES)
@@ -38,5 +45,9 @@ def test_captures_a_template_and_committed_results_carry_over(project, tmp_path,
     assert project.new_captures() == []
     assert "Mine: `iteration`, 6.06 ms" in project.text("b/local/runs/2/report.md")
     changes = project.git("status", "--porcelain").splitlines()
-    assert changes and all(line.startswith("??") and line.endswith("/.gpuledger.json") for line in changes), changes
+    assert changes and all(line.startswith(" M") or line.endswith("/.gpuledger.json") for line in changes), changes
+    # What the release wrote is still there. Only the findings, and the settings and checks, have grown.
+    released = json.loads(project.git("show", "HEAD:results/a/local/analysis.json"))
+    kept = [key for key in released if key not in ("findings", "settings", "checks")]
+    assert [key for key in kept if not holds(project.analysis("a/local")[key], released[key])] == []
     assert "Nothing to be done" in project.gpuledger("run")

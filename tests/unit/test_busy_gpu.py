@@ -207,3 +207,20 @@ def test_gpu_metrics_by_scope(trace, analyze, names):
     assert shown(scope(result, "dense")["gpu_metrics"]) == [90, 60, None, 50, False]
     assert shown(scope(result, "sparse")["gpu_metrics"]) == [20, 0, None, 30, False]
     assert "| `blip` | 0.0% | 0.0% | – | – | 0, *too coarse* |" in analyze.report
+
+
+def test_kernels_that_a_longer_one_hides_have_nothing_to_gain(analyze):
+    trace = Timeline(**A100)
+    for _ in range(10):
+        for stream, (name, lasts) in enumerate({"stencil": 10, "ampere_sgemm_nn": 4, "transpose": 3}.items()):
+            trace.kernel(name, lasts=ms(lasts), stream=stream, grid=FULL)
+        trace.sync()
+    (first,) = analyze(trace)["findings"]
+    assert first["cause"].startswith("`stencil`") and first["gain_ns"] == ms(50)
+
+
+def test_two_small_grids_side_by_side_are_still_small(analyze):
+    trace = Timeline(**A100)
+    for stream in range(2):
+        trace.kernel("k", at=ms(1), lasts=ms(108), stream=stream, grid=(2, 1, 1))
+    assert finding(analyze(trace), "small_grid")["gain_ns"] == pytest.approx(ms(104), abs=10)

@@ -1,4 +1,5 @@
 import random
+import uuid
 
 import pytest
 import yaml
@@ -196,3 +197,23 @@ def test_runs_in_which_different_loops_were_found_get_no_verdict(analyze, tmp_pa
     assert "undecidable" not in gpuledger.compare(whole, side("abcdabce." * 4), tmp_path / "same")
     comparison = gpuledger.compare(whole, side("ab." * 40), tmp_path / "other", fail_on="time")
     assert comparison["verdict"] == "inconclusive" and "different loops" in comparison["gates"][0]["reason"]
+
+
+def test_the_halves_of_an_iteration_are_not_two(trace, analyze):
+    for _ in range(20):
+        for name, lasts in (("spmv", 900), ("precondition", 50)):
+            for own, time in ((name, lasts), ("dot", 20), ("axpy", 20)):
+                trace.kernel(own, lasts=us(time))
+            trace.sync()
+    assert kernel_counts(analyze(trace, find_iterations=True)) == [6] * 20
+
+
+def test_ids_in_names_count_as_numbers(trace, analyze):
+    for number in range(8):
+        with trace.range(f"request {uuid.uuid5(uuid.NAMESPACE_OID, str(number))}"):
+            with trace.range("tokenize"):
+                trace.work(ms(20))
+            trace.kernel("k", lasts=ms(1))
+    result = analyze(trace)
+    assert result["findings"][0]["path"] == ["request N", "tokenize"]
+    assert result["suggested_iteration"] == result["suggested_renames"][0]["pattern"] == "request [0-9a-f-]+"

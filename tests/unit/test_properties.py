@@ -81,3 +81,40 @@ def test_row_order_changes_nothing(seed, analyze):
     for rows in trace.tables.values():
         random.Random(seed).shuffle(rows)
     assert analyze(trace, iteration="step", warmup=1) | {"provenance": None} == first | {"provenance": None}
+
+
+@pytest.mark.parametrize("seed", SEEDS[:20])
+def test_no_gain_exceeds_the_time_that_passed(seed, analyze):
+    chance, trace = random.Random(seed), Timeline(smCount=80, computeMajor=8, computeMinor=0)
+    actions = [
+        lambda: trace.kernel(chance.choice(["k", "ampere_sgemm", "transpose"]), lasts(), None, *place()),
+        lambda: trace.copy("HtoD", 10 ** chance.randint(1, 8), lasts(), chance.choice(["pinned", "pageable"])),
+        lambda: trace.call(chance.choice(["cudaMalloc", "cudaFree", "cuModuleLoad"]), lasts()),
+        lambda: trace.host_event(chance.choice(["OSRT_API", "PROFILER_OVERHEAD"]), "x", trace.now, trace.now + lasts()),
+        lambda: trace.work(lasts()),
+        trace.sync,
+    ]
+
+    def lasts():
+        return int(10 ** chance.uniform(3, 7))
+
+    def place():
+        return chance.randint(7, 8), chance.randint(0, seed % 3)
+
+    body = [
+        (chance.choice(["a", "b 1", "b 2", "init"]), action) for action in [*chance.choices(actions, k=8), actions[0]]
+    ]
+    for tid, pid in [(1, 1), (2, 1), (3, 2)][: 1 + seed % 3]:
+        with trace.thread(tid, pid):
+            for name, action in body * chance.randint(1, 12):
+                with trace.range(name):
+                    action()
+    rules = "thresholds: {min_share: 0.01, min_short_kernels: 2, min_small_transfers: 2, min_syncs: 1, min_gain_ns: 0}"
+    for options in ({}, {"find_iterations": True}, {"iteration": "a", "warmup": 1}, {"from_ns": 2_000}):
+        result = analyze(trace, config=rules, **options)
+        steady, elapsed = result["steady"], result["margins"]["elapsed_ns"]
+        assert not steady or 0 <= steady["busy_ns"] <= steady["window_ns"] <= result["window"]["window_ns"]
+        for finding in result["findings"]:
+            assert 0 < finding["gain_ns"] <= (elapsed if finding["code"] == "startup_cost" else result["span_ns"]), (
+                finding
+            )

@@ -114,6 +114,42 @@ def test_time_before_the_first_iteration_is_shown_without_a_gpu_too(trace, analy
     for _ in range(3):
         with trace.range("step"):
             trace.work(ms(1))
-    startup = analyze(trace, iteration="step")["startup"]
-    assert (startup["before_first_iteration_ns"], startup["path"]) == (ms(700) + 300, ["read the corpus"])
+    before = analyze(trace, iteration="step")["margins"]["before_first_iteration"]
+    assert before == {"host_ns": ms(700) + 300, "path": ["read the corpus"]}
     assert "Before the first iteration come 700 ms, mostly in `read the corpus`." in analyze.report
+
+
+@pytest.mark.parametrize(
+    "kernels",
+    [
+        [("flash_fwd", 800)] + [("gemv", 4)] * 29,
+        [("solve", 100 * 0.9**number) for number in range(40)],
+        [("render", 50)] * 15 + [("render", 5)] * 25,
+    ],
+    ids=["a prefill", "work that shrinks", "a heavy phase"],
+)
+def test_real_work_at_the_beginning_is_no_warm_up(trace, analyze, kernels):
+    for name, lasts in kernels:
+        with trace.range("step"):
+            trace.kernel(name, lasts=ms(lasts))
+            trace.sync()
+    result = analyze(trace, find_iterations=True)
+    assert result["suggested_warmup"] is None and "startup_cost" not in codes(result["findings"])
+    assert finding(result, "kernel_bound")["cause"].startswith(f"`{kernels[0][0]}`")
+
+
+def test_much_work_before_a_found_loop_is_no_set_up(trace, analyze):
+    trace.kernel("factorize", lasts=ms(150))
+    trace.sync()
+    steps(trace)
+    assert codes(analyze(trace, find_iterations=True)["findings"]) == ["kernel_bound"]
+    assert "`factorize` takes 60.0%" in analyze.report
+    assert "startup_cost" in codes(analyze(trace, iteration="step")["findings"])
+
+
+@pytest.mark.parametrize(("lasts", "is_said"), [(900, True), (10, False)])
+def test_the_headline_says_when_most_time_comes_after_the_gpus_work(trace, analyze, lasts, is_said):
+    with steps(trace).range("write"):
+        trace.work(ms(lasts))
+    analyze(trace)
+    assert ("of the time passes after the GPU's last operation, in `write`.**" in analyze.report) == is_said

@@ -232,3 +232,42 @@ def test_an_unstable_iteration_says_what_differed(analyze, kind, name):
     first = unstable["differences"][0]
     assert (first["kind"], first["name"], first["slowest_ns"] - first["typical_ns"]) == (kind, name, ms(28))
     assert "number 18 of process 100" in unstable["message"] and f"`{name}` took 28.0 ms more" in unstable["message"]
+
+
+@pytest.mark.parametrize("in_turn", [True, False])
+def test_gpus_that_take_turns(analyze, in_turn):
+    def body(trace, _):
+        for device in range(4):
+            trace.kernel("k", lasts=ms(5), device=device)
+            in_turn and trace.sync()
+        trace.sync()
+
+    (first,) = analyze(repeat(body))["findings"]
+    assert (first["code"], first["gain_ns"]) == (
+        ("serial_gpus", ms(150)) if in_turn else ("kernel_bound", pytest.approx(ms(25), rel=0.001))
+    )
+
+
+def test_a_sync_is_not_the_cause_when_the_host_goes_on_to_read(analyze):
+    def body(trace, _):
+        trace.kernel("k", lasts=ms(10))
+        trace.sync()
+        trace.host_event("OSRT_API", "read", trace.now, trace.now + ms(8))
+        trace.work(ms(8))
+
+    assert codes(analyze(repeat(body))["findings"]) == ["host_bound"]
+    assert "Mostly in the OS call `read`.**" in analyze.report
+
+
+def test_a_producer_thread_is_named(analyze):
+    def body(trace, _):
+        with trace.range("queue.get"):
+            with trace.thread(101):
+                with trace.range("decode"):
+                    trace.work(ms(20))
+                trace.copy("HtoD", 10**6)
+            trace.work(ms(20.1))
+        trace.kernel("k", lasts=ms(1))
+
+    first = analyze(repeat(body), iteration="step")["findings"][0]
+    assert first["cause"] == "The next work came from another thread, which was mostly in `decode`."

@@ -13,7 +13,7 @@ from gpuledger.analyses.calls import QueueWaits, describe_calls, queue_waits
 from gpuledger.analyses.categories import Categories, categorize, of_kernel_rows
 from gpuledger.analyses.checks import balance_checks
 from gpuledger.analyses.figures import OperationSums
-from gpuledger.analyses.findings.evidence import Evidence, most_specific
+from gpuledger.analyses.findings.evidence import Evidence
 from gpuledger.analyses.findings.ranking import find_bottlenecks
 from gpuledger.analyses.findings.unstable import unstable_iterations
 from gpuledger.analyses.host_costs import host_costs, overlong_syncs, unexplained_waits
@@ -27,6 +27,7 @@ from gpuledger.analyses.iterations import (
 )
 from gpuledger.analyses.kinds import iteration_kinds
 from gpuledger.analyses.labels import kernel_labels
+from gpuledger.analyses.margins import describe_margins
 from gpuledger.analyses.numbered import fold_numbered
 from gpuledger.analyses.per_iteration import per_iteration
 from gpuledger.analyses.records import records, sparse_records
@@ -53,7 +54,6 @@ from gpuledger.formats.analysis import (
     Process,
     Provenance,
     ResultWarning,
-    Startup,
     Steady,
     operation_count,
 )
@@ -117,7 +117,8 @@ def describe(ledger: Ledger, settings: Settings) -> Analysis:
         host=root["host"],
         window=window,
         steady=window and Steady(window_ns=int(steady.window_ns.sum()), busy_ns=int(steady.busy_ns.sum())),
-        startup=_startup(evidence),
+        startup=steady.startup,
+        margins=describe_margins(ledger, idle.clock),
         unattributed_idle_ns=root["self_idle_ns"],
         per_iteration=root["per_iteration"],
         loop=_loop(ledger),
@@ -183,13 +184,6 @@ def _loop(ledger: Ledger) -> Loop | None:
     if not (search.found_in or search.why_not):
         return None
     return Loop(found_in=search.found_in, pattern=search.pattern, inferred=search.is_inferred)
-
-
-def _startup(evidence: Evidence) -> Startup | None:
-    startup, tree = evidence.steady.startup, evidence.ledger.scopes
-    if startup:
-        startup["path"] = tree.paths[most_specific(tree, evidence.idle.clock.time_by_scope(*evidence.steady.lead_in))]
-    return startup
 
 
 def _scope_columns(ledger: Ledger, sums: OperationSums, categories: Categories, blocked: QueueWaits) -> dict[str, Any]:

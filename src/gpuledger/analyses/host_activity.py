@@ -85,7 +85,7 @@ def in_words(activity: HostActivity) -> str:
         "call": name,
         "range": name,
         "os_call": f"the OS call {name}",
-        "profiler": f"the profiler's {name}",
+        "profiler": "the profiler" if activity["name"] == "Unknown" else f"the profiler's {name}",
         "warm_up": "slow first iterations",
         "own_code": "its own code",
     }[activity["kind"]]

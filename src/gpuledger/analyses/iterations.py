@@ -13,6 +13,9 @@ from gpuledger.columns.trees import ROOT
 from gpuledger.formats.analysis import Iteration, IterationKind, IterationSummary, Summary, figure
 from gpuledger.trace.model import NONE
 
+# A warm-up is proposed only up to this many iterations, or this share of them if that is more.
+MOST_WARMUP, MOST_WARMUP_SHARE = 3, 0.1
+
 
 def describe_iterations(ledger: Ledger, sums: OperationSums) -> list[Iteration]:
     count, operations = len(ledger.iterations), ledger.operations
@@ -130,9 +133,14 @@ def find_warmup(iterations: list[Iteration], slow_ratio: float) -> Warmup:
         has_slow_part = any(time > slow_ratio * usual(iteration, name) for name, time in parts.items())
         return has_slow_part and iteration["elapsed_ns"] > slow_ratio * usual(iteration, "elapsed_ns")
 
-    count = given
-    while 2 * (count - given + 1) < len(iterations) - given and is_slow(iterations[count]):
+    count, left = given, len(iterations) - given
+    while count < len(iterations) and is_slow(iterations[count]):
         count += 1
+    # Many slow ones are a phase of the program, and times that shrink bit by bit are its nature.
+    is_brief = count - given <= max(MOST_WARMUP, MOST_WARMUP_SHARE * left) and 2 * (count - given) < left
+    times = [iteration["elapsed_ns"] for iteration in iterations[given : count + 1]]
+    if times and not (is_brief and max(times) > slow_ratio * times[-1]):
+        count = given
     turns = (usual(iteration, "period_ns") or usual(iteration, "elapsed_ns") for iteration in iterations[:count])
     return Warmup(count, sum(turns))
 

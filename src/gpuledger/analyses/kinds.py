@@ -35,7 +35,7 @@ def _by_kernels(ledger: Ledger, labels: Mapping[str, str]) -> list[str] | None:
         return sum_by(kernel, time * is_member[iteration], len(ledger.kernels))
 
     kinds, is_left = list[Column](), total > 0
-    while is_left.sum() >= FEWEST_OF_A_KIND and len(kinds) < MOST_KINDS:
+    while is_left.any() and len(kinds) < MOST_KINDS:
         left = np.flatnonzero(is_left)
         model = left[np.argsort(total[left], kind="stable")[len(left) // 2]]
         of_model = profile(np.arange(count) == model)[kernel]
@@ -43,7 +43,9 @@ def _by_kernels(ledger: Ledger, labels: Mapping[str, str]) -> list[str] | None:
         is_alike = is_left & (shares_own | (2 * sum_by(iteration, of_model, count) >= total[model]))
         kinds.append(is_alike)
         is_left &= ~is_alike
-    kinds = sorted((kind for kind in kinds if kind.sum() >= FEWEST_OF_A_KIND), key=lambda kind: -int(kind.sum()))
+    # A lone one that opens the loop is a kind too: a prefill, and no warm-up.
+    kinds = [kind for kind in kinds if kind.sum() >= FEWEST_OF_A_KIND or not ledger.iterations.index[kind].any()]
+    kinds.sort(key=lambda kind: -int(kind.sum()))
     if len(kinds) < 2:
         return None
     # An iteration like no other counts with the commonest kind, where it stands out if it is slow.

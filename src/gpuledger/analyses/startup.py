@@ -30,6 +30,7 @@ from gpuledger.trace.model import DIRECTIONS, KERNEL, NONE, OS_CALL
 EARLY, FEWEST_LATER_LAUNCHES, LONG_PAUSE = 0.25, 10, 10
 # The first turn of a loop also waits for its input. Up to this many times a usual wait, that is no start-up.
 USUAL_WAIT = 1.5
+MUCH_EARLIER_WORK = 0.25  # of kernel time. That much before a loop is a phase of the program, and no set-up
 _UPLOAD = DIRECTIONS.index("HtoD")
 
 
@@ -41,9 +42,8 @@ class SteadyState:
     busy_ns: Column
     one_offs: Intervals  # on their threads
     later_costs: Intervals  # the GPU's idle time after each process has settled; a lane for each process
-    startup: Startup | None  # its `path` is left for the caller
+    startup: Startup | None
     host_time: Intervals  # of that start-up, on the thread that went on to launch work
-    lead_in: Intervals  # the same for the time before the first iteration, or else the first operation
 
 
 def find_steady_state(ledger: Ledger, idle: IdleTime, warmups: dict[int, Warmup], blocked: QueueWaits) -> SteadyState:
@@ -51,16 +51,16 @@ def find_steady_state(ledger: Ledger, idle: IdleTime, warmups: dict[int, Warmup]
     one_offs = find_one_offs(ledger, progress, blocked)
     spans = joined(*(layer.intervals for layer in one_offs))
     launched = of_launch(ledger.calls.start, operations.launch, operations.start)
-    began, ended = _extents(ledger)
-    settled = _settled(ledger, idle.gaps, progress, launched, warmups)
-    settled = np.where(began <= ended, np.clip(settled, began, np.maximum(began, ended)), ledger.axis.origin)
-
-    is_steady = (launched >= settled[operations.process]) & (operations.start >= idle.since) & operations.timed
-    del launched
+    began, ended = process_extents(ledger)
+    is_steady = (operations.start >= idle.since) & operations.timed
     if len((in_ranges := joined(one_offs.library_ranges.intervals, one_offs.own_ranges.intervals)).start):
         calls = ledger.calls
         is_inside = covered(Intervals(calls.thread, calls.start, calls.start + 1), in_ranges) > 0
         is_steady &= ~of_launch(is_inside, operations.launch, False)
+    settled = _settled(ledger, idle.gaps, progress, launched, is_steady, warmups)
+    settled = np.where(began <= ended, np.clip(settled, began, np.maximum(began, ended)), ledger.axis.origin)
+    is_steady &= launched >= settled[operations.process]
+    del launched
     # Several threads can share the launching, and any of them holds the others up.
     on_launchers = _by_process(ledger, spans.take(np.isin(spans.lane, progress.launching_threads)))
     gaps, one_off_gaps = _without_start_up(ledger, idle.gaps, settled, on_launchers)
@@ -76,7 +76,7 @@ def find_steady_state(ledger: Ledger, idle: IdleTime, warmups: dict[int, Warmup]
 
     later = _later_costs(ledger, joined(on_launchers, one_off_gaps), settled)
     nowhere = later.take(np.zeros(0, np.intp))
-    state = SteadyState(is_steady, gaps, window_ns, busy, spans, later, None, nowhere, nowhere)
+    state = SteadyState(is_steady, gaps, window_ns, busy, spans, later, None, nowhere)
     reports = [
         _describe(ledger, state, one_offs, process, (began[process], settled[process], ended[process]), warmups)
         for process in sorted({*np.flatnonzero(np.bincount(operations.process)).tolist(), *warmups})
@@ -89,7 +89,7 @@ def _by_process(ledger: Ledger, on_threads: Intervals) -> Intervals:
     return on_threads._replace(lane=ledger.process_of(on_threads.lane))
 
 
-def _extents(ledger: Ledger) -> tuple[Column, Column]:
+def process_extents(ledger: Ledger) -> tuple[Column, Column]:
     """Each process's first and last recorded moment."""
     operations, calls, ranges, count = ledger.operations, ledger.calls, ledger.ranges, len(ledger.processes)
     outermost = ranges.take(np.flatnonzero(ranges.parent == 0)[1:])
@@ -102,8 +102,10 @@ def _extents(ledger: Ledger) -> tuple[Column, Column]:
     )
 
 
-def _settled(ledger: Ledger, gaps: Gaps, progress: Progress, launched: Column, warmups: dict[int, Warmup]) -> Column:
-    """For each process, when its set-up and warm-up are over."""
+def _settled(
+    ledger: Ledger, gaps: Gaps, progress: Progress, launched: Column, is_work: Column, warmups: dict[int, Warmup]
+) -> Column:
+    """For each process, when its set-up and warm-up are over. `is_work` leaves out what one-off ranges launched."""
     operations, iterations = ledger.operations, ledger.iterations
     settled = np.full(len(ledger.processes), LATEST)
     for process in np.flatnonzero(np.bincount(operations.process)).tolist():
@@ -112,6 +114,12 @@ def _settled(ledger: Ledger, gaps: Gaps, progress: Progress, launched: Column, w
     for process, warmup in warmups.items():
         starts = iterations.start[iterations.process == process]
         settled[process] = starts[warmup.iterations if warmup.iterations < len(starts) else 0]
+        # Nobody has said that a loop which was found is all that matters.
+        if ledger.loop.found_in and not iterations.warmup.any():
+            is_kernel = (operations.process == process) & (operations.kind == KERNEL) & is_work
+            early = operations.duration.sum(where=is_kernel & (launched < starts[0]))
+            if early > MUCH_EARLIER_WORK * operations.duration.sum(where=is_kernel):
+                settled[process] = min(starts[0], _settled_without_loop(ledger, gaps, progress, launched, process))
     return settled
 
 
@@ -177,7 +185,7 @@ def _describe(
     is_own = (operations.process == process) & operations.timed
     first_operation = int(operations.start.min(where=is_own, initial=LATEST)) if is_own.any() else None
     loop_began = int(iterations.start[iterations.process == process][0]) if process in warmups else None
-    thread = _main_thread(ledger, process)
+    thread = main_thread(ledger, process)
 
     def span(start: int, end: int, lane: int = process) -> Intervals:
         return Intervals(np.array([lane]), np.array([start]), np.array([max(start, end)]))
@@ -187,12 +195,13 @@ def _describe(
     rows = np.flatnonzero(os_calls.intervals.lane == thread)
     waits = Layer(_by_process(ledger, os_calls.intervals.take(rows)), os_calls.doing[rows], os_calls.doings)
 
-    set_up_ended = settled if loop_began is None else loop_began
+    set_up_ended = settled if loop_began is None else min(loop_began, settled)
     spent = time_spent(
         span(began, set_up_ended), [*layers[:-1], _set_up_calls(ledger, process, set_up_ended), layers[-1], waits]
     )
     unnamed = {doing: time for doing, time in spent.items() if doing.kind in ("own_code", "os_call")}
-    if sum(unnamed.values()) <= USUAL_WAIT * _usual_wait(ledger, state.gaps, process):
+    # What an excerpt happens to begin with is not the program's beginning.
+    if ledger.is_excerpt or sum(unnamed.values()) <= USUAL_WAIT * _usual_wait(ledger, state.gaps, process):
         spent -= Counter(unnamed)
     if settled > set_up_ended:
         spent += _warm_up_costs(time_spent(span(set_up_ended, settled), layers), warmups[process])
@@ -203,21 +212,17 @@ def _describe(
     startup = Startup(
         pid=int(ledger.processes.pid[process]),
         elapsed_ns=ended - began,
-        before_first_operation_ns=None if first_operation is None else first_operation - began,
-        before_first_iteration_ns=None if loop_began is None else loop_began - began,
-        path=[],
         one_off_ns=spent.total(),
         causes=activity_rows(spent),
         idle_cause=in_window[0] if in_window else None,
     )
     if thread == NONE:
         return replace(state, startup=startup)
-    lead_in = span(began, (first_operation or began) if loop_began is None else loop_began, thread)
     host_time = joined(span(began, settled, thread), later._replace(lane=np.full(len(later.lane), thread)))
-    return replace(state, startup=startup, host_time=host_time, lead_in=lead_in)
+    return replace(state, startup=startup, host_time=host_time)
 
 
-def _main_thread(ledger: Ledger, process: int) -> int:
+def main_thread(ledger: Ledger, process: int) -> int:
     """That of its first iteration, else of its first launch."""
     iterations, operations = ledger.iterations, ledger.operations
     if (looping := iterations.thread[iterations.process == process]).size:

@@ -91,6 +91,8 @@ class Thresholds(Section):
     """Where the host works for longer than this after a sync, that work is the cause, and not the sync."""
     every_kernel_share: Share = 0.8
     """The host synchronises after every kernel if it does after this share of them."""
+    min_sync_share: Share = 0.01
+    """The share of the steady state that such syncs must cost."""
     min_startup_share: Share = 0.02
     """The share of a process's time that one-off costs must take to make a finding."""
     busy_share: Share = 0.75

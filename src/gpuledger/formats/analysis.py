@@ -265,12 +265,23 @@ class Startup(TypedDict):
 
     pid: int
     elapsed_ns: int  # to its last
-    before_first_operation_ns: int | None
-    before_first_iteration_ns: int | None
-    path: list[str]  # the scope in which most of that time passed
     one_off_ns: int
     causes: list[HostActivity]
     idle_cause: HostActivity | None  # the largest of those that come after the first operation
+
+
+class Margin(TypedDict):
+    host_ns: int
+    path: list[str]  # the scope in which nearly all of it passed
+
+
+class Margins(TypedDict):
+    """`elapsed_ns` runs from the first CUDA call or range to the last, in the processes that loop or use a GPU."""
+
+    elapsed_ns: int
+    before_first_operation: Margin | None
+    before_first_iteration: Margin | None
+    after_last_operation: Margin | None
 
 
 class Difference(TypedDict):
@@ -463,6 +474,7 @@ class Analysis(TypedDict):
     timeline: Timeline | None
     steady: NotRequired[Steady | None]
     startup: NotRequired[Startup | None]
+    margins: NotRequired[Margins | None]
     loop: NotRequired[Loop | None]
     suggested_warmup: NotRequired[int | None]
     suggested_renames: NotRequired[list[Rename]]

@@ -74,6 +74,11 @@ def _with_provenance(target: Target, run: Run) -> Analysis:
         analysis["warnings"] += _about_changed_sources(target)
         manifest = read_manifest(target.manifest(run))
         analysis["warnings"] += manifest.get("warnings", [])
+        if target.workload.gpu_metrics and analysis["status"] == "gpu" and not analysis["gpu_metrics"]:
+            message = (
+                "`gpu_metrics` is set, but the trace has no samples of a GPU that ran anything. See the capture's log."
+            )
+            analysis["warnings"].append(ResultWarning(code="gpu_metrics_missing", message=message))
         recorded = manifest["provenance"]
         # The driver lists every GPU that the workload could see; the trace knows which it used.
         if used := [gpu["name"] for gpu in provenance["gpus"]]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from gpuledger.analyses.host_activity import in_words
-from gpuledger.common.formatting import code, duration, percent
+from gpuledger.common.formatting import code, duration, percent, scope_label
 from gpuledger.formats.analysis import Analysis, Finding, figure
 from gpuledger.report.selection import place
 
@@ -18,18 +18,21 @@ _TITLES = {
     "kernel_bound": "GPU bound",
     "layout_conversion": "Layout conversions",
     "no_tensor_cores": "Tensor cores unused",
+    "serial_gpus": "GPUs take turns",
     "launch_latency": "Bound by launch latency",
 }
 # Idle time that is mostly start-up is worth a word in the headline from this share of the window on.
 NOTABLE_IDLE_SHARE = 0.2
+NOTABLE_MARGIN_SHARE = 1 / 3  # of the run, outside the window
 
 
 def headline(analysis: Analysis, quote: Callable[[str], str] = str) -> str:
     """`quote` is applied to the names of scopes."""
     if analysis["findings"]:
-        return " ".join(filter(None, _about_first_finding(analysis, quote)))
+        return " ".join(filter(None, [*_about_first_finding(analysis, quote), *_about_margins(analysis, quote)]))
     if analysis["window"]:
-        return _about_a_busy_gpu(analysis) or "No finding: nothing that gpuledger looks for reaches its threshold."
+        opening = _about_a_busy_gpu(analysis) or "No finding: nothing that gpuledger looks for reaches its threshold."
+        return " ".join([opening, *_about_margins(analysis, quote)])
     if analysis["status"] == "gpu_activity_missing":
         return "GPU work was launched, but none was recorded."
     if analysis["status"] == "gpu":
@@ -62,6 +65,20 @@ def _about_first_finding(analysis: Analysis, quote: Callable[[str], str]) -> Ite
             cause = (startup := analysis.get("startup")) and startup["idle_cause"]
             where = f", mostly in {in_words(cause)}" if cause and cause["kind"] != "own_code" else ""
             yield f"The idle time is start-up, paid once{where}."
+
+
+def _about_margins(analysis: Analysis, quote: Callable[[str], str]) -> Iterator[str]:
+    """Findings are about the GPU's window, which can be a small part of the run."""
+    margins, startup = analysis.get("margins"), analysis.get("startup")
+    if not margins:
+        return
+    for words, margin, one_off in (
+        ("before the GPU's first operation", margins["before_first_operation"], figure(startup, "one_off_ns")),
+        ("after the GPU's last operation", margins["after_last_operation"], 0),
+    ):
+        if margin and margin["host_ns"] - one_off >= NOTABLE_MARGIN_SHARE * margins["elapsed_ns"] > 0:
+            where = f", in {quote(scope_label(margin['path'], 90))}" if margin["path"] else ""
+            yield f"But {percent(margin['host_ns'], margins['elapsed_ns'])} of the time passes {words}{where}."
 
 
 def _busy_share(analysis: Analysis) -> float:

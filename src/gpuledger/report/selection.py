@@ -10,7 +10,7 @@ from gpuledger.trace.names import FRAMEWORK_RANGE
 
 _OF_THE_WHOLE_RUN = (
     *("startup_cost", "kernel_bound", "transfer_bound", "layout_conversion", "no_tensor_cores", "small_grid"),
-    "unstable_iterations",
+    *("unstable_iterations", "serial_gpus"),
 )
 # A framework wraps one operation in several layers of ranges, which would crowd out the user's own.
 FRAMEWORK_WEIGHT, CANDIDATES = 0.1, 1_000

@@ -40,6 +40,8 @@ SET_UP_RANGE = re.compile(
     r"(?i)(?<![a-z])(warm[\W_]?up|set[\W_]?up|start[\W_]?up|init(iali[sz](e|ation))?"
     r"|load(ing)?[\W_]*(model|weights|checkpoint|engine)|(model|weights?)[\W_]*load(ing)?)(?![a-z])"
 )
+# A counter, or an id as servers give their requests: a UUID, or 12 or more hexadecimal digits.
+_NUMBER = re.compile(r"(\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b[0-9a-f]{12,}\b|\d+)")
 
 
 def call_name(recorded: str) -> str:
@@ -49,23 +51,28 @@ def call_name(recorded: str) -> str:
 
 def name_family(name: str) -> str:
     """The same for names that differ only in numbers, such as `Batch 3` and `Batch 12`."""
-    return re.sub(r"\d+", "0", name)
+    return _NUMBER.sub("0", name)
 
 
 def family_pattern(names: Collection[str]) -> str:
     """A regular expression for names of one family. Numbers that they all share stay as they are."""
-    return "".join(r"\d+" if part is None else re.sub(r"[][\\.^$*+?{}|()]", r"\\\g<0>", part) for part in _parts(names))
+
+    def pattern(texts: set[str]) -> str:
+        if len(texts) > 1:
+            return r"\d+" if all(map(str.isdigit, texts)) else "[0-9a-f-]+"
+        return re.sub(r"[][\\.^$*+?{}|()]", r"\\\g<0>", min(texts))
+
+    return "".join(map(pattern, _parts(names)))
 
 
 def family_name(names: Collection[str]) -> str:
     """`conv2d N` for `conv2d 0` and `conv2d 1`."""
-    return "".join("N" if part is None else part for part in _parts(names))
+    return "".join("N" if len(texts) > 1 else min(texts) for texts in _parts(names))
 
 
-def _parts(names: Collection[str]) -> list[str | None]:
-    """Text and numbers in turn, with None for a number that varies."""
-    split = zip(*(re.split(r"(\d+)", name) for name in names), strict=True)
-    return [parts[0] if len(set(parts)) == 1 else None for parts in split]
+def _parts(names: Collection[str]) -> list[set[str]]:
+    """Text and numbers in turn: all that the names have at each place."""
+    return [set(texts) for texts in zip(*map(_NUMBER.split, names), strict=True)]
 
 
 def qualified_name(demangled: str) -> str:

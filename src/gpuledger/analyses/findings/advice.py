@@ -10,9 +10,10 @@ from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.table import Column
 from gpuledger.formats.analysis import HostActivity
 from gpuledger.trace.model import OS_CALL, PAGEABLE
-from gpuledger.trace.names import ALLOCATION_CALL, COPY_CALL, LAUNCH_CALL, LOADING_CALL, MAY_WAIT_CALL
+from gpuledger.trace.names import ALLOCATION_CALL, COMPILING_RANGE, COPY_CALL, LAUNCH_CALL, LOADING_CALL, MAY_WAIT_CALL
 
 _WORKERS, _NO_WORKERS = "_MultiProcessingDataLoaderIter", "_SingleProcessDataLoaderIter"
+RECOMPILING = "It compiles again and again. Look for shapes or constants that change, and pad or fix them."
 _ABOUT_CALLS = {
     f"{ALLOCATION_CALL.pattern}|{MAY_WAIT_CALL.pattern}": (
         "Allocate once and reuse the buffers, or take them from a pool that keeps its memory."
@@ -74,6 +75,8 @@ def about_host_work(ledger: Ledger, place: Place, activities: list[HostActivity]
             "Give the DataLoader `num_workers`, so that it loads while the GPU works.",
             "It waits for a data loader that has no worker processes.",
         )
+    if place.path and COMPILING_RANGE.search(place.path[-1]):
+        return Advice(RECOMPILING)
     if first["kind"] == "os_call":
         return Advice(
             _matching(_ABOUT_OS_CALLS, first["name"]) or "Make this OS call less often, or on another thread."

@@ -92,29 +92,33 @@ class Evidence:
         running = disjoint(self.intervals(self.is_kernel))
         return sum_by(running.lane, running.lengths(), len(self.ledger.devices))
 
+    @cached_property
+    def kernels_overlap(self) -> bool:
+        return bool(self.operations.duration.sum(where=self.is_kernel) > self.kernel_busy_ns.sum())
+
     def intervals(self, rows: Column) -> Intervals:
         """Of these operations, with a lane for each device."""
         return Intervals(self.operations.device, self.operations.start, self.operations.end).take(rows)
 
     @cached_property
-    def _counts(self) -> Column:
+    def is_in_use(self) -> Column:
         """For each device, whether its time can hold the run up."""
         counts: Column = self.steady.busy_ns >= LEAST_SHARE_OF_WORK * self.steady.busy_ns.max(initial=0)
         return counts
 
     @cached_property
     def _devices_at_once(self) -> float:
-        if self._counts.sum() <= 1:
+        if self.is_in_use.sum() <= 1:
             return 1
         lane, start, end = self.intervals(self.steady.is_steady)
         count = len(self.ledger.devices)
         in_use = Intervals(np.zeros(count, np.int8), min_by(lane, start, count), max_by(lane, end, count))
-        in_use = in_use.take(self._counts & (in_use.end > in_use.start))
+        in_use = in_use.take(self.is_in_use & (in_use.end > in_use.start))
         return float(in_use.lengths().sum() / disjoint(in_use).lengths().sum()) if len(in_use.start) else 1
 
     def wall_clock(self, by_device: Column) -> Column:
         """GPUs that work side by side lose their time at once, and those that take turns one after another."""
-        own = by_device[self._counts]
+        own = by_device[self.is_in_use]
         time: Column = np.maximum(own.max(axis=0), (own.sum(axis=0) / self._devices_at_once).astype(np.int64))
         return time
 
@@ -197,7 +201,7 @@ class Evidence:
         amounts["gain_ns"] = int(self.wall_clock(by_device))
         if stage == ROOT:
             amounts["outside_ranges_ns"] = int(self.wall_clock(gain[:, ROOT]))
-        return Place(self._path(stage, gain), amounts, scopes, int((by_device * self._counts).argmax()))
+        return Place(self._path(stage, gain), amounts, scopes, int((by_device * self.is_in_use).argmax()))
 
     def _path(self, stage: int, gain: Column) -> list[str]:
         """Where one of the numbered scopes holds most of the gain, it is named with its number."""

@@ -9,7 +9,7 @@ from gpuledger.analyses.categories import OTHER
 from gpuledger.analyses.findings.evidence import Evidence, Place
 from gpuledger.analyses.labels import identity, telling_word
 from gpuledger.columns.grouping import sum_by
-from gpuledger.columns.intervals import Intervals, covered, disjoint
+from gpuledger.columns.intervals import covered, disjoint
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, counted, duration, percent, yaml_text
 from gpuledger.formats.analysis import Finding
@@ -40,8 +40,11 @@ def _launches_of(evidence: Evidence, is_chosen: Column) -> Column:
 
 
 def _place(evidence: Evidence, rows: Column, time: Column, saved: Column | float) -> Place:
-    """`saved` is the share of these kernels' time that a fix would save."""
-    gain = (disjoint(evidence.intervals(rows)).lengths() * saved).astype(np.int64)
+    """`saved` is the share of these kernels' time that a fix would save, if no other kernel hides it."""
+    running, is_other = disjoint(evidence.intervals(rows)), evidence.is_kernel.copy()
+    is_other[rows] = False
+    hidden = covered(running, evidence.intervals(is_other)) if evidence.kernels_overlap else 0
+    gain = np.minimum((running.lengths() * saved).astype(np.int64), running.lengths() - hidden)
     return evidence.one_place(
         evidence.booked_to_operations(rows, gain),
         count=len(rows),
@@ -85,6 +88,9 @@ def _kernel_bound(evidence: Evidence, time: Column) -> Iterator[Finding]:
         cause = f"{described(first)} takes {percent(time[first], time.sum())} of kernel time."
         others = [f"{described(kernel)} {percent(time[kernel], time.sum())}" for kernel in few[1:]]
         detail = f"{cause[:-1]}, {', '.join(others)}." if others else cause
+        if time[first] < time[few[1:]].sum():
+            together = percent(time[few].sum(), time.sum())
+            cause = f"{len(few)} kernels take {together} of kernel time, led by {described(first)}."
     else:
         name = max(sorted(set(category) - {OTHER}), key=lambda name: int(time[category == name].sum()), default="")
         is_chosen = category == name
@@ -98,11 +104,12 @@ def _kernel_bound(evidence: Evidence, time: Column) -> Iterator[Finding]:
         return
     message = (
         f"Kernels run for {evidence.share(int(busy))}. {detail} "
-        f"Twice as fast, {'it' if is_chosen.sum() == 1 else 'they'} would save {duration(place.gain_ns)}."
+        f"Twice as fast, {'it' if is_chosen.sum() == 1 else 'they'} would save up to {duration(place.gain_ns)}."
     )
     step = f"To see what limits it, give the workload {code(_metrics_setting(evidence, first), 2000)}, which runs ncu."
     if category[first] == "communication":
         step = "A collective's time includes waiting for its peers. Look at what the other ranks do meanwhile."
+        cause = f"{cause[:-1]}, which includes waiting for peers."
     finding = evidence.finding("kernel_bound", place, message, step, "busy_share", "kernel_bound_share")
     finding["cause"] = cause
     yield finding
@@ -111,7 +118,7 @@ def _kernel_bound(evidence: Evidence, time: Column) -> Iterator[Finding]:
 def _metrics_setting(evidence: Evidence, kernel: int) -> str:
     """ncu demangles template arguments in its own way, so only whole words of the name can be relied on."""
     name, short_name = evidence.ledger.kernels.name[kernel], evidence.ledger.kernels.short_name[kernel]
-    words = [re.sub(r"\W", ".", word) for word in (short_name, telling_word(name, short_name)) if word]
+    words = re.findall(r"(?a)\w+", f"{short_name} {telling_word(name, short_name) or ''}")
     pattern = r"\b" + r"\b.*\b".join(words) + r"\b"
     return f"metrics: [{{kernel: {yaml_text(pattern)}, replay: kernel}}]"
 
@@ -177,20 +184,20 @@ def _small_grid(evidence: Evidence, time: Column) -> Iterator[Finding]:
     rows, blocks, sms = rows[is_small], blocks[is_small], sms[is_small]
     if operations.duration[rows].sum() < max(limits.min_kernel_share * time.sum(), 1):
         return
-    # Small kernels that run beside others fill the GPU together.
-    running = evidence.intervals(evidence.is_kernel)
-    shared = Intervals(running.lane, running.start, disjoint(running).start)
-    beside = covered(evidence.intervals(rows), shared.take(shared.end > shared.start))
-    is_alone = 2 * beside < operations.duration[rows]
-    rows, blocks, sms = rows[is_alone], blocks[is_alone], sms[is_alone]
-    if not rows.size or not _is_enough(evidence, place := _place(evidence, rows, time, 1 - blocks / sms)):
+    # Small kernels that run side by side fill the GPU together.
+    filled = (
+        np.maximum(_blocks_meanwhile(evidence, blocks_of_shape, rows), blocks) if evidence.kernels_overlap else blocks
+    )
+    is_small = filled <= limits.small_grid_share * sms
+    rows, blocks, sms, filled = rows[is_small], blocks[is_small], sms[is_small], filled[is_small]
+    if not rows.size or not _is_enough(evidence, place := _place(evidence, rows, time, 1 - filled / sms)):
         return
     first = _heaviest(evidence, rows)
     longest = (operations.duration[rows] * (operations.kernel[rows] == first)).argmax()
     place.amounts.update(blocks=int(blocks[longest]), sm_count=int(sms[longest]))
     cause = f"{_label(evidence, first)} has {counted(blocks[longest], 'block')}, on a GPU with {sms[longest]} SMs."
     message = (
-        f"{cause} {counted(len(rows), 'launch', 'launches')} with too few blocks ran alone for "
+        f"{cause} {counted(len(rows), 'launch', 'launches')} with too few blocks ran for "
         f"{duration(place.amounts['cumulative_ns'])}, {_share(place)}. The gain supposes that they fill the GPU."
     )
     step = (
@@ -201,3 +208,20 @@ def _small_grid(evidence: Evidence, time: Column) -> Iterator[Finding]:
     )
     finding["cause"] = cause
     yield finding
+
+
+def _blocks_meanwhile(evidence: Evidence, blocks_of_shape: Column, rows: Column) -> Column:
+    """For each of these kernels, the mean number of blocks on its GPU while it ran. No kernel counts beyond the SMs."""
+    operations, mean = evidence.operations, np.zeros(len(rows))
+    for device in np.unique(operations.device[rows]):
+        own = np.flatnonzero(evidence.is_kernel & (operations.device == device))
+        blocks = np.minimum(blocks_of_shape[operations.shape[own]], evidence.ledger.devices.sm_count[device])
+        origin, is_here = operations.start[own].min(), operations.device[rows] == device
+        times = np.concatenate([operations.start[own], operations.end[own]]) - origin
+        order = np.argsort(times, kind="stable")
+        running = np.cumsum(np.concatenate([blocks, -blocks])[order])
+        area = np.append(0, np.cumsum(running[:-1] * np.diff(times[order])))
+        _, start, end = evidence.intervals(rows[is_here])
+        before, after = (np.interp(time - origin, times[order], area) for time in (start, end))
+        mean[is_here] = (after - before) / np.maximum(end - start, 1)
+    return mean

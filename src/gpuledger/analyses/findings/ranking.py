@@ -6,6 +6,7 @@ from gpuledger.analyses.findings.advice import about_start_up
 from gpuledger.analyses.findings.evidence import Evidence, make_finding, most_specific
 from gpuledger.analyses.findings.kernels import about_kernels
 from gpuledger.analyses.findings.transfers import about_transfers
+from gpuledger.analyses.findings.turns import gpus_taking_turns
 from gpuledger.analyses.findings.waiting import why_the_gpu_waits
 from gpuledger.analyses.host_activity import spent_in_words
 from gpuledger.columns.trees import ROOT
@@ -27,7 +28,13 @@ _EXPLAIN_KERNELS = (
 def find_bottlenecks(evidence: Evidence, unstable: list[Finding]) -> list[Finding]:
     findings = list(unstable)
     if evidence.steady.busy_ns.any():
-        findings += [*why_the_gpu_waits(evidence), *about_transfers(evidence), *about_kernels(evidence)]
+        taking_turns, unexplained = gpus_taking_turns(evidence)
+        findings += [
+            *taking_turns,
+            *why_the_gpu_waits(unexplained),
+            *about_transfers(evidence),
+            *about_kernels(evidence),
+        ]
     findings.sort(key=lambda finding: (-finding["gain_ns"], finding["code"], finding["path"]))
     if not evidence.idle.windows:
         return findings

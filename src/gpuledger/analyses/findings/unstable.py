@@ -5,22 +5,24 @@ from typing import Any
 
 import numpy as np
 
+from gpuledger.analyses.findings.advice import RECOMPILING
 from gpuledger.analyses.findings.evidence import CONCENTRATED, make_finding
 from gpuledger.analyses.iterations import Warmup, iteration_scope, summarize
 from gpuledger.attribution.ledger import Ledger
-from gpuledger.columns.grouping import factorize, sum_by
+from gpuledger.columns.grouping import factorize, max_by, sum_by
 from gpuledger.columns.intervals import Intervals, covered, disjoint
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, dotted, duration, scope_label
 from gpuledger.config.analysis import Thresholds
 from gpuledger.formats.analysis import Difference, Finding, Iteration
 from gpuledger.trace.model import KERNEL
-from gpuledger.trace.names import FRAMEWORK_RANGE
+from gpuledger.trace.names import COMPILING_RANGE, FRAMEWORK_RANGE
 
 MOST_COMPARED = 25
+ALL_KERNELS = "all kernels"  # where their time grew, and no one kernel's by half of the excess
 LEAST_SHARE = 0.25  # of the slowest iteration's excess, for a difference to be named
 _NEXT_STEPS = {
-    "kernel": "Find what gives that kernel more work in these iterations, such as a larger input, or slows it down.",
+    "kernel": "Find what gives the GPU more work in these iterations, such as a larger input, or slows it down.",
     "call": "Find why that call is slow, or is made, in just these iterations.",
     "scope": "Look at what the host does there in just these iterations, such as I/O, logging or garbage collection.",
     "": "No scope, call or kernel stands out. NVTX ranges inside the iteration would show where its time goes.",
@@ -43,15 +45,18 @@ def unstable_iterations(
     spans = Intervals(ledger.iterations.process, ledger.iterations.start, ledger.iterations.end)
     elapsed = np.array([iteration["elapsed_ns"] for iteration in iterations], np.int64)
     elapsed = np.maximum(elapsed - covered(spans, one_off_costs), 0)
+    operations = ledger.operations
+    finish = max_by((operations.iteration + 1) * operations.timed, operations.end, len(iterations) + 1)[1:]
+    finish = np.maximum(finish, spans.end)
     for (process, kind), members in groups.items():
         rows = np.array(members)
         spread = summarize(elapsed[rows].tolist())
         if spread is None or len(rows) < limits.min_iterations:
             continue
-        median, p95, own = spread["median"], spread["p95"], spans.take(rows)
+        median, p95 = spread["median"], spread["p95"]
         # Iterations that run side by side lose their time at once.
-        at_once = max(own.lengths().sum(), 1) / max(disjoint(own).lengths().sum(), 1)
-        gain = int(np.maximum(elapsed[rows] - median, 0).sum() / at_once)
+        lost = Intervals(spans.lane[rows], finish[rows] - np.maximum(elapsed[rows] - median, 0), finish[rows])
+        gain = int(disjoint(lost).lengths().sum())
         if p95 < limits.unstable_ratio * median or gain < max(limits.min_gain_ns, 1):
             continue
         slowest = int(rows[elapsed[rows].argmax()])
@@ -71,7 +76,7 @@ def unstable_iterations(
             ledger.scopes.paths[iteration_scope(ledger, process)],
             amounts | {"pid": pid, "slowest_index": index},
             message + (f" In it, {'; '.join(words)}." if words else ""),
-            _NEXT_STEPS[differences[0]["kind"] if differences else ""],
+            _next_step(differences),
             limits,
             ("unstable_ratio", "min_iterations"),
         )
@@ -79,6 +84,12 @@ def unstable_iterations(
         if words:
             finding["cause"] = f"In the slowest, {words[0]}."
         yield finding
+
+
+def _next_step(differences: list[Difference]) -> str:
+    if any(one["kind"] == "scope" and COMPILING_RANGE.search(one["name"]) for one in differences):
+        return RECOMPILING
+    return _NEXT_STEPS[differences[0]["kind"] if differences else ""]
 
 
 def _differences(
@@ -94,6 +105,9 @@ def _differences(
     }.items():
         usual = np.median(times[1:], axis=0).astype(np.int64)
         grown = times[0] - usual
+        if kind == "kernel" and 2 * grown.max(initial=0) < excess <= 2 * grown.sum():
+            found.append((kind, ALL_KERNELS, ALL_KERNELS, int(times[0].sum()), int(usual.sum())))
+            continue
         if grown.max(initial=0) < max(LEAST_SHARE * excess, 1):
             continue
         column = int(grown.argmax())
@@ -111,7 +125,8 @@ def _differences(
     return (
         [Difference(kind=kind, name=name, slowest_ns=time, typical_ns=usual) for kind, name, _, time, usual in found],
         [
-            f"the {kind} {code(shown)} took {duration(time - usual)} more ({duration(time)} against {duration(usual)})"
+            f"{shown if shown == ALL_KERNELS else f'the {kind} {code(shown)}'} took {duration(time - usual)} more "
+            f"({duration(time)} against {duration(usual)})"
             for kind, _, shown, time, usual in found
         ],
     )

@@ -1,12 +1,13 @@
 """Why the GPU waits: for the host's work, after a sync, for launches, or though work was queued."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
 from gpuledger.analyses.calls import launch_mask
 from gpuledger.analyses.findings.advice import about_host_work, has_os_calls
-from gpuledger.analyses.findings.evidence import Evidence, Place
+from gpuledger.analyses.findings.evidence import CONCENTRATED, Evidence, Place
 from gpuledger.analyses.host_activity import in_words, spent_in_words
 from gpuledger.attribution.launches import SYNC, is_call
 from gpuledger.columns.grouping import positions_in, sum_by
@@ -78,13 +79,43 @@ def _host_bound(evidence: Evidence) -> Iterator[Finding]:
         finding = _with_host(evidence.finding("host_bound", place, message, advice.next_step, "min_share"), activities)
         if activities[0]["kind"] == "own_code" and not has_os_calls(evidence.ledger):
             finding["message"] += " That includes any waiting, since OS calls were not traced."
+        finding["message"] += _about_the_device(evidence, gain[:, place.scopes].sum(axis=1), gap[rows])
         hidden = np.maximum(np.minimum(end, gaps.sync_end[gap[rows]]) - start, 0).sum()
         if 2 * hidden >= (end - start).sum():
             finding["message"] += " Just before, it waited for the GPU, so the two take turns."
             finding["next_step"] += " Doing it before that wait, and not after, would hide most of it."
-        if cause := advice.cause or (activities[0]["kind"] != "own_code" and f"Mostly in {in_words(activities[0])}."):
+        if helper := _about_the_helper(evidence, gap[rows], start, end):
+            finding["message"] += f" {helper} The times above are that thread's."
+        named = activities[0]["kind"] != "own_code" and f"Mostly in {in_words(activities[0])}."
+        if cause := advice.cause or helper or named:
             finding["cause"] = cause
         yield finding
+
+
+def _about_the_device(evidence: Evidence, by_device: Column, gap: Column) -> str:
+    """Where one of several GPUs has most of the idle time."""
+    device = int(by_device.argmax())
+    if evidence.is_in_use.sum() < 2 or by_device[device] < CONCENTRATED * by_device.sum():
+        return ""
+    users = evidence.operations.process[evidence.gaps.operation[gap[evidence.gap_device[gap] == device]]]
+    pid = evidence.ledger.processes.pid[np.bincount(users).argmax()]
+    return f" Most of it is on GPU {evidence.ledger.devices.number[device]}, in process {pid}."
+
+
+def _about_the_helper(evidence: Evidence, gap: Column, start: Column, end: Column) -> str:
+    """A gap is booked to the thread that is in an iteration, which may only be waiting for the one that launches."""
+    ledger = evidence.ledger
+    thread = ledger.calls.thread[evidence.operations.launch[evidence.gaps.operation[gap]]]
+    is_helper = thread != evidence.gaps.thread[gap]
+    if (end - start).sum(where=is_helper) < CONCENTRATED * (end - start).sum():
+        return ""
+    time = evidence.idle.clock.time_by_scope(thread[is_helper], start[is_helper], end[is_helper])
+    by_name = Counter[str]()
+    for scope in np.flatnonzero(time):
+        by_name[ledger.scopes.name[scope]] += int(time[scope])
+    name, most = by_name.most_common(1)[0]
+    where = f", which was mostly in {code(name)}" if name and 2 * most > by_name.total() else ""
+    return f"The next work came from another thread{where}."
 
 
 def _sync_stall(evidence: Evidence) -> Iterator[Finding]:
@@ -97,6 +128,9 @@ def _sync_stall(evidence: Evidence) -> Iterator[Finding]:
     own = evidence.by_scope(calls.scope[waits], count=1, blocked_ns=calls.end[waits] - calls.start[waits])
     floors = {"gain_ns": evidence.idle_floor(), "count": evidence.limits.min_syncs}
     for place in evidence.places(evidence.booked(evidence.gap_device[gap], scope, stalled), own, **floors):
+        activities = _host_in_gaps(evidence, place, gap, scope, gaps.sync_end[gap])
+        if activities[0]["kind"] == "os_call" and 2 * activities[0]["host_ns"] > place.gain_ns:
+            continue  # the host goes on to wait for something else, which `host_bound` names
         name = _commonest_call(evidence, waits[place.scopes[calls.scope[waits]]])
         message = (
             f"The host waited for the GPU {counted(place.amounts['count'], 'time')}, mostly in {code(name)}. "
@@ -109,7 +143,7 @@ def _sync_stall(evidence: Evidence) -> Iterator[Finding]:
             )
         finding = evidence.finding("sync_stall", place, message, step, "min_share", "min_syncs", "long_work_ns")
         finding["cause"] = f"The host waits in {code(name)}."
-        yield _with_host(finding, _host_in_gaps(evidence, place, gap, scope, gaps.sync_end[gap]))
+        yield _with_host(finding, activities)
 
 
 def _less_unrecorded_work(evidence: Evidence, gap: Column, stalled: Column) -> Column:
@@ -151,7 +185,7 @@ def _sync_after_every_kernel(evidence: Evidence) -> tuple[Finding, Column] | Non
     place = evidence.one_place(
         evidence.booked(evidence.gap_device[gap], scope, stalled), count=count, kernel_count=kernels
     )
-    if place.gain_ns < max(limits.min_gain_ns, 1):
+    if place.gain_ns < evidence.floor(limits.min_sync_share, evidence.steady.window_ns):
         return None
     which = "every one" if count == kernels else number(count)
     cause = f"The host synchronises after {which} of its {counted(kernels, 'kernel')}."
@@ -162,7 +196,9 @@ def _sync_after_every_kernel(evidence: Evidence) -> tuple[Finding, Column] | Non
     )
     if MAY_WAIT_CALL.match(name):
         step = f"{code(name)} waits for all queued work. Keep and reuse the memory, or use `cudaFreeAsync` and a pool."
-    finding = evidence.finding("sync_stall", place, message, step, "every_kernel_share", "min_short_kernels")
+    finding = evidence.finding(
+        "sync_stall", place, message, step, "every_kernel_share", "min_sync_share", "min_short_kernels"
+    )
     finding["cause"] = cause
     return _with_host(finding, _host_in_gaps(evidence, place, gap, scope, end)), sync != NONE
 

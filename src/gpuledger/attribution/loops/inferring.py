@@ -24,6 +24,8 @@ from gpuledger.trace.names import LAYER_RANGE
 MOST = 0.8
 # A loop inside a regular outer one is a model's layers from this many repeats on, if it multiplies matrices.
 MANY_LAYERS = 12
+# Up to this many turns that differ this much in work, and add up to even ones, are the parts of one iteration.
+FEW_PARTS, UNEVEN = 4.2, 1.5
 _MATRIX_KERNEL = re.compile(r"(?i)gemm|gemv|matmul|nvjet|xmma|cutlass|cudnn")
 _NORMALIZING_KERNEL = re.compile(r"(?i)(layer|rms)_?norm")
 _ATTENTION_KERNEL = re.compile(r"(?i)softmax|flash|fmha|attention|attn")
@@ -112,7 +114,8 @@ def _choose(ledger: Ledger, steps: _Steps, loops: list[Turns]) -> Turns:
         has_host, outer_has_host = _involves_host(steps, inner), _involves_host(steps, outer)
         spread = np.diff(outer.cuts) / np.median(np.diff(outer.cuts))
         is_regular = np.mean(np.abs(spread - 1) <= 0.1) >= MOST
-        if is_regular and _is_transformer_layer(ledger, steps, inner):
+        are_parts = repeats <= FEW_PARTS and _is_uneven(steps, inner) and not _is_uneven(steps, outer)
+        if is_regular and (are_parts or _is_transformer_layer(ledger, steps, inner)):
             return outer
         if has_host:
             continue
@@ -121,6 +124,11 @@ def _choose(ledger: Ledger, steps: _Steps, loops: list[Turns]) -> Turns:
         if (is_bare and outer_has_host) or (is_regular and (is_model or _encloses(steps, outer, inner))):
             return outer
     return inner
+
+
+def _is_uneven(steps: _Steps, turns: Turns) -> bool:
+    low, high = np.quantile(turns.totals(steps.work), [0.2, 0.8])
+    return bool(high > UNEVEN * low)
 
 
 def _involves_host(steps: _Steps, turns: Turns) -> bool:
