@@ -9,7 +9,7 @@ import pytest
 
 from gpuledger.capture.gpus import probe_machine
 
-from support import ROOT
+from support import ROOT, codes
 from support.project import small_trace
 
 TWO = """
@@ -205,3 +205,10 @@ def test_as_a_module_and_with_a_snakemake_report(project):
         assert done.returncode == 0, done.stdout
     assert project.analysis("3090/local")["totals"]["kernel_count"] == 6
     assert "report.md" in (project.folder / "report.html").read_text()
+
+
+def test_gpu_metrics_that_were_asked_for_and_did_not_come(project):
+    project.configure("workloads: [{name: a, command: sh work.sh, gpu_metrics: true}, {name: b, command: sh work.sh}]")
+    project.snakemake()
+    assert "gpu_metrics_missing" in codes(project.analysis("a/local")["warnings"])
+    assert "gpu_metrics_missing" not in codes(project.analysis("b/local")["warnings"])

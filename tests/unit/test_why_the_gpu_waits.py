@@ -89,6 +89,7 @@ def test_a_wait_that_hides_in_a_free(analyze, name):
     ranked = [[(f["code"], f["path"], f["gain_ns"]) for f in one["findings"]] for one in (result, synced)]
     assert ranked[0] == ranked[1] and ranked[0][0][:2] == ("sync_stall", ["step", "release"])
     assert name in result["findings"][0]["next_step"]
+    assert ("cudaFreeAsync" in result["findings"][0]["next_step"]) == name.endswith("Free")
 
 
 @pytest.mark.parametrize(
@@ -232,6 +233,27 @@ def test_an_unstable_iteration_says_what_differed(analyze, kind, name):
     first = unstable["differences"][0]
     assert (first["kind"], first["name"], first["slowest_ns"] - first["typical_ns"]) == (kind, name, ms(28))
     assert "number 18 of process 100" in unstable["message"] and f"`{name}` took 28.0 ms more" in unstable["message"]
+
+
+def test_an_iteration_in_which_every_kernel_is_slower(analyze):
+    def body(trace, number):
+        for kernel in range(8):
+            trace.kernel(f"k{kernel}", lasts=ms(3 if number % 5 == 3 else 1))
+        trace.sync()
+
+    first = finding(analyze(repeat(body, 20), iteration="step"), "unstable_iterations")["differences"][0]
+    assert first == {"kind": "kernel", "name": "all kernels", "slowest_ns": ms(24), "typical_ns": ms(8)}
+
+
+@pytest.mark.parametrize(("busy_ms", "is_named"), [(20, True), (5, False)])
+def test_the_one_gpu_that_waits_is_named(trace, analyze, busy_ms, is_named):
+    for device, lasts in enumerate([ms(busy_ms), ms(5)]):
+        with trace.thread(device + 1, pid=device + 1):
+            for _ in range(10):
+                trace.kernel("k", lasts=lasts, device=device)
+                trace.work(ms(20))
+    said = finding(analyze(trace), "host_bound")["message"]
+    assert ("Most of it is on GPU 1, in process 2." in said) == ("Most of it" in said) == is_named
 
 
 @pytest.mark.parametrize("in_turn", [True, False])

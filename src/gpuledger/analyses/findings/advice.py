@@ -8,6 +8,7 @@ import numpy as np
 from gpuledger.analyses.findings.evidence import Place
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.table import Column
+from gpuledger.common.formatting import code
 from gpuledger.formats.analysis import HostActivity
 from gpuledger.trace.model import OS_CALL, PAGEABLE
 from gpuledger.trace.names import ALLOCATION_CALL, COMPILING_RANGE, COPY_CALL, LAUNCH_CALL, LOADING_CALL, MAY_WAIT_CALL
@@ -87,6 +88,14 @@ def about_host_work(ledger: Ledger, place: Place, activities: list[HostActivity]
     if not has_os_calls(ledger):
         step += " To tell work from waiting for I/O or other processes, add `osrt` to nsys's `--trace`."
     return Advice(step)
+
+
+def about_hidden_sync(call: str) -> str | None:
+    if not MAY_WAIT_CALL.match(call):
+        return None
+    # Only device memory can be freed in stream order.
+    in_order = ", or use `cudaFreeAsync` and a pool" if re.fullmatch(r"cu(da|Mem)Free", call) else ""
+    return f"{code(call)} waits for all queued work. Keep and reuse what it acts on{in_order}."
 
 
 def about_start_up(ledger: Ledger, time_by_scope: Column, largest: HostActivity) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuledger.analyses.calls import launch_mask
-from gpuledger.analyses.findings.advice import about_host_work, has_os_calls
+from gpuledger.analyses.findings.advice import about_hidden_sync, about_host_work, has_os_calls
 from gpuledger.analyses.findings.evidence import CONCENTRATED, Evidence, Place
 from gpuledger.analyses.host_activity import in_words, spent_in_words
 from gpuledger.attribution.launches import SYNC, is_call
@@ -16,7 +16,6 @@ from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, counted, duration, number, percent
 from gpuledger.formats.analysis import Finding, HostActivity
 from gpuledger.trace.model import FIRST_UNIFIED_DIRECTION, KERNEL, NONE, TRANSFER
-from gpuledger.trace.names import MAY_WAIT_CALL
 
 # Work needs a few microseconds to reach the GPU. Only what was launched this long before a gap was in the queue.
 IN_THE_QUEUE_NS = 20_000
@@ -136,11 +135,9 @@ def _sync_stall(evidence: Evidence) -> Iterator[Finding]:
             f"The host waited for the GPU {counted(place.amounts['count'], 'time')}, mostly in {code(name)}. "
             f"That drained the queue and left the GPU idle for {evidence.share(place.gain_ns)}."
         )
-        step = "Wait less often or later: queue the next work first, and read results back in batches."
-        if MAY_WAIT_CALL.match(name):
-            step = (
-                f"{code(name)} waits for all queued work. Keep and reuse the memory, or use `cudaFreeAsync` and a pool."
-            )
+        step = about_hidden_sync(name) or (
+            "Wait less often or later: queue the next work first, and read results back in batches."
+        )
         finding = evidence.finding("sync_stall", place, message, step, "min_share", "min_syncs", "long_work_ns")
         finding["cause"] = f"The host waits in {code(name)}."
         yield _with_host(finding, activities)
@@ -191,11 +188,9 @@ def _sync_after_every_kernel(evidence: Evidence) -> tuple[Finding, Column] | Non
     cause = f"The host synchronises after {which} of its {counted(kernels, 'kernel')}."
     name = _commonest_call(evidence, steps[syncs])
     message = f"{cause[:-1]}, in {code(name)}. That leaves the GPU idle for {evidence.share(place.gain_ns)}."
-    step = (
+    step = about_hidden_sync(name) or (
         "Kernels in a stream already run in order. Wait only where the host needs a result; look for a debug setting."
     )
-    if MAY_WAIT_CALL.match(name):
-        step = f"{code(name)} waits for all queued work. Keep and reuse the memory, or use `cudaFreeAsync` and a pool."
     finding = evidence.finding(
         "sync_stall", place, message, step, "every_kernel_share", "min_sync_share", "min_short_kernels"
     )
