@@ -66,22 +66,16 @@ def describe(ledger: Ledger, settings: Settings) -> Analysis:
     """All that the ledger alone can say. The workload's expectations and provenance are added later."""
     operations, limits = ledger.operations, settings.thresholds
     everything = np.zeros(len(operations), np.int8)
-    sums, blocked = OperationSums(operations), queue_waits(ledger)
-    categories, labels = Categories(ledger, settings.categories), kernel_labels(ledger.kernels.rows())
-    iterations = _iterations(ledger, sums, categories, labels)
-    warmups = {
-        process: find_warmup(own, limits.unstable_ratio) for process, own in by_process(ledger, iterations).items()
-    }
 
     def weigh_evidence() -> tuple[Evidence, list[Finding]]:
-        idle = split_idle_time(ledger)
+        idle = idle_job.result()
         evidence = Evidence(
             ledger,
             limits,
             idle,
             find_steady_state(ledger, idle, warmups, blocked),
-            fold_numbered(ledger, settings.scopes),
-            overlong_syncs(ledger, limits.unexplained_wait_ns),
+            stages,
+            overlong,
             blocked,
             categories.of_kernel,
             labels,
@@ -89,15 +83,28 @@ def describe(ledger: Ledger, settings: Settings) -> Analysis:
         unstable = unstable_iterations(ledger, iterations, warmups, evidence.steady.later_costs, labels, limits)
         return evidence, find_bottlenecks(evidence, list(unstable))
 
+    # Idle time and the findings that build on it are about half of the work. All the rest is done meanwhile.
     with ThreadPoolExecutor(1) as pool:
-        findings_job = pool.submit(weigh_evidence)  # about half of the work
+        idle_job = pool.submit(split_idle_time, ledger)
+        sums, blocked = OperationSums(operations), queue_waits(ledger)
+        categories, labels = Categories(ledger, settings.categories), kernel_labels(ledger.kernels.rows())
+        iterations = _iterations(ledger, sums, categories, labels)
+        warmups = {
+            process: find_warmup(own, limits.unstable_ratio) for process, own in by_process(ledger, iterations).items()
+        }
+        stages, overlong = fold_numbered(ledger, settings.scopes), overlong_syncs(ledger, limits.unexplained_wait_ns)
+        findings_job = pool.submit(weigh_evidence)
         scope_columns = _scope_columns(ledger, sums, categories, blocked)
         kernels, about_stacks = _kernels(ledger, categories, labels)
         span, calls = _span(ledger), describe_calls(ledger, blocked)
         timeline, warnings = sketch_timeline(ledger, iterations, span), collect_warnings(ledger, settings.scopes)
+        totals, processes = records(sums.by(everything, 1))[0], _processes(ledger, sums, iterations)
+        by_reason, followed = _by_reason(ledger, sums), sums.of(operations.followed)
+        idle = idle_job.result()
+        devices, margins = _devices(ledger, sums, idle), describe_margins(ledger, idle.clock)
+        root, *scopes = records(scope_columns | _idle_columns(ledger, idle))
         evidence, findings = findings_job.result()
-    idle, steady = evidence.idle, evidence.steady
-    root, *scopes = records(scope_columns | _idle_columns(ledger, idle))
+    steady = evidence.steady
     window, sampled = whole_window(list(idle.windows.values())), gpu_metrics.whole_capture(ledger)
     for scope, activity in gpu_metrics.by_scope(ledger, sampled["sample_interval_ns"]).items() if sampled else ():
         scopes[scope - 1]["gpu_metrics"] = activity
@@ -110,15 +117,15 @@ def describe(ledger: Ledger, settings: Settings) -> Analysis:
         provenance=_provenance(ledger),
         settings=settings.model_dump(include={"scopes", "thresholds", "categories"}),
         span_ns=span[1] - span[0] or None,
-        totals=records(sums.by(everything, 1))[0],
+        totals=totals,
         unattributed=root["self"],
-        unattributed_by_reason=_by_reason(ledger, sums),
-        followed=sums.of(operations.followed),
+        unattributed_by_reason=by_reason,
+        followed=followed,
         host=root["host"],
         window=window,
         steady=window and Steady(window_ns=int(steady.window_ns.sum()), busy_ns=int(steady.busy_ns.sum())),
         startup=steady.startup,
-        margins=describe_margins(ledger, idle.clock),
+        margins=margins,
         unattributed_idle_ns=root["self_idle_ns"],
         per_iteration=root["per_iteration"],
         loop=_loop(ledger),
@@ -126,11 +133,11 @@ def describe(ledger: Ledger, settings: Settings) -> Analysis:
         iteration_kinds=summarize_kinds(iterations),
         suggested_iteration=None if iterations or _loop(ledger) else find_iteration_pattern(ledger),
         suggested_warmup=warmup if warmup > settings.scopes.warmup else None,
-        suggested_renames=evidence.stages.renames,
+        suggested_renames=stages.renames,
         runs=[],
         checks=[],
-        processes=_processes(ledger, sums, iterations),
-        devices=_devices(ledger, sums, idle),
+        processes=processes,
+        devices=devices,
         gpu_metrics=sampled,
         categories=root["categories"],
         kernels=kernels,
@@ -139,7 +146,7 @@ def describe(ledger: Ledger, settings: Settings) -> Analysis:
         scopes=scopes,
         iterations=iterations,
         device_launched=_device_launched(ledger),
-        unexplained_waits=unexplained_waits(ledger, evidence.overlong_syncs),
+        unexplained_waits=unexplained_waits(ledger, overlong),
         metrics=[],
         timeline=timeline,
     )

@@ -99,8 +99,9 @@ class HostClock:
 
 
 def split_idle_time(ledger: Ledger) -> IdleTime:
-    since, clock, device_count = _end_of_warmup(ledger), HostClock(ledger), len(ledger.devices)
+    since, device_count = _end_of_warmup(ledger), len(ledger.devices)
     busy = _busy_time(ledger, since)
+    clock = HostClock(ledger)  # large, so not held while the busy time is merged
     gaps = _explain(ledger, busy.gaps, busy.ended_by)
     parts = {
         "not_launched_ns": (gaps.sync_end, gaps.queued_from),

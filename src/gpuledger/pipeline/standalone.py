@@ -41,7 +41,6 @@ def analyze_files(
     """`options` are the flags to repeat when reproducing it."""
     kind, files = identify(paths)
     with scratch_folder(out) as built, ThreadPoolExecutor(1) as pool:
-        digests = pool.submit(trace_files, files)
         # Not /tmp, which is often too small for an export.
         with tempfile.TemporaryDirectory(dir=built) as exports:
             readable, summaries = files, []
@@ -54,7 +53,9 @@ def analyze_files(
                 summaries = export_csv(tool, Path(exports), [KERNEL_SUMMARY])
             announce("Reading the trace, and booking operations to scopes")
             with naming(files[0]):
-                ledger = attribute(read_trace(readable), settings.scopes)
+                handed_on = [read_trace(readable)]  # popped, so that `attribute` can free it halfway
+                digests = pool.submit(trace_files, files)  # now, because reading keeps every core busy
+                ledger = attribute(handed_on.pop(), settings.scopes)
             ledger = replace(ledger, source=with_reference_totals(ledger.source, summaries))
         release_memory()
         announce("Adding up")
