@@ -67,22 +67,6 @@ def describe(ledger: Ledger, settings: Settings) -> Analysis:
     operations, limits = ledger.operations, settings.thresholds
     everything = np.zeros(len(operations), np.int8)
 
-    def weigh_evidence() -> tuple[Evidence, list[Finding]]:
-        idle = idle_job.result()
-        evidence = Evidence(
-            ledger,
-            limits,
-            idle,
-            find_steady_state(ledger, idle, warmups, blocked),
-            stages,
-            overlong,
-            blocked,
-            categories.of_kernel,
-            labels,
-        )
-        unstable = unstable_iterations(ledger, iterations, warmups, evidence.steady.later_costs, labels, limits)
-        return evidence, find_bottlenecks(evidence, list(unstable))
-
     # Idle time and the findings that build on it are about half of the work. All the rest is done meanwhile.
     with ThreadPoolExecutor(1) as pool:
         idle_job = pool.submit(split_idle_time, ledger)
@@ -93,6 +77,23 @@ def describe(ledger: Ledger, settings: Settings) -> Analysis:
             process: find_warmup(own, limits.unstable_ratio) for process, own in by_process(ledger, iterations).items()
         }
         stages, overlong = fold_numbered(ledger, settings.scopes), overlong_syncs(ledger, limits.unexplained_wait_ns)
+
+        def weigh_evidence() -> tuple[Evidence, list[Finding]]:
+            idle = idle_job.result()
+            evidence = Evidence(
+                ledger,
+                limits,
+                idle,
+                find_steady_state(ledger, idle, warmups, blocked),
+                stages,
+                overlong,
+                blocked,
+                categories.of_kernel,
+                labels,
+            )
+            unstable = unstable_iterations(ledger, iterations, warmups, evidence.steady.later_costs, labels, limits)
+            return evidence, find_bottlenecks(evidence, list(unstable))
+
         findings_job = pool.submit(weigh_evidence)
         scope_columns = _scope_columns(ledger, sums, categories, blocked)
         kernels, about_stacks = _kernels(ledger, categories, labels)
