@@ -46,7 +46,10 @@ class Watcher:
                 state, *_, flags = Path(f"/proc/{process.pid}/stat").read_bytes().rpartition(b")")[2].split()[:7]
                 if state != b"Z" or process.num_threads() > 1:
                     watched = self.seen.setdefault(process, Watched(process, now, now))
-                    watched.last_seen, watched.is_fork = now, bool(int(flags) & PF_FORKNOEXEC)
+                    is_fork = bool(int(flags) & PF_FORKNOEXEC)
+                    if watched.is_fork and not is_fork:  # the libraries seen so far were its parent's
+                        watched.is_profiled, watched.maps_due = False, 0
+                    watched.last_seen, watched.is_fork = now, is_fork
                     self.alive.append(watched)
                     self._read_program(watched, now)
 
