@@ -1,6 +1,8 @@
 import itertools
+import json
 from contextlib import nullcontext
 
+import jsonschema
 import pytest
 from click.testing import CliRunner
 
@@ -12,7 +14,7 @@ from gpuledger.config.analysis import Settings
 from gpuledger.store.tables import read_tables
 from gpuledger.synthetic.timeline import Timeline
 
-from support import NSYS
+from support import NSYS, ROOT
 from support.project import Project
 
 ADDED_LATER = ("provenance", "checks", "warnings")
@@ -45,6 +47,17 @@ def analyze(tmp_path):
         assert all(row in analysis[key] for key in ("checks", "warnings") for row in again[key])
         run.report = (run.out / "report.md").read_text()
         return analysis
+
+    return run
+
+
+@pytest.fixture
+def compare(tmp_path):
+    def run(before, after, **options):
+        comparison = gpuledger.compare(before, after, tmp_path / "comparison", **options)
+        jsonschema.validate(comparison, json.loads((ROOT / "docs/schemas/comparison.schema.json").read_text()))
+        run.report = (tmp_path / "comparison" / "comparison.md").read_text()
+        return comparison
 
     return run
 

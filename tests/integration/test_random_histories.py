@@ -6,7 +6,6 @@ GPULEDGER_TEST_HISTORIES sets how many sequences are tried.
 import json
 import os
 import random
-import re
 import shutil
 import signal
 import time
@@ -22,7 +21,7 @@ from support.project import Project
 
 ROUNDS = 6
 COMPARED = "comparisons/c/local"
-CAPTURE_FACTS = ("captured_at", "profiled_wall_ns", "git_commit", "git_dirty")
+CAPTURE_FACTS = ("captured_at", "profiled_wall_ns", "git_commit", "git_dirty", "pipeline_id")
 
 
 class History:
@@ -129,9 +128,14 @@ def published(project):
         if name.endswith("analysis.json"):
             content = json.loads((project.folder / name).read_text())
             files[name] = content | {"runs": None, "provenance": content["provenance"] | dict.fromkeys(CAPTURE_FACTS)}
+        elif name.endswith("comparison.json"):
+            content = json.loads((project.folder / name).read_text())
+            content["warnings"] = [own for own in content["warnings"] if own["code"] != "not_captured_together"]
+            files[name] = content | {side: content[side] | {"git_commits": None} for side in ("before", "after")}
         elif not name.endswith(".gpuledger.json"):
-            text = re.sub(r'"git_commits": \[[^]]*\]', "", (project.folder / name).read_text())
-            files[name] = [line for line in text.splitlines() if not line.startswith(("| Captured", "| Git commit"))]
+            text = (project.folder / name).read_text()
+            lines = (line for line in text.splitlines() if not line.startswith(("| Captured", "| Git commit")))
+            files[name] = [line for line in lines if "not_captured_together" not in line]
     return files
 
 

@@ -1,15 +1,11 @@
 import json
-import math
-import random
 
-import jsonschema
 import pytest
 
 import gpuledger
-from gpuledger.comparison.timing import compare_times
 from gpuledger.synthetic.timeline import Timeline, ms
 
-from support import ROOT, codes
+from support import codes
 
 
 def detector(kernel=10.0, copies=1, host="pinned", iterations=4, load=1.0, wait_in="infer", name="conv", gpu="GPU"):
@@ -44,17 +40,6 @@ def runs(analyze):
         return folders
 
     return make
-
-
-@pytest.fixture
-def compare(tmp_path):
-    def run(before, after, **options):
-        comparison = gpuledger.compare(before, after, tmp_path / "comparison", **options)
-        jsonschema.validate(comparison, json.loads((ROOT / "docs/schemas/comparison.schema.json").read_text()))
-        run.report = (tmp_path / "comparison" / "comparison.md").read_text()
-        return comparison
-
-    return run
 
 
 def scope_change(comparison, *path):
@@ -165,32 +150,6 @@ def test_a_side_that_is_no_analysis(runs, cli, tmp_path, text, cause):
     (tmp_path / "bad.json").write_text(text)
     done = cli("compare", "--before", *runs(1), "--after", tmp_path / "bad.json", "--out", tmp_path / "c")
     assert done.exit_code == 2 and "bad.json" in done.stderr and cause in done.stderr
-
-
-def simulated_share(factor, verdicts, trials=4_000):
-    """Three runs a side with 2% noise from run to run, each the median of 21 iterations with 1% noise of their own."""
-    chance = random.Random(7)
-
-    def side(scale):
-        levels = [ms(10) * scale * math.exp(chance.gauss(0, 0.02)) for _ in range(3)]
-        return [sorted(round(level * chance.gauss(1, 0.01)) for _ in range(21))[10] for level in levels]
-
-    return sum(compare_times(side(1), side(factor), 0.02)["verdict"] in verdicts for _ in range(trials)) / trials
-
-
-def test_false_alarms_and_detection():
-    assert simulated_share(1, {"faster", "slower"}) <= 0.05
-    assert simulated_share(1.1, {"slower"}) >= 0.95
-    assert simulated_share(0.9, {"faster"}) >= 0.95
-
-
-def test_the_interval_is_welchs():
-    from scipy import stats
-
-    before, after = [100, 104, 99], [120, 111, 135, 118]
-    reference = stats.ttest_ind([*map(math.log, after)], [*map(math.log, before)], equal_var=False)
-    expected = [math.expm1(bound) for bound in reference.confidence_interval()]
-    assert compare_times(before, after, 0.02)["interval"] == pytest.approx(expected, abs=1e-6)
 
 
 def test_windows_in_time_are_gated_by_their_loop_alone(analyze, tmp_path):

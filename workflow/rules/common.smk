@@ -1,6 +1,6 @@
 from gpuledger.formats.filenames import ANALYSIS, COMPARISON, COMPARISON_REPORT, INDEX, REPORT
 from gpuledger.pipeline import resources as scheduler
-from gpuledger.pipeline.paths import RECEIPT, TOP, Run, comparison_folder, target_folder
+from gpuledger.pipeline.paths import RECEIPT, TOP, VARIANTS, Run, comparison_folder, target_folder
 from gpuledger.pipeline.session import Session
 
 SESSION = Session(workflow, config)
@@ -23,26 +23,34 @@ resource_scopes:
     host="local",
 
 
+DEVICE = rf"[\w.-]+(?:/{VARIANTS}/[\w.-]+)?"
+
+
 wildcard_constraints:
     workload=r"(?!comparisons/)[\w.-]+",
     comparison=r"[\w.-]+",
-    device=r"[\w.-]+",
+    device=DEVICE,
     run=r"\d+|stacks",
     number=r"\d+",
     key=r"[0-9a-f]+",
 
 
 # A trace that exists already has no device to go back to.
-CAPTURED, EXISTING = r"(?!(imported|synthetic)/)[\w.-]+", "imported|synthetic"
+CAPTURED, EXISTING = f"(?!(imported|synthetic)/){DEVICE}", "imported|synthetic"
 
 
 def capture_seconds(wildcards):
     workload = SESSION.target(wildcards).workload
-    return workload.longest_run * (1 + workload.unprofiled)
+    return workload.longest_run * (1 + workload.unprofiled) + build_seconds(workload)
 
 
 def metrics_seconds(wildcards):
-    return SESSION.target(wildcards).workload.metrics[int(wildcards.number) - 1].timeout
+    workload = SESSION.target(wildcards).workload
+    return workload.metrics[int(wildcards.number) - 1].timeout + build_seconds(workload)
+
+
+def build_seconds(workload):
+    return workload.timeout if workload.build else 0
 
 
 def resource_functions(resources_of):

@@ -34,6 +34,9 @@ def balance_checks(analysis: Analysis) -> list[Check]:
     for name in ("kernel_count", "cumulative_kernel_ns"):
         balanced = sum(sum(row[name] for row in own["categories"]) == own["total"][name] for own in owners)
         sides.append((f"capture, scopes and iterations whose categories add up: {name}", len(owners), balanced))
+    sides.append(
+        ("elapsed time by scope", analysis["span_ns"] or 0, sum(row["self_ns"] for row in analysis["elapsed"]))
+    )
     if window := analysis["window"]:
         sides.append(("busy + idle", window["window_ns"], window["busy_ns"] + window["idle_ns"]))
         idle = analysis["unattributed_idle_ns"] + sum(scope["self_idle_ns"] for scope in scopes)

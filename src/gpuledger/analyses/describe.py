@@ -12,6 +12,7 @@ from gpuledger.analyses.agreement import nsys_checks
 from gpuledger.analyses.calls import QueueWaits, describe_calls, queue_waits
 from gpuledger.analyses.categories import Categories, categorize, of_kernel_rows
 from gpuledger.analyses.checks import balance_checks
+from gpuledger.analyses.elapsed import describe_elapsed
 from gpuledger.analyses.figures import OperationSums
 from gpuledger.analyses.findings.evidence import Evidence
 from gpuledger.analyses.findings.ranking import find_bottlenecks
@@ -29,7 +30,8 @@ from gpuledger.analyses.kinds import iteration_kinds
 from gpuledger.analyses.labels import kernel_labels
 from gpuledger.analyses.margins import describe_margins
 from gpuledger.analyses.numbered import fold_numbered
-from gpuledger.analyses.per_iteration import per_iteration
+from gpuledger.analyses.pace import throughput
+from gpuledger.analyses.per_iteration import LoopFigures, per_iteration
 from gpuledger.analyses.records import records, sparse_records
 from gpuledger.analyses.stacks import stacks_by_kernel
 from gpuledger.analyses.startup import find_steady_state
@@ -95,14 +97,16 @@ def describe(ledger: Ledger, settings: Settings) -> Analysis:
             return evidence, find_bottlenecks(evidence, list(unstable))
 
         findings_job = pool.submit(weigh_evidence)
-        scope_columns = _scope_columns(ledger, sums, categories, blocked)
-        kernels, about_stacks = _kernels(ledger, categories, labels)
+        in_loop = per_iteration(ledger, warmups)
+        scope_columns = _scope_columns(ledger, sums, categories, blocked, in_loop)
+        kernels, about_stacks = _kernels(ledger, categories, labels, in_loop)
         span, calls = _span(ledger), describe_calls(ledger, blocked)
         timeline, warnings = sketch_timeline(ledger, iterations, span), collect_warnings(ledger, settings.scopes)
         totals, processes = records(sums.by(everything, 1))[0], _processes(ledger, sums, iterations)
         by_reason, followed = _by_reason(ledger, sums), sums.of(operations.followed)
         idle = idle_job.result()
         devices, margins = _devices(ledger, sums, idle), describe_margins(ledger, idle.clock)
+        elapsed = describe_elapsed(ledger, idle.clock, iterations, span)
         root, *scopes = records(scope_columns | _idle_columns(ledger, idle))
         evidence, findings = findings_job.result()
     steady = evidence.steady
@@ -127,8 +131,10 @@ def describe(ledger: Ledger, settings: Settings) -> Analysis:
         steady=window and Steady(window_ns=int(steady.window_ns.sum()), busy_ns=int(steady.busy_ns.sum())),
         startup=steady.startup,
         margins=margins,
+        elapsed=elapsed,
         unattributed_idle_ns=root["self_idle_ns"],
         per_iteration=root["per_iteration"],
+        settled=root.get("settled"),
         loop=_loop(ledger),
         iteration_summary=summarize_iterations(iterations),
         iteration_kinds=summarize_kinds(iterations),
@@ -151,6 +157,11 @@ def describe(ledger: Ledger, settings: Settings) -> Analysis:
         metrics=[],
         timeline=timeline,
     )
+    if settings.items and (pace := throughput(analysis, settings.items)):
+        analysis["throughput"] = pace
+    elif settings.items:
+        message = "`items` is the work of one iteration, and no iteration was measured. So there is no throughput."
+        analysis["warnings"].append(ResultWarning(code="items_without_iterations", message=message))
     if ledger.source.summary:
         return _from_summary(analysis, ledger.source.summary, settings)
     analysis["checks"] = [*balance_checks(analysis), *nsys_checks(ledger)]
@@ -194,7 +205,9 @@ def _loop(ledger: Ledger) -> Loop | None:
     return Loop(found_in=search.found_in, pattern=search.pattern, inferred=search.is_inferred)
 
 
-def _scope_columns(ledger: Ledger, sums: OperationSums, categories: Categories, blocked: QueueWaits) -> dict[str, Any]:
+def _scope_columns(
+    ledger: Ledger, sums: OperationSums, categories: Categories, blocked: QueueWaits, in_loop: LoopFigures
+) -> dict[str, Any]:
     tree, operations, visits = ledger.scopes, ledger.operations, ledger.visits
     scope, visit_scope = operations.scope, visits.scope
     totals = sums.by_subtree(tree)
@@ -207,6 +220,8 @@ def _scope_columns(ledger: Ledger, sums: OperationSums, categories: Categories, 
         figures.kernels_by(ledger, scope, categories.of_kernel),
         figures.transfers_by(operations, scope),
     )
+    is_inside = sum_by(visit_scope, visits.iteration != NONE, len(tree)) > 0
+    of_loop = {"settled": in_loop.settled, "in_iterations": is_inside} if in_loop.settled[ROOT] else {}
     return {
         "path": tree.paths,
         "instances": sum_by(visit_scope, 1, len(tree)),
@@ -217,7 +232,8 @@ def _scope_columns(ledger: Ledger, sums: OperationSums, categories: Categories, 
         "followed_count": tree.total(scope, operations.followed * operations.count),
         "stream_count": tree.distinct(scope, streams),
         "host": host_costs(ledger, blocked),
-        "per_iteration": per_iteration(ledger),
+        "per_iteration": in_loop.measured,
+        **of_loop,
         "categories": categories.by_scope(),
         "kernels": [kernels.get(index, []) for index in range(len(tree))],
         "transfers": [transfers.get(index, []) for index in range(len(tree))],
@@ -232,7 +248,7 @@ def _idle_columns(ledger: Ledger, idle: IdleTime) -> dict[str, Any]:
 
 
 def _kernels(
-    ledger: Ledger, categories: Categories, labels: dict[str, str]
+    ledger: Ledger, categories: Categories, labels: dict[str, str], in_loop: LoopFigures
 ) -> tuple[list[Kernel], list[ResultWarning]]:
     kernels = figures.kernels_by(ledger, np.zeros(len(ledger.operations), np.int8), categories.of_kernel).get(0, [])
     shapes, (stacks, warnings) = figures.shapes_by_kernel(ledger), stacks_by_kernel(ledger)
@@ -240,6 +256,8 @@ def _kernels(
     for kernel in kernels:
         kernel["label"] = labels[kernel["name"]]
         kernel["shapes"], kernel["stacks"] = shapes.get(row[kernel["name"]], []), stacks.get(row[kernel["name"]], [])
+        if in_loop.settled_kernel_ns:
+            kernel["settled_ns"] = in_loop.settled_kernel_ns[row[kernel["name"]]]
     return kernels, warnings
 
 

@@ -1,13 +1,17 @@
 """Each scope's figures for one iteration, so that runs of different lengths can be compared."""
 
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
 import numpy as np
 
+from gpuledger.analyses.iterations import Warmup
 from gpuledger.analyses.records import sparse_records
 from gpuledger.attribution.launches import of_launch
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import max_by, run_starts, sum_by
 from gpuledger.columns.table import Column
-from gpuledger.formats.analysis import PerIteration
+from gpuledger.formats.analysis import PerIteration, Settled
 from gpuledger.trace.model import GRAPH, KERNEL, MEMSET, NONE, TRANSFER
 
 # N iterations have N - 1 gaps between them, so work in the gaps has its own divisor.
@@ -17,8 +21,8 @@ OUTSIDE, DURING, BETWEEN = range(3)
 class _Loop:
     """The measured iterations of all processes, laid on one axis."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.is_measured = ~ledger.iterations.warmup
+    def __init__(self, ledger: Ledger, is_measured: Column) -> None:
+        self.is_measured = is_measured
         measured = ledger.iterations.take(self.is_measured)
         self.process = measured.process
         self.axis = ledger.axis
@@ -39,44 +43,80 @@ class _Loop:
         )
         return phase
 
+    def sums(self, group: Column, phase: Column, values: Column, size: int) -> Column:
+        """A row for the time during iterations, and one for the time between them."""
+        return sum_by(group.astype(np.int64) * 3 + phase, values, size * 3).reshape(-1, 3).T[DURING:]
 
-def per_iteration(ledger: Ledger) -> list[PerIteration | None]:
-    """For each scope with its descendants; None for one that the measured loop never enters."""
+    def mean(self, during: Column, between: Column) -> Column:
+        means, rows = np.zeros(len(during)), np.flatnonzero(during | between)
+        # One division of exact integers, so that equal ratios give equal floats.
+        exact = during[rows].astype(object) * self.gaps + between[rows].astype(object) * self.count
+        means[rows] = exact / (self.count * self.gaps)
+        return means
+
+
+class LoopFigures(NamedTuple):
+    """By scope, with its descendants; None for one that the loop never enters."""
+
+    measured: list[PerIteration | None]
+    settled: list[Settled | None]
+    settled_kernel_ns: list[int]  # by kernel
+
+
+def per_iteration(ledger: Ledger, warmups: Mapping[int, Warmup]) -> LoopFigures:
     tree, operations, calls = ledger.scopes, ledger.operations, ledger.calls
     if ledger.iterations.warmup.all():
-        return [None] * len(tree)
-    loop = _Loop(ledger)
-
-    def mean(scope: Column, phase: Column, values: Column, rolled_up: bool = True) -> Column:
-        sums = sum_by(scope.astype(np.int64) * 3 + phase, values, len(tree) * 3).reshape(-1, 3).T
-        during, between = (tree.with_descendants(own) if rolled_up else own for own in sums[DURING:])
-        # One division of exact integers, so that equal ratios give equal floats.
-        exact = during.astype(object) * loop.gaps + between.astype(object) * loop.count
-        return np.asarray(exact / (loop.count * loop.gaps), float)
-
+        return LoopFigures([None] * len(tree), [None] * len(tree), [])
     scope, kind, count = operations.scope, operations.kind, operations.count
     launched = of_launch(calls.start, operations.launch, operations.start)
+
+    def mean(loop: _Loop, scope: Column, phase: Column, values: Column) -> Column:
+        return loop.mean(*map(tree.with_descendants, loop.sums(scope, phase, values, len(tree))))
+
+    def shared_columns(loop: _Loop, phase: Column) -> dict[str, Column]:
+        visit_phase, host, projected = _visits_in_loop(ledger, loop)
+        return {
+            "kernel_count": mean(loop, scope, phase, count * (kind == KERNEL)),
+            "transfer_count": mean(loop, scope, phase, count * (kind == TRANSFER)),
+            "transfer_bytes": mean(loop, scope, phase, operations.bytes * (kind == TRANSFER)),
+            "host_ns": loop.mean(*loop.sums(ledger.visits.scope, visit_phase, host, len(tree))),
+            "projected_ns": loop.mean(*loop.sums(ledger.visits.scope, visit_phase, projected, len(tree))),
+        }
+
+    loop, waits = _Loop(ledger, ~ledger.iterations.warmup), calls.take(np.flatnonzero(calls.wait))
     phase = loop.phase(operations.iteration, operations.process, launched)
-    waits = calls.take(np.flatnonzero(calls.wait))
     wait_phase = loop.phase(waits.iteration, ledger.process_of(waits.thread), waits.start)
-    visit_phase, host, projected = _visits_in_loop(ledger, loop)
-    times = {
-        "cumulative_kernel_ns": mean(scope, phase, operations.duration * (kind == KERNEL)),
-        "host_ns": mean(ledger.visits.scope, visit_phase, host, rolled_up=False),
-        "projected_ns": mean(ledger.visits.scope, visit_phase, projected, rolled_up=False),
-        "blocked_ns": mean(waits.scope, wait_phase, waits.end - waits.start),
+    columns = shared_columns(loop, phase) | {
+        "memset_count": mean(loop, scope, phase, count * (kind == MEMSET)),
+        "graph_count": mean(loop, scope, phase, count * (kind == GRAPH)),
+        "cumulative_kernel_ns": mean(loop, scope, phase, operations.duration * (kind == KERNEL)),
+        "blocked_ns": mean(loop, waits.scope, wait_phase, waits.end - waits.start),
     }
-    counts = {
-        "kernel_count": mean(scope, phase, count * (kind == KERNEL)),
-        "transfer_count": mean(scope, phase, count * (kind == TRANSFER)),
-        "transfer_bytes": mean(scope, phase, operations.bytes * (kind == TRANSFER)),
-        "memset_count": mean(scope, phase, count * (kind == MEMSET)),
-        "graph_count": mean(scope, phase, count * (kind == GRAPH)),
-    }
-    columns = counts | {name: np.rint(values).astype(np.int64) for name, values in times.items()}
+    measured = _rows({name: columns[name] for name in PerIteration.__annotations__})
+
+    loop = _Loop(ledger, _is_settled(ledger, warmups))
+    phase, is_kernel = loop.phase(operations.iteration, operations.process, launched), kind == KERNEL
+    times = loop.sums(
+        operations.kernel[is_kernel], phase[is_kernel], operations.duration[is_kernel], len(ledger.kernels)
+    )
+    return LoopFigures(measured, _rows(shared_columns(loop, phase)), list(map(round, loop.mean(*times).tolist())))
+
+
+def _rows(columns: dict[str, Column]) -> list[Any]:
+    columns = {name: np.rint(own).astype(np.int64) if name.endswith("_ns") else own for name, own in columns.items()}
     rows = sparse_records(columns, blank=None)
     rows[0] = rows[0] or dict.fromkeys(columns, 0)
     return rows
+
+
+def _is_settled(ledger: Ledger, warmups: Mapping[int, Warmup]) -> Column:
+    """A stage can be slow the first time though its iteration is not. Two iterations stay, for the gap between them."""
+    is_settled = ~ledger.iterations.warmup
+    for process, warmup in warmups.items():
+        rows = np.flatnonzero(ledger.iterations.process == process)
+        skipped = max(warmup.iterations, int(ledger.iterations.warmup[rows].sum()) + 1)
+        is_settled[rows[: max(min(skipped, len(rows) - 2), 0)]] = False
+    return is_settled
 
 
 def _visits_in_loop(ledger: Ledger, loop: _Loop) -> tuple[Column, Column, Column]:

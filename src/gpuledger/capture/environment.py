@@ -4,12 +4,14 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from gpuledger.capture.tools import workload_path
 from gpuledger.common.errors import RunError
-from gpuledger.common.locations import CUDA_TARGETS
+from gpuledger.common.locations import CUDA_TARGETS, PACKAGE
 from gpuledger.config.model import Device, Workload
 
 SETUP_SECONDS = 300
@@ -68,6 +70,21 @@ def _among(allowed: str | None, gpu: str) -> str:
             "Lower the index, or unset the variable."
         )
     return granted[int(gpu)]
+
+
+def injecting(environment: Mapping[str, str], folder: Path) -> dict[str, str]:
+    """An environment in which Python first runs our sitecustomize, from the new `folder`."""
+    folder.mkdir()
+    for name in ("sitecustomize.py", "gpuledger_redirect.py"):
+        shutil.copy(PACKAGE / "capture" / "injected" / name, folder)
+    return {**environment, "PYTHONPATH": os.pathsep.join(filter(None, (str(folder), environment.get("PYTHONPATH"))))}
+
+
+@contextmanager
+def keeping_to_revision(environment: Mapping[str, str]) -> Iterator[Mapping[str, str]]:
+    """For a run that is not watched: a revision's Python must still import the revision's modules."""
+    with tempfile.TemporaryDirectory(prefix="gpuledger-") as scratch:
+        yield injecting(environment, Path(scratch, "python")) if "GPULEDGER_REVISION" in environment else environment
 
 
 def workload_argv(workload: Workload, environment: dict[str, str]) -> list[str]:

@@ -19,6 +19,7 @@ class Machine:
     cuda: str | None = None
     problem: str | None = None  # why there is no GPU
     inaccessible: int = 0  # GPUs that the driver counts but that cannot be opened. CUDA does not number them
+    indices: list[int] = field(default_factory=list)  # NVML's own, of `gpus`
 
 
 def probe_machine() -> Machine:
@@ -28,14 +29,15 @@ def probe_machine() -> Machine:
         return Machine(problem=f"no NVIDIA driver answers ({error})")
     try:
         # One that has fallen off the bus, or that a cgroup hides, must not hide the others.
-        handles = [_optional(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(pynvml.nvmlDeviceGetCount())]
-        names = [None if handle is None else _optional(pynvml.nvmlDeviceGetName, handle) for handle in handles]
+        handles = [optional(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(pynvml.nvmlDeviceGetCount())]
+        names = [None if handle is None else optional(pynvml.nvmlDeviceGetName, handle) for handle in handles]
         usable = [(handle, name) for handle, name in zip(handles, names, strict=True) if name]
-        cuda = _optional(pynvml.nvmlSystemGetCudaDriverVersion)
+        cuda = optional(pynvml.nvmlSystemGetCudaDriverVersion)
         return Machine(
             gpus=[_describe(handle, name) for handle, name in usable],
-            uuids=[_optional(pynvml.nvmlDeviceGetUUID, handle) or "" for handle, _ in usable],
-            driver=_optional(pynvml.nvmlSystemGetDriverVersion),
+            uuids=[optional(pynvml.nvmlDeviceGetUUID, handle) or "" for handle, _ in usable],
+            indices=[index for index, name in enumerate(names) if name],
+            driver=optional(pynvml.nvmlSystemGetDriverVersion),
             cuda=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
             problem=None if usable else f"the NVIDIA driver lists no GPU{' that can be accessed' * bool(handles)}",
             inaccessible=len(handles) - len(usable),
@@ -46,7 +48,7 @@ def probe_machine() -> Machine:
         pynvml.nvmlShutdown()
 
 
-def _optional(query: Callable[..., Any], *arguments: Any) -> Any:
+def optional(query: Callable[..., Any], *arguments: Any) -> Any:
     """Containers, WSL and MIG each refuse some queries."""
     try:
         return query(*arguments)
@@ -55,12 +57,12 @@ def _optional(query: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _describe(handle: Any, name: str) -> Gpu:
-    processes = _optional(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+    processes = optional(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
     return Gpu(
         name=name,
-        sm_clock_mhz=_optional(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
-        max_sm_clock_mhz=_optional(pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_SM),
-        memory_clock_mhz=_optional(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM),
+        sm_clock_mhz=optional(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
+        max_sm_clock_mhz=optional(pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_SM),
+        memory_clock_mhz=optional(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM),
         other_processes=None if processes is None else len(processes),
     )
 

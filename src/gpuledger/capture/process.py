@@ -18,6 +18,10 @@ from gpuledger.common.errors import RunError
 from gpuledger.common.messages import say
 
 TAIL_LINES, TAIL_BYTES = 20, 32_000
+OUT_OF_MEMORY = "It ran out of memory."
+_NO_MEMORY = re.compile(
+    r"out.of.memory|MemoryError|bad_alloc|RESOURCE_EXHAUSTED|cudaErrorMemoryAllocation", re.IGNORECASE
+)
 # nsys's progress, which would push the workload's last words out of a log's tail.
 _NSYS_CHATTER = re.compile(
     r"\[\d/\d\] \[|Generat(ing '.*qdstrm|ed:$)|Collecting data|\s+/.*\.(nsys-rep|qdrep)$"
@@ -118,7 +122,9 @@ def check_outcome(
     # nsys, like a shell, gives a signal as 128 and its number.
     if (outcome.status if outcome.status >= 0 else 128 - outcome.status) not in (exit_codes or [0]):
         advice = "If that is no failure, add it to `exit_codes`. " * bool(exit_codes and outcome.status >= 0)
-        raise RunError(f"{subject} {ending(outcome)}.", advice + log_tail(log), log)
+        # Its output is never published, but this much of it belongs in a sweep's table.
+        cause = f" {OUT_OF_MEMORY}" * bool(_NO_MEMORY.search(tail := log_tail(log)))
+        raise RunError(f"{subject} {ending(outcome)}.{cause}", advice + tail, log)
 
 
 def log_tail(log: Path) -> str:

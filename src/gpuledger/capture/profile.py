@@ -4,17 +4,18 @@ import os
 import platform
 import signal
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuledger.capture.environment import workload_argv, workload_environment
+from gpuledger.capture.environment import keeping_to_revision, workload_argv, workload_environment
 from gpuledger.capture.export import REPORT_SUFFIXES
 from gpuledger.capture.flags import ends_before_workload, gpu_metrics_flag, is_set, nsys_flags, option_values
 from gpuledger.capture.git import git_state
 from gpuledger.capture.gpus import check_expected_gpu, probe_machine, visible_gpus
 from gpuledger.capture.process import Outcome, Supervised, check_outcome, log_tail
+from gpuledger.capture.sampling import sampling
 from gpuledger.capture.serving import Profiler, serve
 from gpuledger.capture.tools import require_tool, tool_version
 from gpuledger.capture.usage import Learned, Usage
@@ -50,8 +51,11 @@ def profile(
     nsys: str | None,
     scheduled: bool,
     backtraces: bool = False,
+    watched: Sequence[Path] = (),
 ) -> Profiled:
-    """Leaves the report in `folder`. `sources` are the digests of the workload's files."""
+    """Leaves the report in `folder`. `sources` are the digests of the workload's files, and `watched` are
+    folders beside the project whose files it may use.
+    """
     environment = workload_environment(workload, device, scheduled)
     nsys, argv = require_tool("nsys", nsys, environment), workload_argv(workload, environment)
     machine, workdir, flags = probe_machine(), Path(workload.workdir), nsys_flags(workload, backtraces)
@@ -77,16 +81,15 @@ def profile(
         "cuda": machine.cuda,
         "job": scheduler_job() if scheduled else None,
     }
-    provenance |= {
-        key: public_arguments(getattr(workload, key)) for key in ("warmup", "load") if getattr(workload, key)
-    }
+    provenance |= other_commands(workload)
 
     output = "--output=" + str(folder.absolute() / "trace").replace("%", "%%")
     with tempfile.TemporaryDirectory(prefix="gpuledger-") as scratch:
-        usage = Usage(workload, environment, Path(scratch))
+        usage = Usage(workload, environment, Path(scratch), watched)
         profiler = Profiler(nsys, flags, output, _nsys_environment(usage.environment, options, scratch))
         try:
-            outcomes = _run_profiled(workload, argv, usage.environment, profiler, log)
+            with sampling(machine, gpus) as conditions:
+                outcomes = _run_profiled(workload, argv, usage.environment, profiler, log)
         except RunError:
             if workload.gpu_metrics and "Illegal --gpu-metrics-device" in (said := log_tail(log)):
                 raise RunError(_NO_GPU_METRICS, said) from None
@@ -94,14 +97,21 @@ def profile(
         learned = usage.learned(outcomes)
     first, *more = (report.name for report in _find_reports(folder, options, log))
     provenance["profiled_wall_ns"] = outcomes[-1].wall_ns
+    if conditions:
+        provenance["conditions"] = conditions
     if workload.unprofiled and not backtraces:
-        provenance["unprofiled_wall_ns"] = _run_unprofiled(workload, argv, environment, log).wall_ns
+        with keeping_to_revision(environment) as own:
+            provenance["unprofiled_wall_ns"] = _run_unprofiled(workload, argv, own, log).wall_ns
     manifest = Manifest(manifest_version=MANIFEST_VERSION, report=first, nsys=nsys, provenance=provenance)
     if more:
         manifest["more_reports"] = more
     if warnings := list(_about_the_run(outcomes[0], learned.forks, options)):
         manifest["warnings"] = warnings
     return Profiled(manifest, learned)
+
+
+def other_commands(workload: Workload) -> dict[str, list[str]]:
+    return {key: public_arguments(own) for key in ("warmup", "load", "build") if (own := getattr(workload, key))}
 
 
 def _run_profiled(

@@ -32,7 +32,8 @@ def _source_files(workload: Workload) -> Iterator[tuple[str, Path]]:
         own = [file for file in CUDA_TARGETS.glob(f"{workload.builtin}.*") if file.suffix != ".yaml"]
         yield from ((f"cuda_targets/{file.name}", file) for file in own + shared * ("pycuda" in workload.requires))
     # The program and its scripts count unasked. Other arguments do not: they may be files that it writes.
-    for position, argument in enumerate(workload.command):
+    # With `build`, they may be its products, and its inputs count instead.
+    for position, argument in enumerate([] if workload.build else workload.command):
         file = Path(workload.workdir, argument)
         is_program = not position and "/" in argument and not argument.startswith("/")
         if (is_program or argument.endswith(SCRIPT_SUFFIXES)) and len(argument) < 255 and file.is_file():

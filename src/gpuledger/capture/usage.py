@@ -5,19 +5,17 @@ Seen from outside are the files that the command names, and the programs and lib
 
 import os
 import re
-import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuledger.capture.environment import find_program
+from gpuledger.capture.environment import find_program, injecting
 from gpuledger.capture.process import Outcome
 from gpuledger.capture.sources import SCRIPT_SUFFIXES, hidden_sources
 from gpuledger.capture.stamps import is_clutter, name_of, project_root
 from gpuledger.common.digests import signature
-from gpuledger.common.locations import PACKAGE
 from gpuledger.config.model import Workload
 
 # What people write by hand. One that changes after it was read was edited, and is not the workload's output.
@@ -38,17 +36,22 @@ class Learned(NamedTuple):
     rewritten: list[str]  # read, and then written by the workload itself
     is_complete: bool  # whether all of it was Python, and so every module that it used is known
     forks: set[int]
+    # Wherever they lie, by absolute path:
+    code: set[Path]  # modules, libraries, programs and scripts
+    inputs: set[Path]  # those, and all else that it read or was given and did not write
+    has_unheard_python: bool  # one ran that did not load our sitecustomize
 
 
 class Usage:
     """Make one before the workload starts, run it in `environment`, and ask `learned` afterwards."""
 
-    def __init__(self, workload: Workload, environment: Mapping[str, str], scratch: Path) -> None:
+    def __init__(self, workload: Workload, environment: Mapping[str, str], scratch: Path, also: Sequence[Path]) -> None:
+        """Files are watched in the project, and in the folders `also`."""
         self._root, self._folder = project_root(), scratch / "python"
-        self._folder.mkdir()
-        shutil.copy(PACKAGE / "capture" / "injected" / "sitecustomize.py", self._folder)
-        path = os.pathsep.join(filter(None, (str(self._folder), environment.get("PYTHONPATH"))))
-        self.environment = {**environment, "PYTHONPATH": path, "GPULEDGER_PROJECT": str(self._root)}
+        self._roots = [self._root, *also]
+        self.environment = injecting(environment, self._folder) | {
+            "GPULEDGER_PROJECT": "\n".join(map(str, self._roots))
+        }
 
         commands = [command for command in (workload.command, workload.warmup, workload.load) if command]
         self._programs = [find_program(command[0], workload, environment) for command in commands]
@@ -63,12 +66,13 @@ class Usage:
         while texts:
             text = texts.pop()
             folders += [workdir / name for name in re.findall(r"""\bcd\s+['"]?([^\s'";&|]+)""", text)]
-            for word in {text, text.partition("=")[2], *re.split(r"""[\s'"`;&|<>()=,]+""", text)}:
+            quoted = (words for _, words in re.findall(r"""(['"])([^'"\n]+)\1""", text))
+            for word in {text, text.partition("=")[2], *quoted, *re.split(r"""[\s'"`;&|<>()=,]+""", text)}:
                 for file in (Path(os.path.normpath(folder / word)) for folder in folders):
                     is_file = file not in found and os.path.isfile(file)  # noqa: PTH113 (never raises)
-                    if is_file and (file.is_relative_to(self._root) or _is_program(file) or text in arguments):
+                    if is_file and (self._is_watched(file) or _is_program(file) or text in arguments):
                         found.add(file)
-                        texts += _shell_script(file)
+                        texts += shell_script(file)
         return found
 
     def learned(self, outcomes: Sequence[Outcome]) -> Learned:
@@ -78,7 +82,7 @@ class Usage:
         programs = {Path(name) for outcome in outcomes for name in outcome.programs}
         loaded = {Path(name) for outcome in outcomes for name in outcome.files}
         candidates = {*first_read, *self._before, *(file for file in spawned if file.is_absolute())}
-        candidates |= {file for file in loaded if file.is_relative_to(self._root)}
+        candidates |= {file for file in loaded if self._is_watched(file)}
 
         files, edited, rewritten = [], [], []
         for file in candidates:
@@ -99,9 +103,21 @@ class Usage:
         others = {file.name for file in (*spawned, *programs) if not _PYTHON.fullmatch(file.name)}
         is_all_python = all(map(_is_python, self._programs)) and others <= _READS_NO_PROJECT_FILE
         pythons = {pid for outcome in outcomes for pid in outcome.pythons}
-        has_heard_all = bool(notes["python"]) and pythons <= set(map(int, notes["python"])) and not notes["overflow"]
+        unheard = pythons - set(map(int, notes["python"])) or (
+            not notes["python"] and all(map(_is_python, self._programs))
+        )
+        is_complete = is_all_python and not unheard and not notes["overflow"]
         forks = set(map(int, notes["fork"].keys() - notes["exec"].keys()))
-        return Learned(sorted(files), sorted(edited), sorted(rewritten), is_all_python and has_heard_all, forks)
+        named = {file for file, seen in self._before.items() if seen == signature(file)} - set(self._hidden)
+        code = {*map(Path, notes["code"]), *loaded, *(file for file in spawned if file.is_absolute())}
+        code |= set(filter(_is_program, named))
+        inputs = code | {file for file in (*first_read, *named) if str(file) not in notes["wrote"]}
+        return Learned(
+            sorted(files), sorted(edited), sorted(rewritten), is_complete, forks, code, inputs, bool(unheard)
+        )
+
+    def _is_watched(self, file: Path) -> bool:
+        return any(map(file.is_relative_to, self._roots))
 
     def _is_users(self, file: Path) -> bool:
         """Code outside the project counts too, as in an editable install; but not the system's, or a cache's."""
@@ -109,7 +125,7 @@ class Usage:
             return False
         is_cached = any(part.startswith((".", "torchinductor")) for part in file.parts)
         is_named = file in self._programs
-        return file.is_relative_to(self._root) or not (str(file).startswith(_SYSTEM) or (is_cached and not is_named))
+        return self._is_watched(file) or not (str(file).startswith(_SYSTEM) or (is_cached and not is_named))
 
     def _notes(self) -> defaultdict[str, dict[str, str]]:
         """By kind and subject, the first detail that was noted."""
@@ -121,7 +137,7 @@ class Usage:
         return notes
 
 
-def _head(file: Path, size: int) -> bytes:
+def head_of(file: Path, size: int) -> bytes:
     try:
         with file.open("rb") as opened:
             return opened.read(size)
@@ -134,11 +150,11 @@ def _is_program(file: Path) -> bool:
 
 
 def _is_python(program: Path | None) -> bool:
-    return bool(program and (_PYTHON.fullmatch(program.name) or re.match(rb"#![^\n]*python", _head(program, 256))))
+    return bool(program and (_PYTHON.fullmatch(program.name) or re.match(rb"#![^\n]*python", head_of(program, 256))))
 
 
-def _shell_script(file: Path) -> list[str]:
+def shell_script(file: Path) -> list[str]:
     """Its lines, without comments; none if it is another kind of file."""
-    if file.suffix != ".sh" and not re.match(rb"#![^\n]*sh\b", _head(file, 256)):
+    if file.suffix != ".sh" and not re.match(rb"#![^\n]*sh\b", head_of(file, 256)):
         return []
-    return [re.sub(r"(?m)(^|\s)#.*", "", os.fsdecode(_head(file, LONGEST_SCRIPT)).replace("\0", ""))]
+    return [re.sub(r"(?m)(^|\s)#.*", "", os.fsdecode(head_of(file, LONGEST_SCRIPT)).replace("\0", ""))]

@@ -1,8 +1,9 @@
 """The `gpuledger` command. Each subcommand imports what it needs when it runs, to start quickly."""
 
 import re
+import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,30 @@ def _time(_context: click.Context, _option: click.Parameter, text: str | None) -
     return text
 
 
+def _analysis_options(command: Callable[..., None]) -> Callable[..., None]:
+    options = (
+        click.option("--iteration", metavar="REGEX", help="Matches the whole name of the range that is one iteration."),
+        click.option("--find-iterations", is_flag=True, help="Find the loop, in the ranges or else in the launches."),
+        click.option(
+            "--warmup", type=click.IntRange(min=0), metavar="N", help="Set each process's first N iterations apart."
+        ),
+        click.option(
+            "--from", "from_ns", callback=_time, metavar="TIME", help="Start here on the trace's clock, as in 1.5s."
+        ),
+        click.option("--to", "to_ns", callback=_time, metavar="TIME", help="Stop here."),
+        click.option(
+            "--threads", type=click.Choice(["follow", "strict"]), help="Follow helper threads (default), or not."
+        ),
+        click.option("--raw-names", is_flag=True, help="Keep every range name as it was recorded."),
+        click.option("--config", type=PATH, metavar="FILE", help="Take the settings for an analysis from a config."),
+        click.option("--template", type=PATH, metavar="FILE", help="A Jinja template for report.md."),
+        click.option("--perfetto", is_flag=True, help="Also write a timeline for ui.perfetto.dev."),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -53,16 +78,7 @@ def main() -> None:
 @main.command()
 @click.argument("trace", nargs=-1, required=True, type=PATH)
 @click.option("--out", required=True, type=PATH, metavar="DIR", help="Where analysis.json and report.md go.")
-@click.option("--iteration", metavar="REGEX", help="Matches the whole name of the range that is one iteration.")
-@click.option("--find-iterations", is_flag=True, help="Find the loop, in the ranges or else in the launches.")
-@click.option("--warmup", type=click.IntRange(min=0), metavar="N", help="Set each process's first N iterations apart.")
-@click.option("--from", "from_ns", callback=_time, metavar="TIME", help="Start here on the trace's clock, as in 1.5s.")
-@click.option("--to", "to_ns", callback=_time, metavar="TIME", help="Stop here.")
-@click.option("--threads", type=click.Choice(["follow", "strict"]), help="Follow helper threads (default), or not.")
-@click.option("--raw-names", is_flag=True, help="Keep every range name as it was recorded.")
-@click.option("--config", type=PATH, metavar="FILE", help="Take the settings for an analysis from a config.")
-@click.option("--template", type=PATH, metavar="FILE", help="A Jinja template for report.md.")
-@click.option("--perfetto", is_flag=True, help="Also write a timeline for ui.perfetto.dev.")
+@_analysis_options
 def analyze(trace: tuple[Path, ...], out: Path, **options: Any) -> None:
     """Analyse one .nsys-rep, .qdrep or .sqlite, or one capture's CSV reports."""
     click.get_current_context().with_resource(one_big_job())
@@ -101,7 +117,7 @@ class _ManyValues(click.Command):
     multiple=True,
     metavar="RULE",
     help="Exit with 1 if this grows: METRIC[+ALLOWANCE][@SCOPE], as in time+5% or transfer_count@decode. "
-    "The metrics are time, kernel_count, transfer_count and transfer_bytes.",
+    "The metrics are time, whole_time, kernel_count, transfer_count and transfer_bytes.",
 )
 @click.option(
     "--margin", type=float, metavar="FRACTION", help="The smallest change in time that matters; 0.02 by default."
@@ -172,16 +188,64 @@ def device_marks(folder: Path) -> None:
 
 
 @main.command(context_settings=PASS_THROUGH)
-@click.argument("arguments", metavar="[WORKLOAD[/DEVICE]...] [SNAKEMAKE ARGS]", nargs=-1, type=click.UNPROCESSED)
+@click.argument(
+    "arguments", metavar="[WORKLOAD[/DEVICE]...] [--against REV] [SNAKEMAKE ARGS]", nargs=-1, type=click.UNPROCESSED
+)
 def run(arguments: tuple[str, ...]) -> None:
     """Run the pipeline on ./config/config.yaml, and print each result's headline.
 
-    Name workloads or targets to run only those. --snakemake-output shows all that Snakemake prints. Other arguments,
-    such as --dry-run, --forceall and --executor, go to Snakemake.
+    Name workloads or targets to run only those. --against REV also captures that git revision, and compares the
+    working tree with it. --together captures both sides of a comparison again, unless they were captured together.
+    --snakemake-output shows all that Snakemake prints. Other arguments, such as --dry-run, --forceall and --executor,
+    go to Snakemake.
     """
     from gpuledger.pipeline.running import run_pipeline
 
     sys.exit(run_pipeline(arguments))
+
+
+@main.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
+@click.option(
+    "--out",
+    default="gpuledger-profile",
+    type=PATH,
+    metavar="DIR",
+    help="Where the config and the results go; ./gpuledger-profile by default.",
+)
+@click.option("--repeats", type=int, metavar="N", help="Runs to capture; 1 by default, and 3 with --against.")
+@click.option("--against", metavar="REV", help="Also capture this git revision, and compare the working tree with it.")
+@click.option("--together", is_flag=True, help="Capture both sides again, unless they were captured together.")
+@click.option("--forceall", is_flag=True, help="Capture again, though nothing has changed.")
+@click.option(
+    "--param", multiple=True, metavar="NAME=V1,V2...", help="Sweep: each value replaces {NAME} in the command."
+)
+@click.option("--items", metavar="N", help="The work done in one iteration, such as '{batch}', for throughput.")
+@click.option("--build", metavar="COMMAND", help="Run this on each side, before its captures.")
+@click.option(
+    "--shared", multiple=True, metavar="PATH", help="A file or folder that the revision takes from the working tree."
+)
+@_analysis_options
+def profile(
+    command: tuple[str, ...],
+    out: Path,
+    against: str | None,
+    param: tuple[str, ...],
+    config: Path | None,
+    **options: Any,
+) -> None:
+    """Capture and analyse one command, with no config. Leaves one that repeats it."""
+    from gpuledger.pipeline.profiling import parse_parameters, profile_command
+
+    options["parameters"] = parse_parameters(param)
+    given = {name: value for name, value in options.items() if value is not False and value not in (None, (), {})}
+    flags = [f"--{name}" for name in ("together", "forceall") if given.pop(name, False)]
+    keys = ("repeats", "parameters", "items", "build", "shared", "template", "perfetto")
+    workload = {name: given.pop(name) for name in keys if name in given}
+    status = profile_command(command, out, workload, given, against, config, flags)
+    if status in (0, FAILED):
+        _show([f"To repeat it: gpuledger run --directory {shlex.quote(str(out))}"])
+    sys.exit(status)
 
 
 @main.command()

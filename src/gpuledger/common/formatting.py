@@ -21,7 +21,13 @@ def _scaled(value: float, units: Sequence[str]) -> str:
 def duration(nanoseconds: float | None) -> str:
     if nanoseconds is None:
         return UNKNOWN
+    if 0 < abs(nanoseconds) < 10 and nanoseconds % 1:  # the time for one of many items
+        return f"{nanoseconds:.3g} ns"
     return _scaled(nanoseconds, ("ns", "µs", "ms", "s")) if nanoseconds else "0"
+
+
+def signed(nanoseconds: float) -> str:
+    return "+" * (nanoseconds > 0) + duration(nanoseconds)
 
 
 def size(byte_count: float | None) -> str:
@@ -34,6 +40,11 @@ def bandwidth(bytes_per_second: float | None) -> str:
 
 def number(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value:,.3f}".rstrip("0").removesuffix(".")
+
+
+def rate(per_second: float) -> str:
+    """To three figures, or in whole numbers."""
+    return f"{per_second:,.0f}" if per_second >= 99.95 else f"{per_second:.3g}"
 
 
 def percent(part: float | None, whole: float | None = 1) -> str:

@@ -7,4 +7,6 @@ BUNDLED = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.par
 SNAKEFILE = BUNDLED / "Snakefile"
 CUDA_TARGETS = BUNDLED / "cuda_targets"
 TEMPLATES = PACKAGE / "report" / "templates"
-RESULTS = Path("results")
+RESULTS, SNAKEMAKE_FOLDER = Path("results"), Path(".snakemake")
+# Revisions and the state of builds, while a pipeline runs. A cluster's nodes see it, and git does not.
+TREES = SNAKEMAKE_FOLDER / "gpuledger-trees"

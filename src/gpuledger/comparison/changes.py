@@ -4,23 +4,23 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from gpuledger.common.formatting import counted, number, size
-from gpuledger.comparison.scope_stats import EXACT, AnalysedRun, ScopePath, basis_for, differs, pairs
+from gpuledger.comparison.scope_stats import EXACT, AnalysedRun, ScopePath, Sides, differs, pairs
 from gpuledger.formats.analysis import Iteration, Transfer
-from gpuledger.formats.comparison import IterationChange, MovedWait, Pair, RouteChange, ScopeChange
+from gpuledger.formats.comparison import Comparison, IterationChange, MovedWait, Pair, RouteChange, ScopeChange
 
 # A wait has moved when what one scope lost and another gained are within this factor, and both matter.
 SIMILAR, NOTICEABLE_SHARE, NOTICEABLE_NS = 2, 0.1, 20_000
 Side = Sequence[AnalysedRun]
 
 
-def scope_changes(before: Side, after: Side) -> list[ScopeChange]:
+def scope_changes(sides: Sides) -> list[ScopeChange]:
     """The whole capture first, then every scope of either side."""
-    known = [dict.fromkeys(path for run in side for path in run.scopes) for side in (before, after)]
-    memory = [_host_memory(side[0]) for side in (before, after)]
+    known = [dict.fromkeys(path for run in side for path in run.scopes) for side in sides]
+    memory = [_host_memory(side[0]) for side in sides]
     changes = []
     for path in known[0] | known[1]:
-        basis = basis_for(path, [*before, *after])
-        stats = [[run.stats(path, basis) for run in side] for side in (before, after)]
+        basis = sides.basis(path)
+        stats = sides.stats(path, basis)
         figures = pairs(stats[0], stats[1], list(stats[0][0]))
         presence: Literal["both", "new", "vanished"] = (
             "new" if path not in known[0] else "both" if path in known[1] else "vanished"
@@ -108,27 +108,27 @@ def iteration_changes(before: Side, after: Side) -> list[IterationChange]:
     return changes
 
 
-def moved_waits(changes: list[ScopeChange]) -> list[MovedWait]:
+def moved_waits(sides: Sides, changes: list[ScopeChange]) -> list[MovedWait]:
     """Pairs the scopes whose own blocked time fell with those where it rose by about as much."""
-    own = [change for change in changes if change["basis"] == changes[0]["basis"]]
+    basis = changes[0]["basis"]
 
     def growth(change: ScopeChange) -> float:
-        return (change["figures"]["self_blocked_ns"]["after"] or 0) - (
-            change["figures"]["self_blocked_ns"]["before"] or 0
-        )
+        blocked = change["figures"]["self_blocked_ns"]
+        if change["basis"] != basis:  # a wait can move into the time between iterations
+            old, new = sides.stats(tuple(change["path"]), basis)
+            blocked = pairs(old, new, ["self_blocked_ns"])["self_blocked_ns"]
+        return (blocked["after"] or 0) - (blocked["before"] or 0)
 
     floor = max(NOTICEABLE_SHARE * (changes[0]["figures"]["blocked_ns"]["before"] or 0), NOTICEABLE_NS)
-    fell = sorted((change for change in own if growth(change) <= -floor), key=growth)
-    rose = sorted((change for change in own if growth(change) >= floor), key=growth, reverse=True)
+    fell = sorted((change for change in changes if growth(change) <= -floor), key=growth)
+    rose = sorted((change for change in changes if growth(change) >= floor), key=growth, reverse=True)
     moves = []
     for source in fell:
         target = next((change for change in rose if 1 / SIMILAR <= -growth(change) / growth(source) <= SIMILAR), None)
         if target:
             rose.remove(target)
             moved = int(min(-growth(source), growth(target)))
-            moves.append(
-                MovedWait(from_path=source["path"], to_path=target["path"], moved_ns=moved, basis=source["basis"])
-            )
+            moves.append(MovedWait(from_path=source["path"], to_path=target["path"], moved_ns=moved, basis=basis))
     return moves
 
 
@@ -137,11 +137,13 @@ def kernels_only_in(side: Side, other: Side) -> list[str]:
     return list(dict.fromkeys(k["name"] for run in side for k in run.analysis["kernels"] if k["name"] not in theirs))
 
 
-def by_time_change(scopes: list[ScopeChange]) -> list[ScopeChange]:
-    """Scopes in the loop come first: their change is paid on every iteration."""
+def by_time_change(comparison: Comparison) -> list[ScopeChange]:
+    """Its scopes, by their change over the run: one in the loop is paid on every iteration."""
+    iterations = min(*comparison["before"]["iterations"], *comparison["after"]["iterations"])
 
-    def rank(scope: ScopeChange) -> tuple[bool, float]:
+    def rank(scope: ScopeChange) -> float:
         times = (scope["figures"][name] for name in ("host_ns", "projected_ns", "self_blocked_ns"))
-        return scope["basis"] == "total", -max(abs((time["after"] or 0) - (time["before"] or 0)) for time in times)
+        change = max(abs((time["after"] or 0) - (time["before"] or 0)) for time in times)
+        return -change * (iterations if scope["basis"] == "per_iteration" else 1)
 
-    return sorted(scopes, key=rank)
+    return sorted(comparison["scopes"], key=rank)

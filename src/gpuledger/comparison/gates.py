@@ -2,27 +2,31 @@
 
 import re
 from collections.abc import Sequence
+from statistics import median_low
+from typing import Any
 
 from gpuledger.analyses.expectations import nearest_scopes, scopes_named
 from gpuledger.common.errors import InputError
-from gpuledger.common.formatting import dotted, listed, number
-from gpuledger.comparison.scope_stats import AnalysedRun, ScopePath, basis_for, pair
+from gpuledger.common.formatting import counted, dotted, listed, number
+from gpuledger.comparison.loop_times import is_part
+from gpuledger.comparison.scope_stats import AnalysedRun, ScopePath, Sides
 from gpuledger.comparison.timing import compare_times
+from gpuledger.comparison.wording import about_lengths, by_item, runs_to_decide, subject_of
 from gpuledger.config.gates import Gate
 from gpuledger.formats.analysis import WITHOUT_GPU_DATA, figure
-from gpuledger.formats.comparison import Comparison, GateResult, Pair
+from gpuledger.formats.comparison import Basis, Comparison, GateResult, Timing
 
 Side = Sequence[AnalysedRun]
-TIMING_NAMES = {"iteration": "an iteration", "period": "an iteration with the time before it", "span": "the whole run"}
 
 
-def why_undecidable(runs: Side) -> str | None:
+def why_undecidable(sides: Sides) -> str | None:
     """Why these runs allow neither a verdict nor a gate."""
+    runs = sides.runs
     if any(run.analysis["status"] in WITHOUT_GPU_DATA for run in runs):
         return "a run's GPU work was not recorded"
     if any(run.has_warning("damaged_trace") for run in runs):
         return "a run's trace is damaged"
-    if any(run.has_warning("timed_window") for run in runs) and not all(run.loops(()) for run in runs):
+    if sides.has_window and not sides.all_loop:
         return "a run is a window in time, and has no measured iterations. Set `scopes: {iteration: ...}`"
     if not _have_one_loop(runs):
         return "`find_iterations` may have found different loops in the runs. Name the range with `iteration`"
@@ -42,8 +46,8 @@ def _have_one_loop(runs: Side) -> bool:
     return not families or bool(set.intersection(*families))
 
 
-def decide(gate: Gate, comparison: Comparison, before: Side, after: Side) -> GateResult:
-    runs = [*before, *after]
+def decide(gate: Gate, comparison: Comparison, sides: Sides) -> GateResult:
+    runs, after = sides.runs, sides.after
     path = _resolve(gate, runs)
     if cause := comparison.get("undecidable"):
         passed, reason = False, f"Cannot be decided: {cause}."
@@ -51,14 +55,18 @@ def decide(gate: Gate, comparison: Comparison, before: Side, after: Side) -> Gat
         passed, reason = False, "Cannot be decided: a side is out of date. Run the pipeline for it first."
     elif not all(path in run.scopes for run in after):
         passed, reason = False, "Cannot be decided: the scope has vanished. If it was renamed, rename it on both sides."
-    elif any(run.has_warning("timed_window") for run in runs) and basis_for(path, runs) == "total":
+    elif sides.has_window and gate.metric == "whole_time":
+        passed, reason = False, "Cannot be decided: a run is a window in time, whose length is fixed."
+    elif sides.has_window and sides.basis(path) == "total":
         passed, reason = False, "Cannot be decided: the scope is outside the loop, and a run is a window in time."
-    elif gate.metric == "time":
-        passed, reason = _time(gate, path, comparison, before, after)
+    elif sides.is_one_side and gate.metric in ("time", "whole_time"):
+        passed, reason = False, "Cannot be decided: one side's captures are all on the other side too."
+    elif gate.metric in ("time", "whole_time"):
+        passed, reason = _time(gate, path, comparison, sides)
     elif any(run.has_warning(code) for run in after for code in ("events_lost", "work_not_recorded")):
         passed, reason = False, "Cannot be decided: a run after the change lost events, so its counts are too low."
     else:
-        passed, reason = _count(gate, path, before, after)
+        passed, reason = _count(gate, path, sides)
     return GateResult(rule=gate.rule, passed=passed, reason=reason)
 
 
@@ -74,40 +82,67 @@ def _resolve(gate: Gate, runs: Side) -> ScopePath:
     return paths[0]
 
 
-def _time(gate: Gate, path: ScopePath, comparison: Comparison, before: Side, after: Side) -> tuple[bool, str]:
-    timings = {
-        TIMING_NAMES[name]: comparison["timing"][name]
-        for name in (comparison["measure"], "period")
-        if name in comparison["timing"]
-    }
+def _time(gate: Gate, path: ScopePath, comparison: Comparison, sides: Sides) -> tuple[bool, str]:
+    timing, lengths = comparison["timing"], about_lengths(sides)
     if path:
-        basis = basis_for(path, [*before, *after])
-        old, new = ([run.scope_time(path, basis) for run in side] for side in (before, after))
-        timings = {"the scope": compare_times(old, new, comparison["margin"])}
+        basis = sides.basis(path)
+        subject = "the scope" if basis == "per_iteration" else f"the scope as a whole{lengths}"
+        judged = {subject: _scope_time(path, sides, comparison["margin"])}
+    elif gate.metric == "whole_time":
+        judged = {f"the whole run{lengths}": timing["whole"]}
+    else:
+        names = [name for name in timing if name in (comparison["measure"], "period")]
+        names += [name for name in timing if is_part(name) and timing[name]["verdict"] == "slower"]
+        judged = {subject_of(name) + by_item(name, timing[name]): timing[name] for name in names}
     reasons, passed = [], True
-    for subject, timing in timings.items():
-        if timing["interval"] is None or timing["change"] is None:
+    for subject, own in judged.items():
+        if own["interval"] is None or own["change"] is None:
             return False, "Cannot be decided: a gate on time needs at least two runs a side, each with a time."
-        passed &= not (timing["verdict"] == "slower" and timing["change"] > gate.allowance)
-        reasons.append(f"{timing['change']:+.1%} for {subject} ({timing['verdict']})")
+        passed &= not (own["verdict"] == "slower" and own["change"] > gate.allowance)
+        is_in_doubt = "runs_needed" in own and own["change"] > max(gate.allowance, comparison["margin"])
+        advice = f"; {runs_to_decide(own)}" if is_in_doubt else ""
+        reasons.append(f"{own['change']:+.1%} for {subject} ({own['verdict']}{advice})")
     return passed, "; ".join(reasons) + "."
 
 
-def _count(gate: Gate, path: ScopePath, before: Side, after: Side) -> tuple[bool, str]:
-    runs = [*before, *after]
-    bases = [basis_for(path, runs)]
-    # Work outside the loop counts too, wherever the totals can be compared.
-    is_whole = not any(run.has_warning("timed_window") for run in runs)
-    if bases == ["per_iteration"] and is_whole and len({len(run.analysis["iterations"]) for run in runs}) == 1:
-        bases.append("total")
+def _scope_time(path: ScopePath, sides: Sides, margin: float) -> Timing:
+    """Host or projected time, whichever is longer: a scope is not done before both sides are."""
+    basis, times = sides.basis(path), []
+    is_per_item = basis == "per_iteration" and sides.differ_in_items
+    for side, stats in zip(sides, sides.stats(path, basis), strict=True):
+        longest = [max(own["host_ns"] or 0, own["projected_ns"] or 0) for own in stats]
+        times.append([time / (run.items if is_per_item else 1) for time, run in zip(longest, side, strict=True)])
+    return compare_times(times[0], times[1], margin)
+
+
+def _count(gate: Gate, path: ScopePath, sides: Sides) -> tuple[bool, str]:
+    def figures(basis: Basis) -> list[list[Any]]:
+        return [[stats[gate.metric] for stats in side] for side in sides.stats(path, basis)]
+
+    totals, each = figures("total"), figures("per_iteration")
+    if any(value is None for side in totals for value in side):
+        return False, "Cannot be decided: the CSV reports do not hold this figure."
+    judged = {"per iteration": each} if sides.all_loop and any(run.loops(path) for run in sides.runs) else {}
+    if judged and sides.differ_in_length and not sides.has_window:
+        # Work outside the loop counts too. So each run is cut back to the length of the shortest.
+        shortest = min(run.length for run in sides.runs)
+        judged[f"in total, at {counted(shortest, 'iteration')}"] = [
+            [total - run.iterations_beyond(shortest) * rate for run, total, rate in zip(*side, strict=True)]
+            for side in zip(sides, totals, each, strict=True)
+        ]
+    elif not (judged and sides.has_window):
+        judged["in total"] = totals
     reasons, passed = [], True
-    for basis in bases:
-        values: Pair = pair(*([run.stats(path, basis)[gate.metric] for run in side] for side in (before, after)))
-        old, new = values["before"], values["after"]
-        if old is None or new is None:
-            return False, "Cannot be decided: the CSV reports do not hold this figure."
-        passed &= round(new - old, 9) <= round(gate.allowance * (old if gate.is_relative else 1), 9)
-        reasons.append(
-            f"{number(old)} became {number(new)} {'per iteration' if basis == 'per_iteration' else 'in total'}"
-        )
+    for basis_name, (old, new) in judged.items():
+        reasons.append(f"{number(median_low(old))} became {number(median_low(new))} {basis_name}")
+        if _grows(gate, median_low(old), median_low(new)):
+            passed = False
+        elif _grows(gate, max(old), max(new)):
+            passed = False
+            reasons[-1] += f", but {number(max(old))} became {number(max(new))} in the highest run"
     return passed, "; ".join(reasons) + "."
+
+
+def _grows(gate: Gate, old: float, new: float) -> bool:
+    rounding = max(1e-9, 1e-13 * new)  # means are floats
+    return new - old > gate.allowance * (old if gate.is_relative else 1) + rounding

@@ -1,9 +1,12 @@
-"""Each scope's figures in each run, on a basis that both sides share."""
+"""The runs of a comparison, and each scope's figures in them on a basis that both sides share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from statistics import median_low
 from typing import Any
 
+from gpuledger.analyses.pace import measured_by_process
 from gpuledger.formats.analysis import Analysis, PerIteration, figure
 from gpuledger.formats.comparison import Basis, Pair
 
@@ -17,10 +20,14 @@ class AnalysedRun:
     """One analysis, with its scopes by path. The empty path is the whole capture."""
 
     def __init__(self, analysis: Analysis) -> None:
-        self.analysis = analysis
-        whole = {"total": analysis["totals"], "host_ns": 0, "gpu_projection": None, "path": []}
+        self.analysis, self.processes = analysis, measured_by_process(analysis)
+        self.digest = ",".join(trace["sha256"] for trace in analysis["provenance"]["traces"])
+        self.identity = self.digest or id(self), analysis["provenance"]["profiled_wall_ns"]
+        self.length = max(map(len, self.processes), default=0)  # in measured iterations
+        self.items = analysis["throughput"]["items"] if "throughput" in analysis else 1
+        whole = {"total": analysis["totals"], "host_ns": 0, "gpu_projection": None, "path": [], "in_iterations": True}
         self.scopes: dict[ScopePath, Any] = {
-            (): whole | {"host": analysis["host"], "per_iteration": analysis["per_iteration"]}
+            (): whole | {key: value for key, value in analysis.items() if key in ("host", "per_iteration", "settled")}
         }
         self.scopes |= {tuple(scope["path"]): scope for scope in analysis["scopes"]}
         self.children: dict[ScopePath, list[ScopePath]] = {}
@@ -30,11 +37,26 @@ class AnalysedRun:
     def has_warning(self, code: str) -> bool:
         return any(warning["code"] == code for warning in self.analysis["warnings"])
 
+    def iterations_beyond(self, length: float) -> float:
+        """Summed over its processes."""
+        return sum(map(len, self.processes)) * (self.length - length) / self.length
+
     def loops(self, path: ScopePath) -> bool:
         return path in self.scopes and self.scopes[path]["per_iteration"] is not None
 
-    def stats(self, path: ScopePath, basis: Basis) -> ScopeStats:
-        stats = self._with_descendants(path, basis)
+    def is_in_iterations(self, path: ScopePath) -> bool:
+        if not self.loops(path):
+            return False
+        scope = self.scopes[path]
+        if "in_iterations" in scope:
+            return bool(scope["in_iterations"])
+        # An analysis of release 0.1.0 does not say. A scope around the loop is rare, and as long as the iterations.
+        summary = self.analysis["iteration_summary"]
+        is_long = 2 * scope["per_iteration"]["host_ns"] >= figure(summary and summary["host_ns"], "mean")
+        return not (is_long and 2 * scope["instances"] <= self.length)
+
+    def stats(self, path: ScopePath, basis: Basis, settled: bool = False) -> ScopeStats:
+        stats = self._with_descendants(path, basis, settled)
         if self.analysis["status"] == "gpu_not_traced":
             stats = stats | dict.fromkeys((*EXACT, "cumulative_kernel_ns"))
         below = sum(self._with_descendants(child, basis)["blocked_ns"] or 0 for child in self.children.get(path, ()))
@@ -42,25 +64,86 @@ class AnalysedRun:
         # Each mean was rounded to a nanosecond.
         return stats | {"self_blocked_ns": own if own > len(self.children.get(path, ())) else 0}
 
-    def _with_descendants(self, path: ScopePath, basis: Basis) -> ScopeStats:
+    def _with_descendants(self, path: ScopePath, basis: Basis, settled: bool = False) -> ScopeStats:
         scope = self.scopes.get(path)
-        if scope is None or basis == "per_iteration":
-            return dict(scope["per_iteration"]) if self.loops(path) and scope else _NOTHING
+        if scope is None or (basis == "per_iteration" and not scope["settled" if settled else "per_iteration"]):
+            return _NOTHING
+        if basis == "per_iteration":
+            return {**scope["per_iteration"], **(scope["settled"] if settled else {})}
         return {name: scope["total"][name] for name in (*EXACT, "cumulative_kernel_ns")} | {
             "host_ns": scope["host_ns"],
             "projected_ns": figure(scope["gpu_projection"], "projected_ns"),
             "blocked_ns": scope["host"]["sync_ns"] + scope["host"]["blocking_copy_ns"],
         }
 
-    def scope_time(self, path: ScopePath, basis: Basis) -> int:
-        """Host or projected time, whichever is longer: a scope is not done before both sides are."""
-        stats = self._with_descendants(path, basis)
-        return int(max(stats["host_ns"] or 0, stats["projected_ns"] or 0))
 
+@dataclass(frozen=True)
+class Sides:
+    before: list[AnalysedRun]
+    after: list[AnalysedRun]
 
-def basis_for(path: ScopePath, runs: Sequence[AnalysedRun]) -> Basis:
-    """Per iteration for a scope in the measured loop; totals for set-up, and where a run has no iterations."""
-    return "per_iteration" if all(run.loops(()) for run in runs) and any(run.loops(path) for run in runs) else "total"
+    def __iter__(self) -> Iterator[list[AnalysedRun]]:
+        return iter((self.before, self.after))
+
+    @cached_property
+    def runs(self) -> list[AnalysedRun]:
+        return [*self.before, *self.after]
+
+    @cached_property
+    def shared_captures(self) -> int:
+        """One part of a trace may well be compared with another."""
+        old, new = (
+            {(run.identity, *map(run.analysis["settings"]["scopes"].get, ("from_ns", "to_ns"))) for run in side}
+            for side in self
+        )
+        return len(old & new)
+
+    @property
+    def is_one_side(self) -> bool:
+        return self.shared_captures == min(map(len, self))
+
+    @cached_property
+    def all_loop(self) -> bool:
+        return all(run.loops(()) for run in self.runs)
+
+    @cached_property
+    def has_window(self) -> bool:
+        return any(run.has_warning("timed_window") for run in self.runs)
+
+    @cached_property
+    def differ_in_length(self) -> bool:
+        return self.all_loop and len({run.length for run in self.runs}) > 1
+
+    @cached_property
+    def differ_in_items(self) -> bool:
+        return all("throughput" in run.analysis for run in self.runs) and len({run.items for run in self.runs}) > 1
+
+    @cached_property
+    def can_settle(self) -> bool:
+        """In a short run, a first iteration weighs more. So runs of different lengths are compared without it."""
+        return self.differ_in_length and all(run.analysis.get("settled") for run in self.runs)
+
+    def surplus(self, run: AnalysedRun) -> float:
+        """The iterations, over all of its processes, by which a run did more work than the shortest."""
+        if not self.all_loop:
+            return 0
+        least = min(one.length * (one.items if self.differ_in_items else 1) for one in self.runs)
+        return run.iterations_beyond(least / (run.items if self.differ_in_items else 1))
+
+    def basis(self, path: ScopePath) -> Basis:
+        """Per iteration for a scope within the iterations. Any other is compared whole, unless that measures length."""
+        if not (self.all_loop and any(run.loops(path) for run in self.runs)):
+            return "total"
+        if self.can_settle and not any(run.scopes[path]["settled"] for run in self.runs if path in run.scopes):
+            return "total"  # only the first iterations enter it
+        if self.has_window or any(run.is_in_iterations(path) for run in self.runs):
+            return "per_iteration"
+        instances = {run.scopes[path]["instances"] for run in self.runs if path in run.scopes}
+        recurs = len(instances) > 1 and (self.differ_in_length or self.differ_in_items)
+        return "per_iteration" if recurs else "total"
+
+    def stats(self, path: ScopePath, basis: Basis) -> list[list[ScopeStats]]:
+        return [[run.stats(path, basis, self.can_settle) for run in side] for side in self]
 
 
 def pair(before: Sequence[float | None], after: Sequence[float | None]) -> Pair:

@@ -1,15 +1,35 @@
-"""The verdict on time. A run is one sample: iterations within a run share its luck, so they are never pooled."""
+"""The verdict on time. A run is one sample: iterations within a run share its luck, so they are never pooled.
+
+The test goes by ranks. Run times have outliers and humps, and under a test that divides by the variance, one very
+slow run makes a slowdown look less certain.
+"""
 
 import math
 from collections.abc import Sequence
-from statistics import fmean, variance
+from functools import cache
+from statistics import NormalDist, median, variance
+from typing import NamedTuple
 
 from gpuledger.formats.comparison import Timing, Verdict
 
-CONFIDENCE = 0.95
+# The chance of a false alarm in one direction. Twice their sum is the 5% that a comparison allows itself.
+MAIN_RISK, PARTS_RISK = 0.023, 0.002
+# With too few runs for ranks alone, each must differ by this much (or the margin) from each run of the other side.
+LEAST_GAP = 0.02
+FEWEST_RUNS, MOST_RUNS_NAMED, MOST_EXACT_PAIRS = 3, 1_000, 900
+_SURE_AND_LIKELY = 2.8  # standard errors, for a 95% test to succeed four times in five
 
 
-def compare_times(before: Sequence[int], after: Sequence[int], margin: float) -> Timing:
+class _Bounds(NamedTuple):
+    low: float  # logarithms of after / before
+    high: float
+    gap: float | None  # between the two sides' nearest runs, where the ranks alone prove too little
+
+
+def compare_times(
+    before: Sequence[float], after: Sequence[float], margin: float, risk: float = MAIN_RISK, monotone: bool = True
+) -> Timing:
+    """If `monotone`, a slower run after never lowers the interval's lower end. That costs power, and gates need it."""
     timing = Timing(
         verdict="inconclusive",
         before_ns=_typical(before),
@@ -21,38 +41,80 @@ def compare_times(before: Sequence[int], after: Sequence[int], margin: float) ->
     )
     if not before or not after or min(*before, *after) <= 0:
         return timing
-    logs_before, logs_after = [math.log(time) for time in before], [math.log(time) for time in after]
-    shift = fmean(logs_after) - fmean(logs_before)
-    timing["change"] = round(math.expm1(shift), 6)
-    if min(len(before), len(after)) > 1:
-        half_width = _welch_half_width(logs_before, logs_after)
+    old, new = sorted(map(math.log, before)), sorted(map(math.log, after))
+    shift = math.log(median(after) / median(before))
+    timing["change"] = change = round(math.expm1(shift), 6)
+    if min(len(old), len(new)) > 1:
+        bounds = _bounds(old, new, risk, monotone)
         # Two wildly different runs a side can give an interval too wide for a float.
-        low, high = math.expm1(shift - half_width), math.expm1(min(shift + half_width, 50))
+        low, high = math.expm1(min(bounds.low, shift)), math.expm1(min(max(bounds.high, shift), 50))
         timing["interval"] = [round(low, 6), round(high, 6)]
-        timing["verdict"] = _verdict(math.expm1(shift), low, high, margin)
+        is_apart = bounds.gap is None or bounds.gap > math.log1p(min(margin, LEAST_GAP))
+        timing["verdict"] = _verdict(change, low, high, margin, is_apart)
+    if timing["verdict"] == "inconclusive":
+        timing["runs_needed"] = _runs_needed(old, new, change, margin)
     return timing
 
 
-def _typical(times: Sequence[int]) -> int | None:
+def _typical(times: Sequence[float]) -> float | None:
     if not times:
         return None
-    return round(math.exp(fmean(map(math.log, times))) if min(times) > 0 else fmean(times))
+    return round(median(times)) if isinstance(times[0], int) else median(times)
 
 
-def _welch_half_width(before: list[float], after: list[float]) -> float:
-    from scipy.special import stdtrit  # a third of a second, which one run a side need not pay
+def _bounds(old: list[float], new: list[float], risk: float, monotone: bool) -> _Bounds:
+    """Mann and Whitney's interval, among the differences of all pairs. With few runs it is all of them, widened."""
+    if (allowed := _allowed_inversions(len(old), len(new), risk)) >= 0:
+        differences = sorted(after - before for before in old for after in new)
+        return _Bounds(differences[allowed], differences[-1 - allowed], None)
+    # By luck alone, the sides lie apart once in C(n + m, n). The gap between them then exceeds k times the range
+    # of j + 1 runs once in (1 + k) ** j more. That is exact for even noise, and the tests simulate other kinds.
+    excess = 1 / math.comb(len(old) + len(new), len(old)) / risk
 
-    errors = [variance(side) / len(side) for side in (before, after)]
-    if not sum(errors):
-        return 0.0
-    freedom = sum(errors) ** 2 / (errors[0] ** 2 / (len(before) - 1) + errors[1] ** 2 / (len(after) - 1))
-    return float(stdtrit(freedom, (1 + CONFIDENCE) / 2)) * math.sqrt(sum(errors))
+    def widening(faster: list[float]) -> float:
+        sides = [faster] if monotone else [old, new]
+        factor: float = excess ** (1 / sum(len(side) - 1 for side in sides)) - 1
+        return factor * sum(side[-1] - side[0] for side in sides)
+
+    least, most = new[0] - old[-1], new[-1] - old[0]
+    return _Bounds(least - widening(old), most + widening(new), max(least, -most))
 
 
-def _verdict(change: float, low: float, high: float, margin: float) -> Verdict:
+@cache
+def _allowed_inversions(before: int, after: int, risk: float) -> int:
+    """How many pairs may point the other way in a change that is still certain; -1 if even none is too many."""
+    pairs = before * after
+    if pairs > MOST_EXACT_PAIRS and min(before, after) > 10:
+        spread = math.sqrt(pairs * (before + after + 1) / 12)
+        return max(math.floor(pairs / 2 - 0.5 + NormalDist().inv_cdf(risk) * spread), 0)
+    # How many orders of the runs have each number of inversions: the Gaussian binomial's coefficients.
+    orders, (fewer, more) = [1] + [0] * pairs, sorted((before, after))
+    for step in range(1, fewer + 1):
+        for at in range(pairs, more + step - 1, -1):
+            orders[at] -= orders[at - more - step]
+        for at in range(step, pairs + 1):
+            orders[at] += orders[at - step]
+    left, allowed = risk * math.comb(before + after, before), -1
+    while (left := left - orders[allowed + 1]) >= 0:
+        allowed += 1
+    return allowed
+
+
+def _verdict(change: float, low: float, high: float, margin: float, is_apart: bool) -> Verdict:
     """A change must be both certain and large enough to matter; so must its absence."""
-    if low > 0 and change > margin:
+    if low > 0 and change > margin and is_apart:
         return "slower"
-    if high < 0 and change < -margin:
+    if high < 0 and change < -margin and is_apart:
         return "faster"
     return "unchanged" if -margin <= low and high <= margin else "inconclusive"
+
+
+def _runs_needed(old: list[float], new: list[float], change: float, margin: float) -> int:
+    """For each side, if the change and the noise are as they seem now."""
+    runs = min(len(old), len(new))
+    if runs < 2:
+        return FEWEST_RUNS
+    room = abs(math.log1p(change)) if abs(change) > margin else margin - abs(change)
+    needed = _SURE_AND_LIKELY**2 * (variance(old) + variance(new)) / max(room**2, 1e-18)
+    # Ranks need a few runs more than this formula, which takes the noise for known.
+    return max(min(math.ceil(1.05 * needed) + 2, MOST_RUNS_NAMED), runs + 1, FEWEST_RUNS + 1)

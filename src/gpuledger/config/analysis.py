@@ -206,3 +206,4 @@ class Settings(Section):
     categories: Categories = {}
     expect: list[Expectation] = []
     perfetto: bool = False
+    items: float | None = None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpuledger.common.errors import InputError, did_you_mean
 
-METRICS = ("time", "kernel_count", "transfer_count", "transfer_bytes")
+METRICS = ("time", "whole_time", "kernel_count", "transfer_count", "transfer_bytes")
 
 
 class Gate(NamedTuple):
@@ -25,6 +25,8 @@ def parse_gate(rule: str) -> Gate:
     metric, amount, percent_sign, scope = match.groups()
     if metric not in METRICS:
         raise InputError(f"'{rule}': the metrics are {', '.join(METRICS)}.{did_you_mean(metric, METRICS)}")
-    if metric == "time" and amount and not percent_sign:
-        raise InputError(f"'{rule}': an allowance on time is a percentage, as in time+{amount}%.")
+    if metric.endswith("time") and amount and not percent_sign:
+        raise InputError(f"'{rule}': an allowance on time is a percentage, as in {metric}+{amount}%.")
+    if metric == "whole_time" and scope:
+        raise InputError(f"'{rule}': whole_time takes no scope. Write time@{scope}.")
     return Gate(rule, metric, float(amount or 0) / (100 if percent_sign else 1), bool(percent_sign), scope)

@@ -13,6 +13,7 @@ from gpuledger.common.files import read_text
 from gpuledger.common.locations import CUDA_TARGETS
 from gpuledger.config.analysis import Settings
 from gpuledger.config.model import Config, Workload
+from gpuledger.config.sweeps import FILLED_KEYS, Values, count_items, filled
 
 DEFAULT_CONFIG = Path("config/config.yaml")
 Model = TypeVar("Model", bound=BaseModel)
@@ -75,6 +76,8 @@ def _explain(problem: Mapping[str, Any]) -> str:
         message = "must be a mapping of keys to values, such as {name: ...}"
     elif problem["type"] == "list_type":
         message = "must be a list: start each entry with '- '"
+    elif problem["type"] == "string_type" and isinstance(problem["input"], dict) and len(problem["input"]) == 1:
+        message = f"must be text. YAML reads braces as a mapping, so quote them: '{{{next(iter(problem['input']))}}}'"
     elif problem["type"] not in ("value_error", "missing"):
         message += f", not {problem['input']!r}"
     return f"{place}: {message}" if place else str(message)
@@ -103,6 +106,15 @@ def _with_declaration(workload: Workload, origin: str) -> Workload:
     return validated(Workload, declared | given | {"scopes": scopes, "expect": expect}, str(declaration))
 
 
+def with_values(workload: Workload, values: Values) -> Workload:
+    """One variant of a sweep. It no longer knows the other values, so adding one changes none of its keys."""
+    if not values:
+        return workload
+    given = workload.model_dump(exclude_unset=True, exclude={"parameters"})
+    own = {key: filled(given[key], values) for key in given.keys() & {*FILLED_KEYS, "items"}}
+    return validated(Workload, given | own, f"workload '{workload.name}'")
+
+
 def settings_for(config: Config, workload: Workload | None = None) -> Settings:
     """The config's defaults, overridden key by key by the workload's own."""
     if workload is None:
@@ -113,5 +125,6 @@ def settings_for(config: Config, workload: Workload | None = None) -> Settings:
         scopes=config.scopes.model_copy(update=workload.scopes.model_dump(exclude_unset=True)),
         thresholds=config.thresholds.model_copy(update=workload.thresholds.model_dump(exclude_unset=True)),
         expect=workload.expect,
+        items=count_items(workload.items) if workload.items else None,
         perfetto=config.perfetto if workload.perfetto is None else workload.perfetto,
     )

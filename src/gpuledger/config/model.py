@@ -21,10 +21,12 @@ from gpuledger.common.errors import InputError, did_you_mean
 from gpuledger.config.analysis import Categories, Expectation, Scopes, Thresholds
 from gpuledger.config.base import Arguments, Name, OneOrMore, Pattern, Scalar, ScopeName, Section, Texts
 from gpuledger.config.gates import parse_gate
+from gpuledger.config.sweeps import FILLED_KEYS, Parameters, check_sweep
 
 CONFIG_VERSION = 1
 IMPORTED, SYNTHETIC = "imported", "synthetic"
 DEFAULT_MARGIN = 0.02
+MOST_REPEATS = 100
 
 
 def _minutes(value: Any) -> Any:
@@ -185,6 +187,14 @@ class Workload(Section):
     """One of gpuledger's own targets instead of a command."""
     sources: Texts = []
     """Files, folders or globs whose content decides when to capture again."""
+    parameters: Parameters = {}
+    """Names to values. Each combination is a variant, in whose commands and `env` the value replaces `{name}`."""
+    items: Scalar | None = None
+    """The work done in one iteration, for throughput: a number, or a product such as `{batch} * 128`."""
+    build: Arguments = []
+    """A command to run in `workdir` before the captures, in the working tree and in each revision."""
+    shared: Texts = []
+    """Files and folders that a revision takes from the working tree, such as a new benchmark script."""
     env: dict[str, Scalar] = {}
     workdir: str = "."
     timeout: PositiveFloat = 600
@@ -209,7 +219,7 @@ class Workload(Section):
     """A command to run against the server before the capture."""
     load: Arguments = []
     """The command during which the server is captured."""
-    repeats: Annotated[int, Field(ge=1, le=100)] = 1
+    repeats: Annotated[int, Field(ge=1, le=MOST_REPEATS)] = 1
     capture_range: str | None = None
     """`cudaProfilerApi`, or the NVTX range (`name` or `name@domain`) whose first instance is captured."""
     graphs: Literal["graph", "node"] | None = None
@@ -254,12 +264,17 @@ class Workload(Section):
         if sum(map(bool, (self.command, self.trace, self.builtin))) != 1:
             raise ValueError(f"workload '{self.name}' needs exactly one of `command`, `trace` and `builtin`")
         analysis_keys = {"name", "trace", "scopes", "thresholds", "expect", "perfetto", "event_csvs", "template"}
-        analysis_keys.add("categories")
+        analysis_keys |= {"categories", "items"}
         if self.trace and (useless := self.model_dump(exclude_defaults=True).keys() - analysis_keys):
             raise ValueError(f"`{min(useless)}` has no effect on an existing `trace`. Remove it.")
         for flag in self.nsys_flags:
             if re.match(r"-o|--output(=|$)", flag):
                 raise ValueError("`nsys_flags` cannot set the output: gpuledger puts the report under results/.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_sweep(self) -> Self:
+        check_sweep(self.parameters, self.model_dump(include=FILLED_KEYS), self.items)
         return self
 
     @model_validator(mode="after")
@@ -277,14 +292,27 @@ class Workload(Section):
 
 class Comparison(Section):
     name: Name
-    before: Name
-    after: Name
+    before: Name | None = None
+    after: Name | None = None
+    workload: Name | None = None
+    """With `against`, in place of `before` and `after`."""
+    against: Annotated[Scalar, Field(min_length=1)] | None = None
+    """A git revision. The workload there is compared with the workload in the working tree."""
     margin: Annotated[float, Field(ge=0, lt=1)] = DEFAULT_MARGIN
     """The smallest change in time that matters, as a fraction."""
     fail_on: Annotated[
         OneOrMore[Annotated[str, AfterValidator(_check_gate)]], WithJsonSchema({"type": ["string", "array"]})
     ] = []
     """Gates, as for `gpuledger compare --fail-on`."""
+
+    @model_validator(mode="after")
+    def _check_sides(self) -> Self:
+        given = {key for key in ("before", "after", "workload", "against") if getattr(self, key)}
+        if given not in ({"before", "after"}, {"workload", "against"}):
+            raise ValueError(f"comparison '{self.name}' needs `before` and `after`, or else `workload` and `against`")
+        if self.before and self.before == self.after:
+            raise ValueError(f"comparison '{self.name}' has the same workload on both sides")
+        return self
 
 
 class Config(Section):
@@ -322,11 +350,10 @@ class Config(Section):
         for workload in self.workloads:
             _check_known(f"workload '{workload.name}'", "device", workload.devices, devices)
         for comparison in self.comparisons:
-            _check_known(
-                f"comparison '{comparison.name}'", "workload", (comparison.before, comparison.after), workloads
-            )
-            if comparison.before == comparison.after:
-                raise ValueError(f"comparison '{comparison.name}' has the same workload on both sides")
+            named = filter(None, (comparison.before, comparison.after, comparison.workload))
+            _check_known(f"comparison '{comparison.name}'", "workload", named, workloads)
+            if comparison.workload and not self.workloads[workloads.index(comparison.workload)].command:
+                raise ValueError(f"comparison '{comparison.name}': `against` needs a workload with a `command`")
         return self
 
 

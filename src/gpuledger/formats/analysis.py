@@ -6,6 +6,7 @@ from typing_extensions import TypedDict  # pydantic needs this one on Python 3.1
 
 SCHEMA_VERSION = 1
 Status = Literal["gpu", "cpu_only", "gpu_activity_missing", "gpu_not_traced"]
+Phase = Literal["before_loop", "loop", "after_loop", "whole"]
 # With these, GPU figures are no measurements.
 WITHOUT_GPU_DATA = ("gpu_activity_missing", "gpu_not_traced")
 # The warnings by which a reader says that a trace could not have shown GPU work.
@@ -64,6 +65,7 @@ class Kernel(TypedDict):
     label: NotRequired[str]  # short, and unique within the capture
     shapes: NotRequired[list[Shape]]
     stacks: NotRequired[list[Stack]]
+    settled_ns: NotRequired[int]  # its cumulative time in one settled iteration
 
 
 class Category(TypedDict):
@@ -166,6 +168,16 @@ class PerIteration(TypedDict):
     blocked_ns: int
 
 
+class Settled(TypedDict):
+    """The same without each process's first measured iteration, and any slow ones after it: what one more would add."""
+
+    kernel_count: float
+    transfer_count: float
+    transfer_bytes: float
+    host_ns: int
+    projected_ns: int
+
+
 class Scope(TypedDict):
     """`self`, `self_idle_ns`, `kernels` and `transfers` are this very path's; the rest includes its descendants."""
 
@@ -185,6 +197,8 @@ class Scope(TypedDict):
     transfers: list[Transfer]
     categories: NotRequired[list[Category]]
     gpu_metrics: NotRequired[Activity]
+    settled: NotRequired[Settled | None]
+    in_iterations: NotRequired[bool]  # false for a scope around, between or outside the iterations
 
 
 class Iteration(TypedDict):
@@ -282,6 +296,20 @@ class Margins(TypedDict):
     before_first_operation: Margin | None
     before_first_iteration: Margin | None
     after_last_operation: Margin | None
+
+
+class Elapsed(TypedDict):
+    """A part of `span_ns`, by the scope that the slowest process's main thread was in. The parts add up."""
+
+    phase: Phase
+    path: list[str]
+    self_ns: int
+
+
+class Throughput(TypedDict):
+    items: float  # in one iteration, as the workload declares
+    item_ns: float
+    items_per_second: float
 
 
 class Difference(TypedDict):
@@ -395,6 +423,21 @@ class Gpu(TypedDict):
     other_processes: NotRequired[int | None]
 
 
+class GpuConditions(TypedDict):
+    """From samples of the driver throughout a capture. Clocks and throttling are of those in which the GPU was busy."""
+
+    name: str
+    sample_count: int
+    busy_sample_count: int
+    sm_clock_mhz: int | None  # the median
+    min_sm_clock_mhz: int | None
+    memory_clock_mhz: int | None  # the median
+    throttled: dict[str, float] | None  # by reason, the share of samples
+    max_temperature_c: int | None
+    peak_memory_bytes: int | None  # of all processes together
+    other_processes: int | None
+
+
 class TraceFile(TypedDict):
     name: str
     sha256: str
@@ -428,6 +471,11 @@ class Provenance(TypedDict):
     job: dict[str, str] | None
     profiled_wall_ns: int | None
     unprofiled_wall_ns: int | None
+    parameters: NotRequired[dict[str, str]]  # of a sweep's variant
+    revision: NotRequired[str]  # the commit, if that was captured in place of the working tree
+    build: NotRequired[list[str]]
+    pipeline_id: NotRequired[str]  # the same for all that one start of the pipeline captured
+    conditions: NotRequired[list[GpuConditions]]
 
 
 class RunSummary(TypedDict):
@@ -438,6 +486,7 @@ class RunSummary(TypedDict):
     span_ns: int | None
     profiled_wall_ns: int | None
     unprofiled_wall_ns: int | None
+    item_ns: NotRequired[float]
 
 
 class Analysis(TypedDict):
@@ -482,6 +531,9 @@ class Analysis(TypedDict):
     calls: NotRequired[list[Call]]
     categories: NotRequired[list[Category]]
     gpu_metrics: NotRequired[GpuMetrics | None]
+    settled: NotRequired[Settled | None]
+    elapsed: NotRequired[list[Elapsed]]
+    throughput: NotRequired[Throughput]
 
 
 FIGURES = tuple(Figures.__annotations__)
@@ -505,8 +557,15 @@ def bytes_per_second(byte_count: int | None, nanoseconds: int | None) -> int | N
     return min(byte_count * 10**9 // nanoseconds, 2**63 - 1) if byte_count is not None and nanoseconds else None
 
 
+def variant_label(parameters: dict[str, str], commit: str | None = None) -> str:
+    return ", ".join(
+        [*(f"{name}={value}" for name, value in parameters.items()), *([f"at {commit[:12]}"] if commit else [])]
+    )
+
+
 def title(analysis: Analysis) -> str:
     provenance = analysis["provenance"]
     if provenance["workload"]:
-        return f"{provenance['workload']}/{provenance['device']}"
+        variant = variant_label(provenance.get("parameters", {}), provenance.get("revision"))
+        return f"{provenance['workload']}/{provenance['device']}{f' ({variant})' * bool(variant)}"
     return provenance["traces"][0]["name"] if provenance["traces"] else "trace"

@@ -4,22 +4,27 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from gpuledger.formats.analysis import ResultWarning
+from gpuledger.formats.analysis import Phase, ResultWarning
 
 Verdict = Literal["faster", "slower", "unchanged", "inconclusive"]
 Basis = Literal["per_iteration", "total"]
 
 
 class Timing(TypedDict):
-    """Each run gives one sample. `change` is after / before - 1 between geometric means, with its 95% interval."""
+    """Each run gives one sample. `change` is after / before - 1 between the medians, with its interval.
+
+    Times are whole nanoseconds, except those for one item.
+    """
 
     verdict: Verdict
-    before_ns: int | None
-    after_ns: int | None
-    before_runs_ns: list[int]
-    after_runs_ns: list[int]
+    before_ns: float | None
+    after_ns: float | None
+    before_runs_ns: list[float]
+    after_runs_ns: list[float]
     change: float | None
     interval: list[float] | None
+    runs_needed: NotRequired[int]  # about how many a side would decide it
+    per_item: NotRequired[Literal[True]]
 
 
 class Pair(TypedDict):
@@ -64,6 +69,43 @@ class MovedWait(TypedDict):
     basis: Basis
 
 
+class KernelChange(TypedDict):
+    """Of a kernel or a category. Times are cumulative, over as much work as the shortest run did."""
+
+    name: str
+    label: str
+    presence: Literal["both", "new", "vanished"]
+    before_ns: int
+    after_ns: int
+    count: Pair  # over the whole capture
+    change: float | None
+    verdict: Verdict
+
+
+class Part(TypedDict):
+    before_ns: int
+    after_ns: int
+
+
+class ScopePart(Part):
+    """The time in a scope, without that of the other parts that lie within it."""
+
+    phase: Phase
+    path: list[str]
+
+
+class CausePart(Part):
+    cause: str
+
+
+class Account(TypedDict):
+    """Two ways to split `timing.whole`, in each side's median run. Each adds up, and is empty if a run cannot tell."""
+
+    scopes: list[ScopePart]
+    rest: Part  # the scopes that changed little
+    gpu: list[CausePart]
+
+
 class GateResult(TypedDict):
     rule: str
     passed: bool
@@ -77,14 +119,17 @@ class Side(TypedDict):
     gpus: list[str]
     git_commits: list[str]
     trace_digests: list[str]
+    items: NotRequired[float]  # in one iteration
 
 
 class Comparison(TypedDict):
-    """Two sets of runs, side by side. `verdict` is that of `timing[measure]`."""
+    """Two sets of runs, side by side. `verdict` is that of `timing[measure]`, unless `decided_by` names another."""
 
     schema_version: Literal[1]
     verdict: Verdict
-    measure: Literal["iteration", "span"]
+    measure: Literal["iteration", "span", "item"]
+    decided_by: NotRequired[str]  # a key of `timing`
+    headline: NotRequired[str]  # the verdict in one sentence, with whatever points the other way
     undecidable: NotRequired[str]  # why these runs allow neither a verdict nor a gate
     margin: float
     synthetic: bool
@@ -101,3 +146,6 @@ class Comparison(TypedDict):
     moved_waits: list[MovedWait]
     new_kernels: list[str]
     vanished_kernels: list[str]
+    kernels: NotRequired[list[KernelChange]]  # the largest change in time first
+    categories: NotRequired[list[KernelChange]]
+    account: NotRequired[Account]

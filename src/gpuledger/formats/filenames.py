@@ -6,3 +6,12 @@ CHARTS = ("timeline.svg", "scopes.svg", "iterations.svg")
 RUNS = "runs"
 COMPARISON, COMPARISON_REPORT = "comparison.json", "comparison.md"
 INDEX, VALIDATION = "README.md", "validation.md"
+
+
+def sweep_chart(workload: str) -> str:
+    """Beside the index."""
+    return f"{workload}.sweep.svg"
+
+
+def is_sweep_chart(name: str) -> bool:
+    return name.endswith(sweep_chart(""))

@@ -1,6 +1,5 @@
 """The stages that need a GPU: capture, and metrics."""
 
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -11,25 +10,26 @@ from gpuledger.capture.process import machine_to_ourselves
 from gpuledger.capture.profile import profile
 from gpuledger.capture.sources import source_digests, source_signatures
 from gpuledger.capture.stamps import stamp_files, working_tree
-from gpuledger.capture.usage import SOURCE_SUFFIXES, Learned
 from gpuledger.common.digests import signature
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import write_json
 from gpuledger.common.formatting import listed
 from gpuledger.common.privacy import public_text
 from gpuledger.formats.analysis import ScopeMetrics
-from gpuledger.formats.manifest import TREE, TREE_VERSION, Manifest, Tree, Used
+from gpuledger.formats.manifest import TREE, TREE_VERSION, Tree
 from gpuledger.pipeline.paths import STACKS, Run
-from gpuledger.pipeline.reuse import hidden_names
+from gpuledger.pipeline.preparing import prepared
+from gpuledger.pipeline.recording import record_revision, record_usage
 from gpuledger.pipeline.targets import Target
 
 
 def capture(target: Target, run: Run, log: Path, scheduled: bool) -> None:
+    is_in_working_tree = not (target.workload.builtin or target.variant.commit)
     with _attempt(target, target.manifest(run), scheduled) as folder:
-        before = {} if target.workload.builtin else {name: signature(Path(name)) for name in working_tree()}
-        with _watching_sources(target) as changed:
+        before = {name: signature(Path(name)) for name in working_tree()} if is_in_working_tree else {}
+        with prepared(target, log, scheduled) as ready, _watching_sources(target) as changed:
             manifest, learned = profile(
-                target.workload,
+                ready.workload,
                 target.device,
                 folder,
                 log,
@@ -37,40 +37,22 @@ def capture(target: Target, run: Run, log: Path, scheduled: bool) -> None:
                 nsys=target.config.nsys,
                 scheduled=scheduled,
                 backtraces=run.repeat == STACKS,
+                watched=ready.watched,
             )
         if target.workload.builtin:  # all of its sources are known beforehand
             learned = learned._replace(files=[], edited=[], rewritten=[], is_complete=True)
+        elif ready.tree:
+            learned = record_revision(manifest, target, ready, learned)
         else:
             tree = working_tree()
             manifest["wrote"] = [name for name in tree if before.get(name) != signature(Path(name))]
             write_json(folder / TREE, Tree(tree_version=TREE_VERSION, files=stamp_files(tree, target.digests)))
-        _record_usage(manifest, target, learned, scheduled)
+        record_usage(manifest, target, ready, learned, scheduled)
+        manifest["provenance"]["pipeline_id"] = target.planned.pipeline_id
         # Such a capture is reported, with a warning, but it stands for no version of the sources and is not reused.
         if changed := sorted({*changed, *map(public_text, learned.edited)}):
             manifest["changed_sources"] = changed
         write_json(folder / target.manifest(run).name, manifest)
-
-
-def _record_usage(manifest: Manifest, target: Target, learned: Learned, scheduled: bool) -> None:
-    declared = set(map(os.path.relpath, target.sources))
-    names = [name for name in learned.files if os.path.relpath(name) not in declared]
-    if scheduled:  # a file on a node's own disk cannot be checked from anywhere else
-        names = [name for name in names if Path(name).stat().st_dev == Path().stat().st_dev]
-    files = stamp_files(names, target.digests)
-    manifest["declared_key"] = target.declared_key
-    manifest["used"] = Used(
-        files=files,
-        hidden=hidden_names(target.workload),
-        variables=target.planned.variables,
-        is_complete=learned.is_complete,
-        rewritten=stamp_files(learned.rewritten, target.digests),
-    )
-    # Only code and config are published: the names of data files, and the digest of a `.env`, can be secrets.
-    manifest["provenance"]["source_digests"] |= {
-        public_text(name): stamp["sha256"]
-        for name, stamp in files.items()
-        if stamp["sha256"] and name.endswith(SOURCE_SUFFIXES) and not Path(name).name.startswith(".")
-    }
 
 
 def collect_metrics(target: Target, output: Path, log: Path, scheduled: bool) -> None:
@@ -84,7 +66,7 @@ def collect_metrics(target: Target, output: Path, log: Path, scheduled: bool) ->
         error=None,
     )
     with _attempt(target, output, scheduled) as folder:
-        with _watching_sources(target) as changed:
+        with prepared(target, log, scheduled), _watching_sources(target) as changed:
             try:
                 measured["replay"], measured["results"] = measure_scope(
                     target.workload, target.device, request, folder, log, ncu=target.config.ncu, scheduled=scheduled
@@ -99,8 +81,8 @@ def collect_metrics(target: Target, output: Path, log: Path, scheduled: bool) ->
 @contextmanager
 def _watching_sources(target: Target) -> Iterator[list[str]]:
     """Gives a list that, after the block, names the sources written to meanwhile, even if the edit was undone."""
-    before, changed = source_signatures(target.workload), list[str]()
-    if source_digests(target.workload, target.digests) != target.sources:
+    before, changed = {} if target.variant.commit else source_signatures(target.workload), list[str]()
+    if not target.variant.commit and source_digests(target.workload, target.digests) != target.sources:
         raise InputError("Its sources changed after the pipeline started. Run the pipeline again.")
     yield changed
     changed += [public_text(str(path)) for path, seen in before.items() if signature(path) != seen]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import write_json
+from gpuledger.common.formatting import code
 from gpuledger.comparison.build import compare_runs
 from gpuledger.comparison.changes import by_time_change
 from gpuledger.config.gates import parse_gate
@@ -14,6 +15,7 @@ from gpuledger.formats.reading import load_runs
 from gpuledger.pipeline.targets import ComparisonJob
 from gpuledger.report.headline import LOUD_WARNINGS
 from gpuledger.report.markdown import render
+from gpuledger.report.verdict import PHASES, explanations
 
 
 def compare_paths(before: Sequence[Path], after: Sequence[Path], fail_on: Sequence[str], margin: float) -> Comparison:
@@ -27,7 +29,14 @@ def compare_paths(before: Sequence[Path], after: Sequence[Path], fail_on: Sequen
 
 def write_comparison(folder: Path, comparison: Comparison) -> None:
     write_json(folder / COMPARISON, comparison)
-    text = render("comparison.md.j2", c=comparison, by_time_change=by_time_change, loud_warnings=LOUD_WARNINGS)
+    text = render(
+        "comparison.md.j2",
+        c=comparison,
+        explanations=list(explanations(comparison, code)),
+        by_time_change=by_time_change(comparison),
+        phases=PHASES,
+        loud_warnings=LOUD_WARNINGS,
+    )
     (folder / COMPARISON_REPORT).write_text(text, encoding="utf-8")
 
 

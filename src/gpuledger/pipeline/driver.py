@@ -17,6 +17,7 @@ from gpuledger.config.load import read_yaml
 from gpuledger.formats.filenames import INDEX
 from gpuledger.pipeline.checking import problems
 from gpuledger.pipeline.drift import drift_notes
+from gpuledger.pipeline.paths import VARIANTS
 from gpuledger.pipeline.session import REQUEST, Session
 from gpuledger.pipeline.snakemake_internals import run_snakemake
 from gpuledger.pipeline.status import Status, status_of
@@ -24,6 +25,7 @@ from gpuledger.pipeline.targets import Target
 from gpuledger.report.terminal import headline_lines, verdict_lines
 
 _OWN_TARGETS = ("all", "index", str(RESULTS / INDEX))
+_SELECTION = re.compile(rf"\w[^/]*(/[^/]+(/{VARIANTS}/[^/]+)?)?")
 
 
 def main(arguments: list[str]) -> int:
@@ -34,6 +36,7 @@ def main(arguments: list[str]) -> int:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has it ignored in a background job
     start = Path.cwd()
     try:
+        arguments = _take_own_options(arguments)
         succeeded, session = run_snakemake(arguments, _take_selection, _check_config_file), REQUEST.session
     except InputError as error:
         say(f"error: {error}")
@@ -57,6 +60,23 @@ def main(arguments: list[str]) -> int:
     return int(not succeeded or nothing_chosen_can_run or fails_checks)
 
 
+def _take_own_options(arguments: list[str]) -> list[str]:
+    """Returns those that are Snakemake's."""
+    words, others = iter(arguments), []
+    for word in words:
+        name, has_value, value = word.partition("=")
+        if name == "--against":
+            revision = value if has_value else next(words, "")
+            if not revision or revision.startswith("-") or REQUEST.against:
+                raise InputError("--against takes one git revision, as in `--against main`.")
+            REQUEST.against = revision
+        elif word == "--together":
+            REQUEST.together = True
+        else:
+            others.append(word)
+    return others
+
+
 def _check_config_file(path: Path) -> None:
     """Snakemake reads it before the Snakefile does, and names neither the file nor the line of a mistake."""
     if not path.exists():
@@ -72,7 +92,7 @@ def _check_config_file(path: Path) -> None:
 def _take_selection(targets: list[str]) -> list[str]:
     """Sets the words of the form WORKLOAD[/DEVICE] apart. The others, such as paths, are Snakemake's."""
     words = [word.rstrip("/") for word in targets]
-    REQUEST.selection = [word for word in words if re.fullmatch(r"\w[^/]*(/[^/]+)?", word) and word not in _OWN_TARGETS]
+    REQUEST.selection = [word for word in words if _SELECTION.fullmatch(word) and word not in _OWN_TARGETS]
     others = [target for target, word in zip(targets, words, strict=True) if word not in REQUEST.selection]
     return [*others, "all"] if REQUEST.selection else others
 
@@ -90,21 +110,24 @@ def _summary(session: Session, statuses: list[Status], start: Path) -> Iterator[
 
     not_run: dict[str, list[str]] = {}
     drift = drift_notes(session.plan)
-    for status in sorted(statuses, key=lambda status: session.plan.results.index(status.result)):
+    # People act on the first line. Against a revision, they asked for the verdict.
+    first = [job for job in session.plan.comparisons.values() if job.comparison.against]
+    order = [*first, *session.plan.results]
+    for status in sorted(statuses, key=lambda status: order.index(status.result)):
         result, is_target = status.result, isinstance(status.result, Target)
         if status.state == "not run":
             not_run.setdefault(status.reason, []).append(result.subject)
         elif status.content:
-            first, *rest = (headline_lines if is_target else verdict_lines)(status.content)
+            opening, *rest = (headline_lines if is_target else verdict_lines)(status.content)
             failed = f"{'CHECKS' if is_target else 'GATES'} FAILED. " * _has_failed(status)
-            yield f"{result.subject}: {failed}{first}"
+            yield f"{result.subject}: {failed}{opening}"
             rest += [f"warning: {drift[result.subject]}"] if result.subject in drift else []
             yield from (f"  {line}" for line in (*rest, shown(result.result.path / result.report_name)))
         elif status.failure:
             yield f"{result.subject}: {'FAILED' if status.failure.is_error else 'STOPPED'}. {status.reason}"
             yield f"  {shown(status.failure.log)}"
         else:
-            yield f"{result.subject}: not made."
+            yield f"{result.subject}: not made{'' if is_target else ', for lack of a side'}."
     yield from (f"Not run, as {reason}: {', '.join(names)}" for reason, names in not_run.items())
     yield f"Index: {shown(RESULTS / INDEX)}"
 

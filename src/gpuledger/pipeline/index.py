@@ -1,39 +1,61 @@
-"""results/README.md: every target and comparison, what is missing and why, and each workload across devices."""
+"""results/README.md: every target and comparison, what is missing and why, each sweep, and workloads across devices."""
 
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from gpuledger.capture.process import OUT_OF_MEMORY
 from gpuledger.common.locations import RESULTS
-from gpuledger.formats.analysis import Analysis, figure
-from gpuledger.formats.filenames import COMPARISON_REPORT, REPORT
+from gpuledger.formats.analysis import Analysis, figure, variant_label
+from gpuledger.formats.filenames import COMPARISON_REPORT, INDEX, REPORT, sweep_chart
 from gpuledger.pipeline.drift import drift_notes
-from gpuledger.pipeline.paths import COMPARISONS
+from gpuledger.pipeline.paths import COMPARISONS, VARIANTS
 from gpuledger.pipeline.plan import Plan
-from gpuledger.pipeline.status import leftovers, status_of
+from gpuledger.pipeline.status import Status, leftovers, status_of, still_stands
+from gpuledger.pipeline.targets import Target
 from gpuledger.report.markdown import render_whole
 from gpuledger.report.selection import heaviest_scopes
+from gpuledger.report.sweeps import Cell, Sweep, draw_sweep
 
 SCOPES_A_DEVICE = 12
 
 
-def index_text(plan: Plan) -> str:
+def index_files(plan: Plan) -> dict[str, str]:
+    """The page and its charts, by name."""
     targets = [status_of(plan, target) for target in plan.targets.values()]
     by_workload: dict[str, dict[str, Analysis]] = {}
     for target, status in zip(plan.targets.values(), targets, strict=True):
-        if status.content:
+        if status.content and not target.variant.name:
             by_workload.setdefault(target.workload.name, {})[target.device.name] = status.content
-    left = {str(folder.path.relative_to(RESULTS)): _link_to(folder.path) for folder in leftovers(plan)}
-    return render_whole(
+    left, earlier = dict[str, str](), dict[str, str]()
+    for folder in leftovers(plan):
+        (earlier if still_stands(plan, folder) else left)[str(folder.path.relative_to(RESULTS))] = _link_to(folder.path)
+    sweeps = [_sweep(workload.name, targets) for workload in plan.config.workloads if workload.parameters]
+    charts = {sweep_chart(sweep.workload): chart for sweep in sweeps if (chart := draw_sweep(sweep))}
+    page = render_whole(
         "index.md.j2",
         targets=targets,
         comparisons=[status_of(plan, job) for job in plan.comparisons.values()],
         leftovers=left,
+        holding_variants=[name for name in left if (RESULTS / name / VARIANTS).is_dir()],
+        earlier=earlier,
+        sweeps=[(sweep, name if (name := sweep_chart(sweep.workload)) in charts else None) for sweep in sweeps],
         drift=drift_notes(plan),
         across_devices=[
             (name, own, _side_by_side([*own.values()])) for name, own in by_workload.items() if len(own) > 1
         ],
     )
+    return {INDEX: page} | charts
+
+
+def _sweep(workload: str, statuses: list[Status]) -> Sweep:
+    cells = []
+    for status in statuses:
+        if isinstance(target := status.result, Target) and target.workload.name == workload:
+            column = f"{target.device.name} at {target.variant.commit}" if target.variant.commit else target.device.name
+            state = "out of memory" if OUT_OF_MEMORY in status.reason else status.state
+            cells.append(Cell(variant_label(target.variant.public_values), column, target.name, state, status.content))
+    return Sweep(workload, cells)
 
 
 def _link_to(folder: Path) -> str:

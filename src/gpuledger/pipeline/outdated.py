@@ -17,7 +17,7 @@ def measurements_to_make(target: Target) -> list[Path]:
     """The outputs that need a GPU."""
     if not target.is_captured:
         return []
-    manifests = [target.manifest(run) for run in target.runs if not _has_capture(target, run)]
+    manifests = [target.manifest(run) for run in target.runs if not has_capture(target, run)]
     return manifests + [file for file in target.metric_files if not _has_metrics(file)]
 
 
@@ -31,7 +31,7 @@ def outputs_to_make(target: Target) -> list[Path]:
     return outputs + ([] if target.reports.is_intact() else [target.reports.receipt])
 
 
-def _has_capture(target: Target, run: Run) -> bool:
+def has_capture(target: Target, run: Run) -> bool:
     try:
         manifest = read_json(target.manifest(run))
         if manifest.get("changed_sources"):

@@ -4,6 +4,7 @@ results/<workload>/<device>/          what is published
     raw/<repeat>/capture/             a run's report and manifest
     raw/<repeat>/<stage>-<key>/       what export, attribute and analyse made of it
     raw/render-<key>/                 the target's reports, as built
+    variants/<variant>/               the same again, for each variant of a sweep and each revision
 """
 
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from gpuledger.common.locations import RESULTS
 RECEIPT = "receipt.json"
 CONTENTS = "contents.json"  # names the trace that an export or its tables came from
 STACKS = "stacks"  # in place of a repeat's number, for the run that records call stacks
+VARIANTS = "variants"
 COMPARISONS = RESULTS / "comparisons"
 
 
@@ -63,12 +65,17 @@ TOP = ResultFolder(RESULTS)
 DIGEST_CACHE, PUBLISHING_LOCK = TOP.raw / "digests.json", TOP.raw / "publishing.lock"
 
 
+def result_name(owner: str, device: str, variant: str = "") -> str:
+    """Of a target or a comparison. In the rules, the wildcard `device` holds all that follows the owner."""
+    return f"{owner}/{device}/{VARIANTS}/{variant}" if variant else f"{owner}/{device}"
+
+
 def target_folder(workload: str, device: str, variant: str = "") -> ResultFolder:
-    return ResultFolder(RESULTS.joinpath(workload, device, *(("variants", variant) if variant else ())))
+    return ResultFolder(RESULTS / result_name(workload, device, variant))
 
 
-def comparison_folder(name: str, device: str) -> ResultFolder:
-    return ResultFolder(COMPARISONS / name / device)
+def comparison_folder(name: str, device: str, variant: str = "") -> ResultFolder:
+    return ResultFolder(COMPARISONS / result_name(name, device, variant))
 
 
 @dataclass(frozen=True)

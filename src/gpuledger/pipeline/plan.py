@@ -2,21 +2,26 @@
 
 import importlib.util
 import os
+import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from gpuledger.capture.gpus import Machine, probe_machine, why_driver_is_too_old
+from gpuledger.capture.revisions.tree import shared_path
 from gpuledger.capture.tools import find_nvcc, find_tool, remedy, tool_version
 from gpuledger.common.digests import DigestCache
 from gpuledger.common.errors import InputError, did_you_mean
-from gpuledger.config.load import DEFAULT_CONFIG, parse_config, read_yaml
-from gpuledger.config.model import Comparison, Config
+from gpuledger.config.load import DEFAULT_CONFIG, parse_config, read_yaml, with_values
+from gpuledger.config.model import Config
+from gpuledger.config.sweeps import combinations
 from gpuledger.pipeline.outdated import measurements_to_make
-from gpuledger.pipeline.paths import DIGEST_CACHE, STACKS, Run
+from gpuledger.pipeline.pairing import at_commit, pair_targets, with_revisions
+from gpuledger.pipeline.paths import DIGEST_CACHE, STACKS, Run, result_name
 from gpuledger.pipeline.targets import ComparisonJob, Result, Target, devices_of
+from gpuledger.pipeline.variants import Variant, split_commit
 
 
 class Plan:
@@ -25,27 +30,22 @@ class Plan:
     ) -> None:
         self.config, self.scheduled = config, scheduled  # whether captures go to a scheduler
         self.digests, self.started_ns = DigestCache(DIGEST_CACHE), time.time_ns()
+        self.is_on_node, pipeline_id = is_on_node, secrets.token_hex(6)
         targets = [
-            Target(config, workload, device, tuple(config_files), self.digests, is_on_node)
+            Target(config, own, device, tuple(config_files), self.digests, is_on_node, Variant(values), pipeline_id)
             for workload in config.workloads
+            for values in combinations(workload.parameters)
+            for own in [with_values(workload, values)]
             for device in devices_of(config, workload)
         ]
         self.targets = {target.name: target for target in targets}
-        self.comparisons = {job.name: job for comparison in config.comparisons for job in self._pair(comparison)}
-        self.results: list[Result] = [*targets, *self.comparisons.values()]
+        # A node compares nothing, and a branch may have moved since the pipeline looked it up.
+        jobs = [job for own in config.comparisons if not is_on_node for job in pair_targets(own, self.targets)]
+        self.comparisons = {job.name: job for job in jobs}
 
-    def _pair(self, comparison: Comparison) -> list[ComparisonJob]:
-        befores = [target for target in self.targets.values() if target.workload.name == comparison.before]
-        afters = [self.targets.get(f"{comparison.after}/{target.device.name}") for target in befores]
-        jobs = [
-            ComparisonJob(comparison, before, after) for before, after in zip(befores, afters, strict=True) if after
-        ]
-        if not jobs:
-            raise InputError(
-                f"comparison '{comparison.name}': its two workloads share no device. "
-                "Run both on one device, or give both as traces; `gpuledger compare` takes any two results."
-            )
-        return jobs
+    @property
+    def results(self) -> list[Result]:
+        return [*self.targets.values(), *self.comparisons.values()]
 
     def result(self, subject: str) -> Result:
         by_subject = {result.subject: result for result in self.results}
@@ -54,20 +54,29 @@ class Plan:
         return by_subject[subject]
 
     def target(self, workload: str, device: str) -> Target:
-        name = f"{workload}/{device}"
+        """`device` includes the variant."""
+        name = result_name(workload, device)
+        if self.is_on_node and (parts := split_commit(name)) and parts[0] in self.targets:
+            self.targets.setdefault(name, at_commit(self.targets[parts[0]], parts[1]))
         if name not in self.targets:
             raise InputError(f"The config has no target '{name}'.{did_you_mean(name, self.targets)}")
         return self.targets[name]
 
     def select(self, words: Sequence[str]) -> list[Result]:
         """The targets that WORKLOAD[/DEVICE] name, and the comparisons among them. With no words, everything."""
-        names = {name: {name, target.workload.name} for name, target in self.targets.items()}
+        names = {
+            name: {name, target.workload.name, result_name(target.workload.name, target.device.name)}
+            for name, target in self.targets.items()
+        }
+        for job in self.comparisons.values():
+            if job.comparison.against:  # a variant brings its revision along
+                names[job.before.name].add(job.after.name)
         known = sorted({name for own in names.values() for name in own})
         for word in words:
             if word not in known:
                 for job in self.comparisons.values():
                     if word.removeprefix("comparisons/") in (job.name, job.comparison.name):
-                        sides = f"{job.before.name} {job.after.name}"
+                        sides = " ".join(side.name for side in job.sides.values() if not side.variant.commit)
                         raise InputError(f"'{word}' is a comparison. To make it, name its sides: gpuledger run {sides}")
                 raise InputError(f"The config has no workload or target '{word}'.{did_you_mean(word, known)}")
         chosen = [target for name, target in self.targets.items() if not words or names[name].intersection(words)]
@@ -84,6 +93,8 @@ class Plan:
                         f"workload '{target.workload.name}': {path} does not exist. "
                         "Paths start at the project's folder."
                     )
+            for name in target.workload.shared:
+                shared_path(name, target.workload)
             if target.template_path:
                 from gpuledger.report.markdown import load_template
 
@@ -96,7 +107,9 @@ class Plan:
         names = list(dict.fromkeys([*sides, *self.targets]))
         most_runs = max(workload.repeats for workload in self.config.workloads)
         round_number = most_runs if run.repeat == STACKS else int(run.repeat) - 1
-        return (most_runs + 1 - round_number) * len(names) - names.index(self.target(run.workload, run.device).name)
+        return (most_runs + 1 - round_number) * len(names) - names.index(
+            result_name(run.workload, run.device, run.variant)
+        )
 
     @cached_property
     def _machine(self) -> Machine:
@@ -110,9 +123,9 @@ class Plan:
     def why_not_run(self, result: Result) -> str | None:
         if isinstance(result, ComparisonJob):
             return "a side cannot be run here" if any(map(self.why_not_run, result.sides.values())) else None
-        return None if self.scheduled or not measurements_to_make(result) else self._why_not_captured(result)
+        return None if self.scheduled or not measurements_to_make(result) else self.why_not_captured(result)
 
-    def _why_not_captured(self, target: Target) -> str | None:
+    def why_not_captured(self, target: Target) -> str | None:
         if target.device.slurm:
             return "it is a SLURM device: run with `--executor slurm --jobs N`"
         requires = target.workload.requires
@@ -139,10 +152,13 @@ def load_plan(
     overrides: Mapping[str, Any],
     check: bool,
     is_on_node: bool = False,
+    against: str | None = None,
+    chosen: Collection[str] = (),
 ) -> Plan:
     """`given` is Snakemake's `config`, which is used as it is only when a parent workflow made it.
 
     Files are read again, because Snakemake turns `no` into False and merges --configfile into the default.
+    `against` is a revision for the `chosen` workloads, or for all.
     """
     if given.get("workloads") and not config_files:
         data, origin = dict(given), "the Snakemake config"
@@ -154,7 +170,7 @@ def load_plan(
         origin = ", ".join(os.path.relpath(file) for file in files)
     config = parse_config(data, origin)
     try:
-        plan = Plan(config, list(map(str, config_files)), is_on_node=is_on_node)
+        plan = Plan(with_revisions(config, against, chosen), list(map(str, config_files)), is_on_node=is_on_node)
         if check:
             plan.check_files()
     except InputError as error:

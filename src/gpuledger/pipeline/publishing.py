@@ -15,15 +15,15 @@ from pathlib import Path
 
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import make_ignored_folder, read_json, remove_scratch_folders, scratch_folder
-from gpuledger.formats.filenames import ANALYSIS, INDEX
+from gpuledger.formats.filenames import ANALYSIS, is_sweep_chart
 from gpuledger.pipeline.event_csvs import remove_event_csvs
 from gpuledger.pipeline.failures import forget_failures
-from gpuledger.pipeline.index import index_text
+from gpuledger.pipeline.index import index_files
 from gpuledger.pipeline.labels import edited_files, labelled_files, set_label
 from gpuledger.pipeline.ownership import OwnedFolder, Record, move_aside, read_record
 from gpuledger.pipeline.paths import PUBLISHING_LOCK, TOP
 from gpuledger.pipeline.plan import Plan
-from gpuledger.pipeline.status import failure_in, leftovers
+from gpuledger.pipeline.status import failure_in, leftovers, still_stands
 from gpuledger.pipeline.targets import Result, Target
 
 IGNORE_RULES = """\
@@ -39,6 +39,7 @@ _CHANGES = {
     "config": "the config changed after this was made",
     "template": "the template changed after this was made",
 }
+_NOT_IN_CONFIG = "it is not in the config that last ran here"
 _MIXED = "this folder holds files of several runs"
 Change = Callable[[], object]
 
@@ -85,12 +86,18 @@ def _all_changes(plan: Plan) -> Iterator[Change]:
     for result in plan.results:
         yield from _changes(plan, result)
     for leftover in leftovers(plan):
-        yield from _relabel(OwnedFolder(leftover.path, plan.digests), "it is not in the config that last ran here")
+        folder = OwnedFolder(leftover.path, plan.digests)
+        is_against = {"commit", "after"} <= folder.record.made_from.keys()
+        reason = "the working tree's side has changed since this comparison" if is_against else _NOT_IN_CONFIG
+        yield from _relabel(folder, None if still_stands(plan, leftover) else reason)
         if leftover.checked.exists():
             yield leftover.checked.unlink
-    text, index = index_text(plan), OwnedFolder(TOP.path, plan.digests)
-    if index.record.is_guess or not index.is_ours(INDEX) or (TOP.path / INDEX).read_bytes() != text.encode():
-        yield partial(_publish_index, index, text)
+    files, index = index_files(plan), OwnedFolder(TOP.path, plan.digests)
+    is_current = all(
+        index.is_ours(name) and (TOP.path / name).read_bytes() == own.encode() for name, own in files.items()
+    )
+    if index.record.is_guess or not is_current or any(map(is_sweep_chart, index.record.files.keys() - files)):
+        yield partial(_publish_index, index, files)
 
 
 def _changes(plan: Plan, result: Result) -> Iterator[Change]:
@@ -147,15 +154,18 @@ def _used_what_has_changed(target: Target) -> bool:
         provenance = read_json(target.result.path / ANALYSIS)["provenance"]
         own = {name: digest for name, digest in (provenance["source_digests"] or {}).items() if name[0] not in "/~"}
         is_edited = any(target.digests.of(Path(name)) not in (digest, None) for name, digest in own.items())
-        return provenance["captured_at"] in target.recalled.outdated or (is_edited and not target.workload.builtin)
+        is_in_working_tree = not (target.workload.builtin or target.variant.commit)
+        return provenance["captured_at"] in target.recalled.outdated or (is_edited and is_in_working_tree)
     return False
 
 
 def _made_from(result: Result, files: dict[str, str]) -> dict[str, str]:
+    commit = (result if isinstance(result, Target) else result.before).variant.commit
+    revision = {"commit": commit} if commit else {}
     if isinstance(result, Target):
-        return result.made_from | {"analysis": files[ANALYSIS]}
+        return result.made_from | {"analysis": files[ANALYSIS]} | revision
     sides = {side: (target.reports.listed_files() or {}).get(ANALYSIS, "") for side, target in result.sides.items()}
-    return {"config": result.config_digest} | sides
+    return {"config": result.config_digest} | sides | revision
 
 
 def _folder(result: Result) -> OwnedFolder:
@@ -174,10 +184,11 @@ def _drop_outdated_csvs(target: Target) -> Iterator[Change]:
             yield partial(remove_event_csvs, product.folder)
 
 
-def _publish_index(folder: OwnedFolder, text: str) -> None:
+def _publish_index(folder: OwnedFolder, files: dict[str, str]) -> None:
     with scratch_folder(folder.path) as scratch:
-        (scratch / INDEX).write_text(text, encoding="utf-8")
-        folder.amend(scratch, None)
+        for name, text in files.items():
+            (scratch / name).write_text(text, encoding="utf-8")
+        folder.publish_beside(scratch, replaces=is_sweep_chart)
 
 
 @contextmanager

@@ -1,15 +1,15 @@
 """Tells whether an earlier pipeline in this folder is still alive. Snakemake's own lock outlasts a killed one."""
 
 import fcntl
+import shutil
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import IO
 
 from gpuledger.common.files import make_ignored_folder
+from gpuledger.common.locations import SNAKEMAKE_FOLDER, TREES
 from gpuledger.common.messages import say
 
-SNAKEMAKE_FOLDER = Path(".snakemake")
 # Long enough for a pipeline that was just told to stop to end its workload.
 PATIENCE_SECONDS = 10
 
@@ -34,5 +34,18 @@ def join_running_pipelines() -> tuple[IO[str], bool]:
                     say(f"Another pipeline is running in this folder. Waiting up to {PATIENCE_SECONDS} s for its end.")
                 has_waited = True
                 time.sleep(0.05)
+        if is_alone:
+            shutil.rmtree(TREES, ignore_errors=True)  # a killed pipeline's
         fcntl.flock(lock, fcntl.LOCK_SH)
     return lock, is_alone
+
+
+def leave_running_pipelines(lock: IO[str]) -> None:
+    """The last one to leave removes the revisions that were checked out."""
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return
+    except OSError:
+        pass  # without locks on this file system, nobody else would ever remove them
+    shutil.rmtree(TREES, ignore_errors=True)

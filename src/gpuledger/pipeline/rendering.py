@@ -85,9 +85,10 @@ def _with_provenance(target: Target, run: Run) -> Analysis:
             seen = [gpu for gpu in recorded["gpus"] if gpu["name"] in used]
             recorded["gpus"] = seen if len(seen) == len(used) else [_agreed(seen, name) for name in used]
         provenance |= {key: value for key, value in recorded.items() if value is not None}
-    if others := sum(gpu.get("other_processes") or 0 for gpu in provenance["gpus"]):
+    counts = ([gpu.get("other_processes") or 0 for gpu in provenance.get(key, [])] for key in ("gpus", "conditions"))
+    if others := max(map(sum, counts)):
         processes = counted(others, "other process", "other processes")
-        message = f"{processes} had a visible GPU open when the capture began, which can lengthen times."
+        message = f"{processes} had a visible GPU open during the capture, which can lengthen times."
         analysis["warnings"].append(ResultWarning(code="gpu_shared", message=message))
     provenance |= {
         "workload": target.workload.name,
@@ -96,6 +97,8 @@ def _with_provenance(target: Target, run: Run) -> Analysis:
         "capture_key": target.declared_key,
         "reproduce": target.reproduce,
     }
+    if target.variant.values:
+        provenance["parameters"] = target.variant.public_values
     return analysis
 
 
@@ -140,10 +143,13 @@ def _add_metrics(analysis: Analysis, target: Target) -> None:
 
 def _run_summary(analysis: Analysis, folder: Path) -> RunSummary:
     elapsed = analysis["iteration_summary"] and analysis["iteration_summary"]["elapsed_ns"]
-    return RunSummary(
+    summary = RunSummary(
         analysis=str(folder / ANALYSIS),
         median_iteration_ns=elapsed["median"] if elapsed else None,
         span_ns=analysis["span_ns"],
         profiled_wall_ns=analysis["provenance"]["profiled_wall_ns"],
         unprofiled_wall_ns=analysis["provenance"]["unprofiled_wall_ns"],
     )
+    if "throughput" in analysis:
+        summary["item_ns"] = analysis["throughput"]["item_ns"]
+    return summary

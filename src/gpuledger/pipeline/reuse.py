@@ -43,6 +43,7 @@ class Planned(NamedTuple):
     declared_key: str
     capture_key: str
     variables: dict[str, str]  # the pipeline's inherited ones
+    pipeline_id: str
 
 
 def write_planned(result: ResultFolder, planned: Planned) -> None:
@@ -54,7 +55,11 @@ def read_planned(result: ResultFolder, declared_key: str) -> Planned | None:
     """None unless the pipeline planned with the same config and sources."""
     stored = read_json(result.planned) if result.planned.is_file() else {}
     is_ours = (stored.get("planned_version"), stored.get("declared_key")) == (PLANNED_VERSION, declared_key)
-    return Planned(declared_key, stored["capture_key"], stored["variables"]) if is_ours else None
+    return (
+        Planned(declared_key, stored["capture_key"], stored["variables"], stored.get("pipeline_id", ""))
+        if is_ours
+        else None
+    )
 
 
 def inherited_variables(workload: Workload) -> dict[str, str]:

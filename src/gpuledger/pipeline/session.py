@@ -29,7 +29,8 @@ from gpuledger.pipeline.jobs import THREAD_VARIABLES, Briefing
 from gpuledger.pipeline.outdated import outputs_to_make
 from gpuledger.pipeline.paths import TOP, Run
 from gpuledger.pipeline.plan import Plan, load_plan
-from gpuledger.pipeline.recovery import ignore_snakemake_folder, join_running_pipelines
+from gpuledger.pipeline.recapturing import sides_to_capture_again
+from gpuledger.pipeline.recovery import ignore_snakemake_folder, join_running_pipelines, leave_running_pipelines
 from gpuledger.pipeline.reuse import write_planned
 from gpuledger.pipeline.snakemake_internals import Snakemake, job_failure, untracked
 from gpuledger.pipeline.targets import Result, Target
@@ -40,6 +41,8 @@ class Request:
     """How `gpuledger run` and the Snakefile, which share a process but no call, reach each other."""
 
     selection: list[str] = field(default_factory=list)  # WORKLOAD[/DEVICE]; empty for all
+    against: str | None = None
+    together: bool = False
     session: "Session | None" = None
 
 
@@ -57,11 +60,21 @@ class Session:
         try:
             # A cluster job need not look at the other targets' files.
             is_main = snakemake.is_main_process
-            self._plan = load_plan(snakemake.config_files, config, snakemake.config_overrides, is_main, not is_main)
+            chosen = {word.partition("/")[0] for word in REQUEST.selection}
+            self._plan = load_plan(
+                snakemake.config_files,
+                config,
+                snakemake.config_overrides,
+                is_main,
+                not is_main,
+                REQUEST.against,
+                chosen,
+            )
             self._selected = self._plan.select(REQUEST.selection)
         except InputError as error:
             say(f"error: {error}")
             sys.exit(2)
+        self._again = sides_to_capture_again(self._plan, self._selected, REQUEST.together)
         self.config, REQUEST.session = self._plan.config, self
 
     @cached_property
@@ -75,6 +88,7 @@ class Session:
             self.snakemake.when_locked_out(self._explain_lock)
             self.snakemake.run_in_threads("publish.smk")
             self.snakemake.add_hooks(self._start, self._publish)
+            atexit.register(self._remove_trees)
             atexit.register(self._save_digests)
             atexit.register(self._mention_drift)
         return self._plan
@@ -118,6 +132,8 @@ class Session:
         self._forget_incomplete([*result.outputs, *_published(result), result.result.checked])
         if isinstance(result, Target):
             self.snakemake.force(outputs_to_make(result))
+            if result in self._again and not self.plan.why_not_captured(result):
+                self.snakemake.force(map(result.manifest, result.repeats))
         elif not result.reports.is_intact():
             self.snakemake.force([result.reports.receipt])
         if not publishing.is_published(result):
@@ -164,7 +180,8 @@ class Session:
         """The params of any other rule. Moving the installation must not spend GPU time, so none is tracked."""
 
         def describe(wildcards: Any) -> str:
-            return orjson.dumps([self._briefing, stage, self.result(wildcards).subject]).decode()
+            subject = self.result(wildcards).subject  # first, since on a node this adds a revision to the plan
+            return orjson.dumps([self._briefing, stage, subject]).decode()
 
         script = self.snakemake.beside_rules("../scripts/job.py")
         return {
@@ -226,6 +243,10 @@ class Session:
             for name, note in drift_notes(self._plan).items() if not is_marking() else ():
                 if name in self.asked_for:
                     say(f"warning: {name}: {note}")
+
+    def _remove_trees(self) -> None:
+        with suppress(OSError), chdir(self.folder):
+            leave_running_pipelines(self._lock)
 
     def _save_digests(self) -> None:
         with suppress(OSError), chdir(self.folder):

@@ -1,6 +1,7 @@
 """Where each target and comparison stands: for the index, the summary of a run, and validation."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from gpuledger.common.files import read_json
@@ -8,9 +9,10 @@ from gpuledger.common.locations import RESULTS
 from gpuledger.formats.filenames import ANALYSIS, COMPARISON
 from gpuledger.pipeline.failures import Failure, failure_of
 from gpuledger.pipeline.ownership import read_record
-from gpuledger.pipeline.paths import COMPARISONS, ResultFolder
+from gpuledger.pipeline.paths import COMPARISONS, ResultFolder, result_name
 from gpuledger.pipeline.plan import Plan
 from gpuledger.pipeline.targets import Result, Target
+from gpuledger.pipeline.variants import split_commit
 
 State = Literal["done", "checks failed", "failed", "not run", "missing"]
 _MISSING = "no job has finished for it: it is waiting, was refused or cancelled, or was not asked for"
@@ -48,11 +50,28 @@ def failure_in(result: Result) -> Failure | None:
 def leftovers(plan: Plan) -> list[ResultFolder]:
     """What the pipeline published for targets and comparisons that the config no longer has."""
     known = {result.result.path for result in plan.results}
-    targets = [file.parent for file in sorted(RESULTS.glob(f"*/*/{ANALYSIS}")) if file.parent not in known]
-    comparisons = [file.parent for file in sorted(COMPARISONS.glob(f"*/*/{COMPARISON}")) if file.parent not in known]
+
+    def found(top: Path, name: str) -> list[Path]:
+        files = (file for variant in ("", "*") for file in top.glob(f"{result_name('*', '*', variant)}/{name}"))
+        return sorted({file.parent for file in files} - known)
+
+    targets, comparisons = found(RESULTS, ANALYSIS), found(COMPARISONS, COMPARISON)
     # Not what someone put there with `gpuledger analyze` or `gpuledger compare`.
     folders = [path for path in targets if read_record(path).made_from]
     folders += [
         path for path in comparisons if (record := read_record(path)).made_from or (record.is_guess and record.files)
     ]
     return list(map(ResultFolder, folders))
+
+
+def still_stands(plan: Plan, leftover: ResultFolder) -> bool:
+    """What an earlier `--against` made names its commit, and is true for as long as the other side is."""
+    record = read_record(leftover.path)
+    if "commit" not in record.made_from:
+        return False
+    if not leftover.path.is_relative_to(COMPARISONS):
+        return (split_commit(str(leftover.path.relative_to(RESULTS))) or [""])[0] in plan.targets
+    records = (read_record(target.result.path) for target in plan.targets.values())
+    return any(
+        own.made_from.get("analysis") == record.made_from.get("after") and not own.out_of_date for own in records
+    )

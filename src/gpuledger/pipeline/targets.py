@@ -1,6 +1,6 @@
-"""A target is a workload on a device. It knows its runs, and the product that each stage makes of them."""
+"""A target is a variant of a workload on a device. It knows its runs, and the product that each stage makes of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,14 +16,15 @@ from gpuledger.config.model import IMPORTED, SYNTHETIC, Comparison, Config, Devi
 from gpuledger.formats.filenames import ANALYSIS, COMPARISON, COMPARISON_REPORT, REPORT
 from gpuledger.pipeline import keys
 from gpuledger.pipeline.keys import key_of
-from gpuledger.pipeline.paths import STACKS, ResultFolder, Run, comparison_folder, target_folder
+from gpuledger.pipeline.paths import STACKS, ResultFolder, Run, comparison_folder, result_name, target_folder
 from gpuledger.pipeline.products import Product
 from gpuledger.pipeline.reuse import Planned, Recall, inherited_variables, read_planned, recall
+from gpuledger.pipeline.variants import Variant
 from gpuledger.trace.inputs import identify
 
 _CAPTURE_KEYS = {
     *("command", "builtin", "env", "workdir", "capture_range", "graphs", "nsys_flags", "gpus", "unprofiled"),
-    *("delay", "duration", "forks", "linger", "exit_codes", "ready", "warmup", "load", "gpu_metrics"),
+    *("delay", "duration", "forks", "linger", "exit_codes", "ready", "warmup", "load", "gpu_metrics", "build"),
 }
 
 
@@ -55,12 +56,14 @@ class Target:
     config_files: tuple[str, ...]  # those given with --configfile
     digests: DigestCache
     is_on_node: bool = False  # in a cluster job, which reads the config again
+    variant: Variant = field(default_factory=Variant)  # whose values are already in `workload`
+    pipeline_id: str = ""
 
     json_name, report_name = ANALYSIS, REPORT
 
     @property
     def name(self) -> str:
-        return f"{self.workload.name}/{self.device.name}"
+        return result_name(self.workload.name, self.device.name, self.variant.name)
 
     @property
     def subject(self) -> str:
@@ -69,14 +72,14 @@ class Target:
 
     @property
     def result(self) -> ResultFolder:
-        return target_folder(self.workload.name, self.device.name)
+        return target_folder(self.workload.name, self.device.name, self.variant.name)
 
     @property
     def is_captured(self) -> bool:
         return self.device.name not in (IMPORTED, SYNTHETIC)
 
     def run(self, repeat: str) -> Run:
-        return Run(self.workload.name, self.device.name, repeat)
+        return Run(self.workload.name, self.device.name, repeat, self.variant.name)
 
     @property
     def repeats(self) -> list[Run]:
@@ -128,7 +131,7 @@ class Target:
 
     @cached_property
     def sources(self) -> dict[str, str]:
-        return source_digests(self.workload, self.digests)
+        return {} if self.variant.commit else source_digests(self.workload, self.digests)
 
     @cached_property
     def declared_key(self) -> str:
@@ -142,17 +145,22 @@ class Target:
         workload = self.workload.model_dump(
             include=_CAPTURE_KEYS, exclude={"ready": {"timeout"}}, exclude_defaults=True
         )
+        if self.variant.commit:
+            return key_of(workload, device, self.variant.commit, self.workload.shared)
         return key_of(workload, device, self.sources)
 
     @cached_property
     def recalled(self) -> Recall:
-        return recall(self.workload, self.runs * self.is_captured, self.declared_key, self.digests)
+        workload = self.workload.model_copy(update={"sources": []}) if self.variant.commit else self.workload
+        return recall(workload, self.runs * self.is_captured, self.declared_key, self.digests)
 
     @cached_property
     def planned(self) -> Planned:
         """A node has another environment, and sees other captures land. So it keeps to what the pipeline planned."""
         handed = read_planned(self.result, self.declared_key) if self.is_on_node else None
-        return handed or Planned(self.declared_key, self.recalled.key, inherited_variables(self.workload))
+        return handed or Planned(
+            self.declared_key, self.recalled.key, inherited_variables(self.workload), self.pipeline_id
+        )
 
     @property
     def capture_key(self) -> str:
@@ -169,6 +177,7 @@ class Target:
     @cached_property
     def reproduce(self) -> str:
         command = ["gpuledger", "run", str(self.result.path / REPORT), "--forceall"]
+        command += ["--against", self.variant.commit] if self.variant.commit else []
         command += ["--executor", "slurm", "--jobs", "8"] if self.device.slurm else []
         return public_command(command + (["--configfile", *self.config_files] if self.config_files else []))
 
@@ -235,7 +244,7 @@ class Target:
 
 @dataclass(frozen=True, eq=False)
 class ComparisonJob:
-    """A comparison on one device."""
+    """A comparison on one device, of one variant."""
 
     comparison: Comparison
     before: Target
@@ -245,7 +254,7 @@ class ComparisonJob:
 
     @property
     def name(self) -> str:
-        return f"{self.comparison.name}/{self.before.device.name}"
+        return result_name(self.comparison.name, self.before.device.name, self._variant)
 
     @property
     def subject(self) -> str:
@@ -253,7 +262,11 @@ class ComparisonJob:
 
     @property
     def result(self) -> ResultFolder:
-        return comparison_folder(self.comparison.name, self.before.device.name)
+        return comparison_folder(self.comparison.name, self.before.device.name, self._variant)
+
+    @cached_property
+    def _variant(self) -> str:
+        return Variant(self.before.variant.values | self.after.variant.values).name
 
     @property
     def sides(self) -> dict[str, Target]:

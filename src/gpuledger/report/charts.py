@@ -5,6 +5,7 @@ They are rectangles and text, so a template draws them: importing matplotlib tak
 
 import math
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,15 +51,23 @@ class Chart:
 
 def write_charts(analysis: Analysis, folder: Path) -> list[str]:
     """Writes the charts that this analysis has data for, and returns their names."""
-    loader = jinja2.FileSystemLoader(TEMPLATES)
-    template = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template("chart.svg.j2")
     written = []
     for name, chart in zip(CHARTS, (_timeline(analysis), _scopes(analysis), _iterations(analysis)), strict=True):
         if chart:
             chart.title += " (synthetic)" if analysis["provenance"]["synthetic"] else ""
-            (folder / name).write_text(template.render(chart=chart) + "\n", encoding="utf-8")
+            (folder / name).write_text(as_svg(chart), encoding="utf-8")
             written.append(name)
     return written
+
+
+@cache
+def _template() -> jinja2.Template:
+    loader = jinja2.FileSystemLoader(TEMPLATES)
+    return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template("chart.svg.j2")
+
+
+def as_svg(chart: Chart) -> str:
+    return _template().render(chart=chart) + "\n"
 
 
 def _ticks(limit: int) -> range:

@@ -51,6 +51,8 @@ FILTERS: dict[str, Any] = {
     "unscoped_place": selection.unscoped_place,
     "activity": lambda activity: cell(in_words(activity)),
     "rename_setting": formatting.rename_setting,
+    "signed": formatting.signed,
+    "rate": formatting.rate,
     "cell": cell,
     "block": _block,
     "quoted": shlex.quote,

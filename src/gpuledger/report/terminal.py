@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Iterator
+from statistics import median
 
 from gpuledger.common.errors import InputError, nearest
-from gpuledger.common.formatting import OUTSIDE, counted, dotted, duration, listed, percent, size
+from gpuledger.common.formatting import OUTSIDE, counted, dotted, duration, listed, percent, rate, size
+from gpuledger.comparison.wording import by_item, subject_of
 from gpuledger.formats.analysis import Analysis, Kernel, ResultWarning, title
 from gpuledger.formats.comparison import Comparison
 from gpuledger.report.headline import LOUD_WARNINGS, headline
 from gpuledger.report.selection import place
+from gpuledger.report.verdict import became, deciding, explanations
 
 MOST_FINDINGS = 3
 # Those that put the headline in doubt, and those that point to a mistake in the config.
@@ -16,7 +19,8 @@ _SHOWN_WARNINGS = {
     *(code for code in LOUD_WARNINGS if code != "synthetic"),
     *("iteration_not_found", "scope_not_found", "all_warmup", "nested_iterations", "interleaved_ranges"),
     *("forks_not_traced", "helpers_stopped", "times_outside_capture", "work_not_recorded"),
-    *("iterations_inferred", "excerpt"),
+    *("iterations_inferred", "excerpt", "items_without_iterations", "items_missing", "not_captured_together"),
+    *("different_clocks", "different_throttling", "different_temperature", "different_sharing", "few_runs"),
 }
 
 
@@ -33,6 +37,7 @@ def summary_lines(analysis: Analysis) -> Iterator[str]:
         devices = f", summed over {len(analysis['devices'])} devices" if len(analysis["devices"]) > 1 else ""
         yield f"  GPU busy for {duration(busy)} of a {duration(length)} window ({percent(busy, length)}){devices}"
     yield from _iteration_lines(analysis)
+    yield from (f"  {line}" for line in _throughput_lines(analysis))
     yield f"  {headline(analysis)}"
     for finding in analysis["findings"][:MOST_FINDINGS]:
         where = place(analysis, finding, limit=50)
@@ -55,7 +60,17 @@ def _iteration_lines(analysis: Analysis) -> Iterator[str]:
 
 def headline_lines(analysis: Analysis) -> Iterator[str]:
     yield headline(analysis) + " (synthetic)" * analysis["provenance"]["synthetic"]
+    yield from _throughput_lines(analysis)
     yield from _warning_lines(analysis["warnings"])
+
+
+def _throughput_lines(analysis: Analysis) -> Iterator[str]:
+    """The median of all runs, as in the index."""
+    if "throughput" in analysis:
+        time = median(
+            [run["item_ns"] for run in analysis["runs"] if "item_ns" in run] or [analysis["throughput"]["item_ns"]]
+        )
+        yield f"Throughput: {rate(1e9 / time)} items a second, {duration(time)} for each."
 
 
 def _warning_lines(warnings: list[ResultWarning]) -> list[str]:
@@ -65,30 +80,27 @@ def _warning_lines(warnings: list[ResultWarning]) -> list[str]:
 
 
 def verdict_lines(comparison: Comparison) -> Iterator[str]:
-    timing, verdict = comparison["timing"][comparison["measure"]], comparison["verdict"].capitalize()
-    subject = "an iteration" if comparison["measure"] == "iteration" else "the whole run"
-    change = "" if timing["change"] is None else f" ({timing['change']:+.1%})"
-    times = f"{duration(timing['before_ns'])} became {duration(timing['after_ns'])}{change} for {subject}"
-    yield f"{verdict}: {times}." + " (synthetic)" * comparison["synthetic"]
-    yield from _undecidable_lines(comparison)
+    (name, timing), opening = deciding(comparison), comparison["headline"]
+    times = f"{became(timing)} for {subject_of(name)}{by_item(name, timing)}."
+    is_one_word = " " not in opening
+    yield (f"{opening[:-1]}: {times}" if is_one_word else f"{opening} {times}") + " (synthetic)" * comparison[
+        "synthetic"
+    ]
+    yield from explanations(comparison)
     yield from _gate_lines(comparison)
     yield from _warning_lines(comparison["warnings"])
 
 
 def comparison_lines(comparison: Comparison) -> Iterator[str]:
-    yield comparison["verdict"] + " (synthetic)" * comparison["synthetic"]
-    yield from (f"  {line}" for line in _undecidable_lines(comparison))
+    opening = comparison["headline"]
+    yield opening[0].lower() + opening[1:-1] + " (synthetic)" * comparison["synthetic"]
+    yield from (f"  {line}" for line in explanations(comparison))
     for name, timing in comparison["timing"].items():
-        change = "" if timing["change"] is None else f" ({timing['change']:+.1%})"
-        old, new = duration(timing["before_ns"]), duration(timing["after_ns"])
-        yield f"  {name}: {old} became {new}{change}, {timing['verdict']}"
+        if name != "whole" or comparison["measure"] != "span":
+            yield f"  {name}{by_item(name, timing)}: {became(timing)}, {timing['verdict']}"
     basis = comparison["overall"]["basis"].replace("_", " ")
     yield from (f"  {basis}: {statement}" for statement in comparison["overall"]["statements"])
     yield from (f"  {line}" for line in _gate_lines(comparison))
-
-
-def _undecidable_lines(comparison: Comparison) -> list[str]:
-    return [f"No verdict can be given: {comparison['undecidable']}."] if "undecidable" in comparison else []
 
 
 def _gate_lines(comparison: Comparison) -> Iterator[str]:

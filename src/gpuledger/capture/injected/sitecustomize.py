@@ -17,7 +17,7 @@ _exit_at_once = os._exit
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _NOTES = os.path.join(_FOLDER, "notes")
 _NEVER_OURS = (os.path.dirname(os.__file__) + "/", _FOLDER + "/", "/proc/", "/sys/", "/dev/")
-_ROOT = os.environ.get("GPULEDGER_PROJECT", "").rstrip("/") + "/"
+_ROOTS = tuple(root.rstrip("/") + "/" for root in os.environ.get("GPULEDGER_PROJECT", "").split("\n"))
 _seen: "set[tuple[str, str]]" = set()
 _data_files = 0
 _is_forking = False
@@ -42,7 +42,7 @@ def _note_file(kind: str, name: "str | bytes | None") -> None:
     path = os.path.abspath(os.fsdecode(name))
     if (kind, path) in _seen or path.startswith(_NEVER_OURS) or "-packages/" in path or "/__pycache__/" in path:
         return
-    if kind != "code" and not path.startswith(_ROOT) and not path.endswith(".py"):
+    if kind != "code" and not path.startswith(_ROOTS) and not path.endswith(".py"):
         return
     _seen.add((kind, path))
     if kind != "wrote" and not os.path.exists(path):
@@ -126,10 +126,12 @@ def _audit(event: str, arguments: "tuple[object, ...]") -> None:
 
 
 def _start() -> None:
-    if hasattr(sys, "addaudithook"):
+    if hasattr(sys, "addaudithook") and "GPULEDGER_PROJECT" in os.environ:
         _note("python", os.getpid())
         os.register_at_fork(after_in_child=lambda: _after_fork(True), after_in_parent=lambda: _after_fork(False))
         sys.addaudithook(_audit)
+    if os.environ.get("GPULEDGER_REVISION"):
+        __import__("gpuledger_redirect").install(*os.environ["GPULEDGER_REVISION"].split("\n"))
     # The program's own sitecustomize, which this one hides.
     sys.path[:] = [entry for entry in sys.path if entry != _FOLDER]
     ours = sys.modules.pop(__name__)

@@ -1,0 +1,61 @@
+"""Splits the whole run's wall-clock time by scope, along one thread, so that a change in it can be accounted for."""
+
+from statistics import median
+
+import numpy as np
+
+from gpuledger.analyses.idle import HostClock
+from gpuledger.analyses.iterations import by_process
+from gpuledger.analyses.startup import main_thread
+from gpuledger.attribution.ledger import Ledger
+from gpuledger.columns.grouping import EARLIEST, sum_by
+from gpuledger.columns.table import Column
+from gpuledger.columns.trees import ROOT
+from gpuledger.formats.analysis import Elapsed, Iteration, Phase
+from gpuledger.trace.model import NONE
+
+SMALLEST_SHARE = 0.001  # of the run. A scope with less counts as part of the one around it
+
+
+def describe_elapsed(
+    ledger: Ledger, clock: HostClock, iterations: list[Iteration], span: tuple[int, int]
+) -> list[Elapsed]:
+    start, end = span
+    phases: list[tuple[Phase, int, int]] = [("whole", start, end)]
+    if looping := by_process(ledger, iterations):
+        process = max(looping, key=lambda process: median(own["elapsed_ns"] for own in looping[process]))
+        thread, own = main_thread(ledger, process), looping[process]
+        first, last = own[0]["start_ns"], max(one["start_ns"] + one["host_ns"] for one in own)
+        first, last = (min(max(time, start), end) for time in (first, last))
+        phases = [("before_loop", start, first), ("loop", first, last), ("after_loop", last, end)]
+    else:
+        thread = _leading_thread(ledger)
+    rows = []
+    for phase, since, until in phases:
+        time = np.zeros(len(ledger.scopes), np.int64)
+        if thread != NONE and until > since:
+            time = clock.time_by_scope(np.array([thread]), np.array([since]), np.array([until]))
+        kept = _without_small_scopes(ledger, time, SMALLEST_SHARE * (end - start))
+        kept[ROOT] = kept.get(ROOT, 0) + until - since - int(time.sum())
+        rows += [Elapsed(phase=phase, path=ledger.scopes.paths[at], self_ns=own) for at, own in kept.items() if own]
+    return rows
+
+
+def _leading_thread(ledger: Ledger) -> int:
+    """The one that launches in the process that finishes last, else the one that is longest inside ranges."""
+    operations, ranges = ledger.operations, ledger.ranges
+    if operations.timed.any():
+        last = np.where(operations.timed, operations.end, EARLIEST).argmax()
+        if (thread := main_thread(ledger, int(operations.process[last]))) != NONE:
+            return thread
+    outermost = np.flatnonzero((ranges.parent == ROOT) & (ranges.thread != NONE))
+    lengths = ranges.end[outermost] - ranges.start[outermost]
+    return int(sum_by(ranges.thread[outermost], lengths, len(ledger.threads)).argmax()) if outermost.size else NONE
+
+
+def _without_small_scopes(ledger: Ledger, time: Column, least: float) -> dict[int, int]:
+    totals = ledger.scopes.with_descendants(time)
+    kept = {scope: int(totals[scope]) for scope in (ROOT, *np.flatnonzero(totals > least).tolist())}
+    for scope in list(kept)[1:]:
+        kept[int(ledger.scopes.parent[scope])] -= int(totals[scope])
+    return kept

@@ -1,0 +1,39 @@
+"""How fast a job's loop runs. A job is as slow as its slowest process."""
+
+from collections.abc import Iterable, Iterator
+from statistics import fmean
+
+from gpuledger.analyses.iterations import find_warmup
+from gpuledger.formats.analysis import Analysis, Iteration, Throughput
+
+
+def measured_by_process(analysis: Analysis) -> list[list[Iteration]]:
+    """Hosts can share a pid, so a process begins where the index starts again."""
+    processes: list[list[Iteration]] = []
+    for iteration in analysis["iterations"]:
+        last = processes[-1][-1] if processes else None
+        if not last or last["pid"] != iteration["pid"] or last["index"] >= iteration["index"]:
+            processes.append([])
+        processes[-1].append(iteration)
+    return [measured for own in processes if (measured := [one for one in own if not one["warmup"]])]
+
+
+def slow_openers(analysis: Analysis, measured: list[Iteration]) -> int:
+    """How many of one process's first measured iterations are a warm-up that nobody set apart."""
+    return find_warmup(measured, analysis["settings"]["thresholds"]["unstable_ratio"]).iterations
+
+
+def known(times: Iterable[int | None]) -> list[int]:
+    return [time for time in times if time is not None]
+
+
+def throughput(analysis: Analysis, items: float) -> Throughput | None:
+    """By the mean iteration with the time before it: waiting for data lowers throughput too."""
+
+    def turns() -> Iterator[float]:
+        for measured in measured_by_process(analysis):
+            settled = measured[slow_openers(analysis, measured) :]
+            yield fmean(known(one["period_ns"] for one in settled) or [one["elapsed_ns"] for one in settled])
+
+    turn = max(turns(), default=0)
+    return Throughput(items=items, item_ns=turn / items, items_per_second=items * 1e9 / turn) if turn else None

@@ -1,0 +1,110 @@
+"""Gives a revision's tree what git does not hold: ignored data, environments, and the project's neighbours.
+
+What was built from the working tree is never lent, or the revision would run it.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from itertools import accumulate, islice
+from pathlib import Path
+
+from gpuledger.capture.building import CODE, is_compiled
+from gpuledger.capture.git import listed_files
+from gpuledger.capture.injected.gpuledger_redirect import is_environment
+
+# Small files are copied, so that the revision cannot write to the user's. Beyond these limits there are links.
+MOST_COPIED_BYTES, MOST_COPIED_FILES, MOST_NEIGHBOURS = 256 << 20, 2_000, 2_000
+_PRODUCTS = re.compile(
+    r"_?build([-_.].*)?|cmake-build.*|dist|target|bazel-.*|__pycache__|\.(git|snakemake|tox|nox|\w+_cache)"
+)
+_OF_A_BUILD_FOLDER = ("CMakeCache.txt", "build.ninja", "meson-info")
+
+
+def lend_files(
+    working: Path, tree: Path, ours: Collection[Path], shared: Collection[Path], is_built: bool
+) -> list[Path]:
+    """Returns the files of the working tree that were linked to. `ours` are the pipeline's own folders."""
+    with suppress(OSError):
+        for neighbour in islice(working.parent.iterdir(), MOST_NEIGHBOURS):  # for paths such as ../data
+            _link(neighbour, tree.parent / neighbour.name)
+
+    def twin(path: Path) -> Path:
+        return tree / path.relative_to(working)
+
+    def is_product(path: Path) -> bool:
+        if path.is_dir():
+            return bool(_PRODUCTS.fullmatch(path.name)) or any(os.path.exists(path / n) for n in _OF_A_BUILD_FOLDER)  # noqa: PTH110 (never raises)
+        return is_compiled(path) or (is_built and (bool(CODE.fullmatch(path.name)) or os.access(path, os.X_OK)))
+
+    def files_of(path: Path, is_shared: bool) -> Iterator[Path]:
+        if path in ours or not os.access(path, os.R_OK) or not is_in_tree(path):
+            return
+        if not (is_shared or is_environment(str(path))) and is_product(path):
+            return
+        if path.is_file() and not path.is_symlink():
+            yield path
+        elif path.is_symlink() and path.resolve().is_relative_to(working):
+            _link(twin(path.resolve()), twin(path))
+        elif path.is_symlink() or is_environment(str(path)) or (_is_large(path) and not twin(path).exists()):
+            _link(path, twin(path))
+        elif path.is_dir():
+            if not os.path.lexists(twin(path)):
+                twin(path).mkdir(parents=True)
+            for inner in path.iterdir():
+                yield from files_of(inner, is_shared)
+
+    def is_in_tree(path: Path) -> bool:
+        """The revision may have a link where the working tree has a folder. Nothing is written through that."""
+        return twin(path).parent.resolve().is_relative_to(tree)
+
+    for path in filter(is_in_tree, shared):
+        _remove(twin(path))
+    environments = [path for path in working.iterdir() if is_environment(str(path))]
+    roots = dict.fromkeys(shared, True)
+    for path in (*environments, *_ignored(working)):
+        parents = path.relative_to(working).parents[:-1]
+        if not any(working / up in roots or working / up in ours or is_product(working / up) for up in parents):
+            roots.setdefault(path, False)
+    files = {file for path, is_shared in roots.items() for file in files_of(path, is_shared)}
+    linked, budget = [], MOST_COPIED_BYTES
+    for file in sorted(files, key=lambda file: (file.stat().st_size, file)):
+        if os.path.lexists(twin(file)):
+            continue
+        twin(file).parent.mkdir(parents=True, exist_ok=True)
+        budget -= file.stat().st_size
+        if budget < 0:
+            twin(file).symlink_to(file)
+            linked.append(file)
+        else:
+            shutil.copy2(file, twin(file))  # with its time, so that `make` takes it for older than the sources
+    return linked
+
+
+def _ignored(repository: Path) -> Iterator[Path]:
+    """A folder stands for all that is in it."""
+    names = listed_files(repository, "--others", "--ignored", "--exclude-standard", "--directory")
+    yield from (repository / name for name in sorted(names))
+    for entry in listed_files(repository, "--stage"):
+        if entry.startswith("160000 ") and ((submodule := repository / entry.partition("\t")[2]) / ".git").exists():
+            yield from _ignored(submodule)
+
+
+def _is_large(folder: Path) -> bool:
+    counts = accumulate(len(inner) + len(names) for _, inner, names in os.walk(folder))
+    return any(count > MOST_COPIED_FILES for count in counts)
+
+
+def _link(target: Path, name: Path) -> None:
+    if not os.path.lexists(name):
+        name.parent.mkdir(parents=True, exist_ok=True)
+        name.symlink_to(target)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

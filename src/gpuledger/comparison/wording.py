@@ -1,0 +1,84 @@
+"""The verdict in words. A reader may stop after the first sentence, so it holds whatever points the other way."""
+
+from collections.abc import Iterator
+
+from gpuledger.common.formatting import code
+from gpuledger.comparison.loop_times import CHANGED, KIND, Times, is_part
+from gpuledger.comparison.scope_stats import Sides
+from gpuledger.config.model import MOST_REPEATS
+from gpuledger.formats.comparison import Timing
+
+_SUBJECTS = {
+    "item": "an item",
+    "iteration": "an iteration",
+    "mean": "the mean iteration",
+    "tail": "the tail of the iterations",
+    "period": "an iteration with the time before it",
+    "span": "the whole run",
+    "whole": "the whole run",
+}
+
+
+def subject_of(name: str) -> str:
+    """Of a key of `timing`."""
+    return f"an iteration of the kind {code(name.removeprefix(KIND))}" if name.startswith(KIND) else _SUBJECTS[name]
+
+
+def by_item(name: str, timing: Timing) -> str:
+    return ", by item" if name != "item" and "per_item" in timing else ""
+
+
+def runs_to_decide(timing: Timing) -> str:
+    needed = timing["runs_needed"]
+    if needed > MOST_REPEATS:
+        return f"even {MOST_REPEATS} runs a side may not decide it, so widen the margin or quieten the machine"
+    return f"about {needed} runs a side would decide it"
+
+
+def does_the_same_work(sides: Sides, margin: float) -> bool:
+    """False only where the workload declares its items. Otherwise fewer iterations may be the very change."""
+    work = [run.length * run.items for run in sides.runs]
+    return not sides.differ_in_items or max(work) <= (1 + margin) * min(work)
+
+
+def about_lengths(sides: Sides) -> str:
+    old, new = (" or ".join(f"{length:,}" for length in sorted({run.length for run in side})) for side in sides)
+    return f" ({old} iterations became {new})" if sides.differ_in_length else ""
+
+
+def headline(times: Times, sides: Sides, margin: float) -> str:
+    opening, decider = times.verdict.capitalize(), times.decided_by
+    if times.measure == "span":
+        return f"{opening}."
+    doubts = list(_other_ways(times, sides, margin))
+    if decider != "iteration":
+        opening += f" for {subject_of(decider)}"
+    elif doubts and times.verdict == "inconclusive" and (leaning := _leaning(times.timing[decider], margin)):
+        opening += f": the loop may be {leaning}"
+    elif doubts:
+        opening += " in the loop"
+    return f"{opening}, but {', and '.join(doubts)}." if doubts else f"{opening}."
+
+
+def _leaning(timing: Timing, margin: float) -> str | None:
+    change = timing["change"] or 0
+    return None if abs(change) <= margin else "slower" if change > 0 else "faster"
+
+
+def _other_ways(times: Times, sides: Sides, margin: float) -> Iterator[str]:
+    said = times.verdict if times.verdict != "inconclusive" else _leaning(times.timing[times.decided_by], margin)
+
+    def claim(name: str, verb: str) -> str:
+        return f"{subject_of(name)} {verb} ({times.timing[name]['change'] or 0:+.1%})"
+
+    if not sides.has_window and does_the_same_work(sides, margin):
+        whole, leaning = times.timing["whole"]["verdict"], _leaning(times.timing["whole"], margin)
+        if whole not in ("inconclusive", times.verdict) and (whole in CHANGED or times.verdict in CHANGED):
+            yield claim("whole", f"is {whole}") + about_lengths(sides)
+        elif whole == "inconclusive" and leaning not in (None, said):
+            yield claim("whole", f"may be {leaning}") + about_lengths(sides)
+    for name, timing in times.timing.items():
+        is_of_loop = is_part(name) or name in (times.measure, "period")
+        if is_of_loop and timing["verdict"] in CHANGED and timing["verdict"] != times.verdict:
+            yield claim(name, f"is {timing['verdict']}")
+            return

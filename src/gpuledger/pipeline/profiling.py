@@ -1,0 +1,97 @@
+"""`gpuledger profile`: writes the config for one command, and runs the pipeline on it."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from gpuledger.capture.git import resolve_revision
+from gpuledger.common.errors import InputError
+from gpuledger.common.files import scratch_folder
+from gpuledger.config.load import DEFAULT_CONFIG, load_config, parse_config
+from gpuledger.config.model import CONFIG_VERSION
+from gpuledger.pipeline.ownership import OwnedFolder
+from gpuledger.pipeline.pairing import comparison_name
+from gpuledger.pipeline.running import run_pipeline
+
+TIMEOUT_SECONDS = 86_400  # whoever waits at the terminal can press Ctrl-C
+_HEADER = """\
+# Written by `gpuledger profile`. To repeat it: `gpuledger run` in the folder above this one.
+# Once you edit this file it is yours, and `gpuledger profile` will not replace it.
+"""
+_ANALYSIS_KEYS = {"nsys", "scopes", "thresholds", "categories", "perfetto", "template"}
+
+
+def profile_command(
+    command: Sequence[str],
+    out: Path,
+    workload: Mapping[str, Any],
+    scopes: Mapping[str, Any],
+    against: str | None,
+    settings: Path | None,
+    run_options: Sequence[str],
+) -> int:
+    """`workload` and `scopes` hold further keys of the config, and `settings` is a config to take more from."""
+    here, project, name = Path.cwd(), out.resolve(), _name_of(command)
+    config: dict[str, Any] = {"version": CONFIG_VERSION}
+    config |= load_config(settings).model_dump(include=_ANALYSIS_KEYS, exclude_unset=True) if settings else {}
+    config["scopes"] = {"find_iterations": True} | config.get("scopes", {}) | dict(scopes)
+
+    def from_project(path: Path) -> str:
+        """Relative where the project can move with the code."""
+        return os.path.relpath(path, project) if project.is_relative_to(here) else str(path.absolute())
+
+    own = {
+        "name": name,
+        "command": list(command),
+        "workdir": from_project(here),
+        "timeout": TIMEOUT_SECONDS,
+        **workload,
+    }
+    for section in (config, own):
+        section |= {"template": from_project(Path(section["template"]).expanduser())} if "template" in section else {}
+    if "shared" in own:
+        own["shared"] = [from_project(Path(path)) for path in own["shared"]]
+    config["workloads"] = [own]
+    if against is not None:
+        resolve_revision(here, against)
+        config["comparisons"] = [{"name": comparison_name(name, against), "workload": name, "against": against}]
+    parse_config(config, "the options")
+    _write_config(
+        out / DEFAULT_CONFIG, _HEADER + yaml.safe_dump(config, sort_keys=False, default_flow_style=None, width=1 << 20)
+    )
+    return run_pipeline(["--directory", str(project), *run_options])
+
+
+def parse_parameters(given: Sequence[str]) -> dict[str, list[str]]:
+    parameters: dict[str, list[str]] = {}
+    for name, has_values, values in (text.partition("=") for text in given):
+        if not (has_values and values):
+            raise InputError(f"--param takes NAME=V1,V2, as in batch=1,8,32, and not '{name}{has_values}'.")
+        parameters.setdefault(name, []).extend(value.strip() for value in values.split(","))
+    return parameters
+
+
+def _name_of(command: Sequence[str]) -> str:
+    """After the script or module, and not after its interpreter."""
+    modules = (word for flag, word in pairwise(command) if flag == "-m" and "python" in command[0])
+    scripts = (
+        Path(word).stem for word in command if word.endswith((".py", ".sh", ".jl")) and " " not in Path(word).name
+    )
+    name = re.sub(r"[^A-Za-z0-9_-]+", "-", next(scripts, None) or next(modules, Path(command[0]).stem)).strip("_-")[:50]
+    return name if name and name.lower() not in ("comparisons", "raw") else "workload"
+
+
+def _write_config(file: Path, text: str) -> None:
+    if os.path.lexists(file) and not OwnedFolder(file.parent).is_ours(file.name):
+        raise InputError(
+            f"{file}: was edited, or belongs to a project of its own. Use `gpuledger run` in {file.parents[1]}, "
+            "or give `--out` another folder."
+        )
+    with scratch_folder(file.parent) as built:
+        (built / file.name).write_text(text, encoding="utf-8")
+        OwnedFolder(file.parent).publish_beside(built)

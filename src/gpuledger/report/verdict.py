@@ -1,0 +1,57 @@
+"""The opening lines of a comparison. The terminal says the same, so they are worded here and not in a template."""
+
+from collections.abc import Callable, Iterator
+
+from gpuledger.common.formatting import OUTSIDE, duration, number, rate, scope_label, signed
+from gpuledger.comparison.loop_times import CHANGED
+from gpuledger.comparison.wording import runs_to_decide
+from gpuledger.formats.comparison import Comparison, ScopePart, Timing
+
+PHASES = {"before_loop": "before the loop", "loop": "in the loop", "after_loop": "after the loop", "whole": ""}
+MOST_NAMED = 3
+
+
+def deciding(comparison: Comparison) -> tuple[str, Timing]:
+    name = comparison.get("decided_by", comparison["measure"])
+    return name, comparison["timing"][name]
+
+
+def became(timing: Timing) -> str:
+    change = "" if timing["change"] is None else f" ({timing['change']:+.1%})"
+    return f"{duration(timing['before_ns'])} became {duration(timing['after_ns'])}{change}"
+
+
+def explanations(comparison: Comparison, quote: Callable[[str], str] = str) -> Iterator[str]:
+    """The sentences that follow the verdict. `quote` is applied to the names of scopes and kernels."""
+    if "undecidable" in comparison:
+        yield f"No verdict can be given: {comparison['undecidable']}."
+        return
+    timing, (_, decider) = comparison["timing"], deciding(comparison)
+    if comparison["verdict"] == "inconclusive" and "runs_needed" in decider:
+        proof = f"The runs prove neither a change of more than {comparison['margin']:.1%} nor its absence"
+        yield f"{proof}; {runs_to_decide(decider)}."
+    if "item" in timing:
+        old, new = (rate(1e9 / (time or 1)) for time in (timing["item"]["before_ns"], timing["item"]["after_ns"]))
+        yield f"Throughput: {old} became {new} items a second."
+    whole = timing["whole"]
+    if comparison["measure"] != "span":
+        yield f"The whole run: {became(whole)}{_for_other_work(comparison)}."
+    if whole["verdict"] != "unchanged" and abs(whole["change"] or 0) > comparison["margin"]:
+        parts = comparison["account"]["scopes"][:MOST_NAMED]
+        if any(part["path"] or part["phase"] != "whole" for part in parts):
+            yield f"The difference lies in {', '.join(_part(part, quote) for part in parts)}."
+    changed = [kernel for kernel in comparison["kernels"] if kernel["verdict"] in CHANGED]
+    if changed:
+        named = (f"{quote(k['label'][:80])} is {k['verdict']} ({k['change'] or 0:+.1%})" for k in changed[:MOST_NAMED])
+        more = f", and {len(changed) - MOST_NAMED:,} more changed" * (len(changed) > MOST_NAMED)
+        yield f"Of the kernels, {', '.join(named)}{more}."
+
+
+def _for_other_work(comparison: Comparison) -> str:
+    old, new = (max(side["iterations"]) * side.get("items", 0) for side in (comparison["before"], comparison["after"]))
+    return f", for {number(old)} and {number(new)} items" if old and new and old != new else ""
+
+
+def _part(part: ScopePart, quote: Callable[[str], str]) -> str:
+    where = quote(scope_label(part["path"], 70)) if part["path"] else f"the time {OUTSIDE[1:-1]}"
+    return " ".join(filter(None, (where, PHASES[part["phase"]], f"({signed(part['after_ns'] - part['before_ns'])})")))

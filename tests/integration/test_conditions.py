@@ -1,0 +1,44 @@
+"""Sampling the GPU through a capture: the real pynvml, over a STAND-IN for the driver's library."""
+
+import ctypes
+import subprocess
+
+import pytest
+
+from support import SUPPORT, codes
+from support.jobs import report
+
+# Idle at a low clock, then throttled by heat. Each state lasts for several samples.
+WORKLOAD = """
+state() { echo "$@" > gpu.new; mv gpu.new gpu; sleep 1; }
+state 210 1 40 1000 0 %(users)s
+state 1400 32 88 5000000 99 %(users)s
+"""
+
+
+@pytest.mark.parametrize(("users", "others"), [("$$", 0), ("$$ 1", 1), ("4194999", 0)])
+def test_conditions_reach_the_report(inside, monkeypatch, users, others):
+    """The last is a container, in which the driver knows the workload by a pid of the host's."""
+    library = inside.tools / "libnvidia-ml.so.1"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, SUPPORT / "nvml_stand_in.c"], check=True)
+    monkeypatch.setattr("pynvml.nvmlLib", ctypes.CDLL(library))
+    monkeypatch.setattr("pynvml._nvmlGetFunctionPointer_cache", {})
+    monkeypatch.setenv("STAND_IN_GPU", str(inside.write("gpu", "210 1 40 0 0\n")))
+    monkeypatch.setenv("STAND_IN_REAL_NSYS", "")
+    inside.write("work.sh", WORKLOAD % {"users": users})
+    target = inside.target("command: sh work.sh")
+    analysis = report(target)
+
+    (gpu,) = analysis["provenance"]["conditions"]
+    assert 0 < gpu.pop("busy_sample_count") < gpu.pop("sample_count")
+    assert gpu == {
+        **{"name": "Synthetic GPU", "sm_clock_mhz": 1400, "min_sm_clock_mhz": 1400, "memory_clock_mhz": None},
+        **{
+            "throttled": {"heat": 1},
+            "max_temperature_c": 88,
+            "peak_memory_bytes": 5_000_000,
+            "other_processes": others,
+        },
+    }
+    assert ("gpu_shared" in codes(analysis["warnings"])) == bool(others)
+    assert "up to 88 °C and 5.00 MB; throttled by heat for 100.0%" in (target.reports.folder / "report.md").read_text()
