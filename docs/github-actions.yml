@@ -1,35 +1,32 @@
 # Gates a pull request on a comparison with its base. Save it as .github/workflows/gpu-performance.yml.
 # The runner needs a GPU, nsys and gpuledger. Let only pull requests that you trust run on it.
 #
-# Its config, gpuledger.yaml, runs one command in both checkouts, in alternation:
+# The repository's config/config.yaml:
 #
 #   scopes: {iteration: iteration, warmup: 1}
 #   workloads:
-#     - {name: base, command: [python, detect.py], workdir: base, repeats: 5}
-#     - {name: head, command: [python, detect.py], workdir: head, repeats: 5}
+#     - {name: detect, command: [python, detect.py], repeats: 5}
+#   comparisons:
+#     - {name: pr, workload: detect, against: main, fail_on: [time+5%, whole_time+10%, transfer_count]}
 name: GPU performance
 on: pull_request
 permissions:
   contents: read
-concurrency: gpu-runner
+# A push cancels only its own pull request's older run. On one machine, gpuledger's captures wait for each other.
+concurrency:
+  group: ${{ github.workflow }}-${{ github.event.pull_request.number }}
+  cancel-in-progress: true
 
 jobs:
   compare:
     runs-on: [self-hosted, linux]
     steps:
+      # This is the pull request merged into its base, so the first parent is that base.
       - uses: actions/checkout@v4
         with:
-          ref: ${{ github.event.pull_request.base.sha }}
-          path: base
-      - uses: actions/checkout@v4
-        with:
-          path: head
-      - name: Capture both sides
-        run: |
-          rm -rf results comparison
-          gpuledger run --configfile head/gpuledger.yaml
-      - name: Compare
-        run: gpuledger compare --before results/base/local --after results/head/local --out comparison --fail-on time+5% --fail-on transfer_count
+          fetch-depth: 2
+      - name: Capture both sides, and compare
+        run: gpuledger run --against HEAD^1 --together
       - name: Show the comparison
         if: ${{ !cancelled() }}
-        run: cat comparison/comparison.md >> "$GITHUB_STEP_SUMMARY"
+        run: cat results/comparisons/pr/local/comparison.md >> "$GITHUB_STEP_SUMMARY"

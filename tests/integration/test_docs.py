@@ -23,6 +23,7 @@ from gpuledger.store.ledger_file import SCHEMA
 from support import NSYS, REAL_TRACES, ROOT, needs_nsys, needs_real_traces
 from support.driver_stand_in import ENVIRONMENT, HAS_CUDA_TOOLS, NVCC
 from support.project import small_trace
+from support.story import commit
 
 PAGES = {
     str(p.relative_to(ROOT)): p.read_text()
@@ -79,7 +80,7 @@ def test_the_documented_thresholds_are_the_defaults_and_the_gates_parse():
     assert documented.keys() == analysis.Thresholds.model_fields.keys()
     assert analysis.Thresholds(**documented).model_dump() == analysis.Thresholds().model_dump()
     gates = re.findall(r"(?m)^\| `(.*?)` \|", PAGES["docs/comparing.md"].partition("## Gates")[2])
-    assert len([parse_gate(gate) for gate in gates]) == 6
+    assert len([parse_gate(gate) for gate in gates]) == 7
 
 
 @needs_nsys
@@ -89,7 +90,7 @@ def test_the_examples_on_one_trace(inside, capsys):
     for folder in ("results/detect/local", "results/batched/local", "after"):
         gpuledger.analyze("run.sqlite", folder)
     Path("csv").mkdir()
-    scripts = [blocks("README.md", "sh")[2], *blocks("docs/inputs.md", "sh"), *blocks("docs/hard-cases.md", "sh")]
+    scripts = [blocks("README.md", "sh")[-1], *blocks("docs/inputs.md", "sh"), *blocks("docs/hard-cases.md", "sh")]
     output = shell(inside, "".join(text for _, text in scripts))
     assert output.count("6 kernels") == 2 and "iteration.preprocessing.resize" in output
 
@@ -105,23 +106,32 @@ def test_the_examples_on_one_trace(inside, capsys):
 
 
 def test_the_investigation(project):
+    project.variables["STAND_IN_REAL_NSYS"] = ""
     shell(project, "gpuledger init")
     for step, (kind, text) in enumerate(blocks("docs/investigation.md", "yaml", "sh")):
         if kind == "yaml":
             project.configure(text.replace("repeats: 3", "repeats: 1"))  # for the test's sake
-            project.write("train.py", f"version = {step}")
+            project.write("train.py", "")
+            project.git("init", "-qb", "main")
+            commit(project)
         else:
+            project.write("train.py", f"version = {step}")
             shell(project, text)
-    assert [capture["argv"][2:] for capture in project.new_captures()] == [[], [], ["--tuned"]]
-    assert "**Inconclusive.**" in project.text("comparisons/loader/local/comparison.md")
+    assert [capture["folder"] == str(project.folder) for capture in project.new_captures()] == [True, False, True]
+    assert "**Inconclusive.**" in project.text("comparisons/train-vs-main/local/comparison.md")
 
 
 def test_the_github_actions_job(project):
     job = (ROOT / "docs/github-actions.yml").read_text()
     config = textwrap.dedent("".join(re.findall(r"(?m)^#(   .*\n)", job)))
-    project.write("head/gpuledger.yaml", config.replace("repeats: 5", "repeats: 2"))
-    for side in ("base", "head"):
-        project.write(f"{side}/detect.py", "")
+    project.configure(config.replace("repeats: 5", "repeats: 2"))
+    project.git("init", "-qb", "pull")
+    for version in range(3):
+        project.write("detect.py", f"version = {version}")
+        commit(project)
+    project.git("clone", "-q", "--depth=2", project.folder.as_uri(), "../runner")
+    project.folder = project.folder.with_name("runner")
+    project.variables["STAND_IN_REAL_NSYS"] = ""
     steps = [step["run"] for step in yaml.safe_load(job)["jobs"]["compare"]["steps"] if "run" in step]
     shell(project, "\n".join(steps), GITHUB_STEP_SUMMARY="summary.md")
     assert "Gate `time+5%` passed" in (project.folder / "summary.md").read_text()

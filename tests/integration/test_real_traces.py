@@ -1,6 +1,7 @@
 """Public captures from real GPUs, whose figures were computed by brute force and agree with nsys."""
 
 import csv
+import json
 import re
 import shutil
 import sqlite3
@@ -125,6 +126,31 @@ def test_pinning_is_seen_and_no_longer_flagged(analyze, tmp_path):
         ["HtoD: pageable became pinned"],
     )
     assert comparison["timing"]["between"]["change"] < -0.05
+
+
+def test_the_loop_against_the_whole_epoch(tmp_path, compare):
+    """There is one capture of each. Copies of its analysis, under other digests, STAND IN for repeats."""
+    sides = []
+    for name in ("torch_train_0_baseline", "torch_train_1", "torch_train_2"):
+        analysis = gpuledger.analyze(REAL_TRACES / f"{name}.sqlite", tmp_path / name, iteration=BATCH)
+        sides.append([tmp_path / f"{name}-{copy}.json" for copy in range(3)])
+        for file in sides[-1]:
+            analysis["provenance"]["traces"][0]["sha256"] = file.name
+            file.write_text(json.dumps(analysis))
+    gates = ["time", "whole_time", "time@Epoch 2", "time@Test"]
+
+    first = compare(*sides[:2], fail_on=gates)
+    assert first["headline"] == "Faster in the loop, but the whole run is slower (+18.4%)."
+    assert [gate["passed"] for gate in first["gates"]] == [True, False, False, False]
+    parts = [
+        (p["path"][-1], p["phase"], round((p["after_ns"] - p["before_ns"]) / 1e8)) for p in first["account"]["scopes"]
+    ]
+    assert parts == [("Test", "after_loop", 25), ("Data loading", "before_loop", 24), ("Data loading", "loop", -21)]
+
+    second = compare(*sides[1:], fail_on=gates)
+    assert second["verdict"] != "faster" and "but the whole run is faster (-46.9%)" in second["headline"]
+    assert [gate["passed"] for gate in second["gates"]] == [False, True, True, True]
+    assert all("whole_run_differs" in codes(comparison["warnings"]) for comparison in (first, second))
 
 
 def test_two_processes_are_not_joined(analyze):

@@ -1,5 +1,6 @@
 """The times that get a verdict, one sample of each from every run, and the verdict on the loop as a whole."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
@@ -82,11 +83,17 @@ def _loop_samplers(sides: Sides) -> dict[str, Sampler]:
         "iteration": elapsed(median, commonest),
         **{KIND + name: elapsed(median, name) for name in kinds},
         "mean": elapsed(fmean, None, stretch),
-        "tail": elapsed(lambda times: sorted(times)[(95 * len(times) + 99) // 100 - 1], commonest, stretch),
+        "tail": elapsed(_tail, commonest, stretch),
         # Means, because a data loader often stalls only every few iterations, which a median hides.
         "between": mean_of("between_ns"),
         "period": mean_of("period_ns"),
     }
+
+
+def _tail(times: list[int]) -> int:
+    """The 95th percentile, but never one of the two slowest: a stall or two is luck."""
+    rank = min(math.ceil(0.95 * len(times)), max(len(times) - 2, (len(times) + 1) // 2))
+    return sorted(times)[rank - 1]
 
 
 def _matched_kinds(runs: Sequence[AnalysedRun]) -> dict[str, dict[AnalysedRun, str]]:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from gpuledger.formats.comparison import Timing, Verdict
 
-# The chance of a false alarm in one direction. Twice their sum is the 5% that a comparison allows itself.
-MAIN_RISK, PARTS_RISK = 0.023, 0.002
+# The chance of a false alarm in one direction. Twice their sum is within the 5% that a comparison allows itself.
+MAIN_RISK, PARTS_RISK = 0.02, 0.002
 # With too few runs for ranks alone, each must differ by this much (or the margin) from each run of the other side.
 LEAST_GAP = 0.02
 FEWEST_RUNS, MOST_RUNS_NAMED, MOST_EXACT_PAIRS = 3, 1_000, 900

@@ -23,6 +23,11 @@ workloads:
   #   unprofiled: true                    # also time it without nsys
   #   scopes: {iteration: 'frame \d+', warmup: 1}    # the NVTX range that is one iteration
 
+  # - name: sweep
+  #   command: [python, detect.py, --batch, '{batch}']
+  #   parameters: {batch: [1, 8, 32]}     # a variant for each
+  #   items: '{batch}'                    # the work of one iteration, for throughput
+
   # - name: serve
   #   command: [python, server.py]
   #   ready: {log: listening on}          # or {url: ...} or {command: [...]}
@@ -32,4 +37,4 @@ workloads:
   #   trace: traces/run.nsys-rep          # a capture that you already have
 
 # comparisons:
-#   - {name: batching, before: detect, after: detect_batched, fail_on: [time+5%]}
+#   - {name: pr, workload: detect, against: main, fail_on: [time+5%]}    # or `before` and `after`, for two workloads
