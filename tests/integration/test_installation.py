@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import venv
 
 import pynvml
@@ -54,6 +55,9 @@ def test_init_then_run_from_a_clean_install(package, project, tmp_path):
         "--quiet",
         "--no-compile",
     ]
+    if package is git_url_of:  # the wheel has shown that the declared dependencies suffice, and they take a minute
+        install.append("--no-deps")
+        (next(tmp_path.glob("venv/lib/*/site-packages")) / "ours.pth").write_text(sysconfig.get_path("purelib"))
     subprocess.run([*install, "--constraint", ROOT / "requirements.lock", package(source)], check=True)
     shutil.rmtree(source)
 

@@ -142,17 +142,27 @@ def test_each_side_is_built_and_an_edit_builds_and_captures_again(repo):
 @pytest.mark.parametrize("copied", [1 << 20, 0])
 def test_ignored_data_is_reachable_and_counts(repo, monkeypatch, copied):
     monkeypatch.setattr("gpuledger.capture.revisions.lending.MOST_COPIED_BYTES", copied)
-    repo.write("data/deep/in.txt", "inside")
+    repo.write("data/target/in.txt", "inside")
     repo.write("../beside/in.txt", "beside")
     repo.write(
         "run.py",
-        "import os\nfor f in 'data/deep/in.txt', '../beside/in.txt':\n"
+        "import os\nfor f in 'data/target/in.txt', '../beside/in.txt':\n"
         "  print(open(f).read(), file=open(os.environ['SAID'], 'a'))",
     )
     job = changed(repo, "command: [PYTHON, run.py]")
     assert said(job) == ["inside", "beside"] * 2 and cached(repo) == [True, True]
-    repo.write("data/deep/in.txt", "other")
+    repo.write("data/target/in.txt", "other")
     assert cached(repo) == [False, False]
+
+
+def test_a_large_folder_is_linked_unless_a_build_writes_there(repo, monkeypatch):
+    monkeypatch.setattr("gpuledger.capture.revisions.lending.MOST_COPIED_FILES", 1)
+    repo.write(".gitignore", "data/\nobjects/\n")
+    for name in ("data/a", "data/b", "objects/a.o", "objects/b.o"):
+        repo.write(name, "mine")
+    repo.write("build.sh", "[ -L data ] && mkdir -p objects && echo theirs > objects/a.o")
+    capture(changed(repo, "command: sh work.sh, build: sh build.sh").before)
+    assert (repo.folder / "objects/a.o").read_text() == "mine"
 
 
 def test_the_repository_is_only_read(repo, monkeypatch):

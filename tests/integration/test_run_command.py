@@ -14,11 +14,11 @@ from support.project import small_trace
 def test_it_prints_progress_then_each_headline_and_path(project):
     lines = story.set_up(project).gpuledger("run").splitlines()
     headline = project.text("a/local/report.md").split("**")[1]
-    assert lines[:2] == ["Capturing a/local", "Capturing b/local"] and len(lines) < 17
-    assert lines[-8:-6] == [f"a/local: {headline.replace('`', '', 2)} (synthetic)", "  results/a/local/report.md"]
-    assert lines[-4].startswith("comparison c/local: Inconclusive: ") and lines[-1] == "Index: results/README.md"
+    assert lines[:2] == ["Capturing a/local", "Capturing b/local"] and len(lines) < 18
+    assert lines[-9:-7] == [f"a/local: {headline.replace('`', '', 2)} (synthetic)", "  results/a/local/report.md"]
+    assert lines[-5].startswith("comparison c/local: Inconclusive: ") and lines[-1] == "Index: results/README.md"
     assert lines[-3].startswith("  gate transfer_count passed: 2 became 2")
-    assert project.gpuledger("run").splitlines() == ["Nothing to be done.", *lines[-8:]]
+    assert project.gpuledger("run").splitlines() == ["Nothing to be done.", *lines[-9:]]
     assert "Building DAG of jobs" in project.gpuledger("run", "--snakemake-output")
 
 

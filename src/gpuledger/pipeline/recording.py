@@ -79,4 +79,6 @@ def record_revision(manifest: Manifest, target: Target, ready: Prepared, learned
     borrowed = (
         name_of(file, project) for file in (*tree.lent([*learned.inputs, *given]), *outside) if not is_clutter(file)
     )
-    return learned._replace(files=sorted({*learned.files, *filter(None, borrowed)}))
+    # The tree is about to be removed, and the commit stands for it.
+    files = {name for name in learned.files if not Path(name).absolute().is_relative_to(tree.root.parent)}
+    return learned._replace(files=sorted({*files, *filter(None, borrowed)}), rewritten=[])

@@ -8,18 +8,21 @@ import re
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from itertools import accumulate, islice
+from functools import cache
+from itertools import islice
 from pathlib import Path
 
 from gpuledger.capture.building import CODE, is_compiled
 from gpuledger.capture.git import listed_files
 from gpuledger.capture.injected.gpuledger_redirect import is_environment
+from gpuledger.capture.usage import head_of
 
 # Small files are copied, so that the revision cannot write to the user's. Beyond these limits there are links.
 MOST_COPIED_BYTES, MOST_COPIED_FILES, MOST_NEIGHBOURS = 256 << 20, 2_000, 2_000
-_PRODUCTS = re.compile(
-    r"_?build([-_.].*)?|cmake-build.*|dist|target|bazel-.*|__pycache__|\.(git|snakemake|tox|nox|\w+_cache)"
-)
+_CACHES = re.compile(r"__pycache__|\.(git|snakemake|tox|nox|\w+_cache)")
+# A data set can have a `target` too, so these names count only beside the description of a build.
+_BUILD_FOLDERS = re.compile(r"_?build([-_.].*)?|cmake-build.*|dist|target|bazel-.*")
+_OF_A_PROJECT = (".git", "Makefile", "CMakeLists.txt", "setup.py", "pyproject.toml", "Cargo.toml", "meson.build")
 _OF_A_BUILD_FOLDER = ("CMakeCache.txt", "build.ninja", "meson-info")
 
 
@@ -34,10 +37,19 @@ def lend_files(
     def twin(path: Path) -> Path:
         return tree / path.relative_to(working)
 
+    @cache
     def is_product(path: Path) -> bool:
         if path.is_dir():
-            return bool(_PRODUCTS.fullmatch(path.name)) or any(os.path.exists(path / n) for n in _OF_A_BUILD_FOLDER)  # noqa: PTH110 (never raises)
-        return is_compiled(path) or (is_built and (bool(CODE.fullmatch(path.name)) or os.access(path, os.X_OK)))
+            is_named_so = _BUILD_FOLDERS.fullmatch(path.name) and _holds(path.parent, _OF_A_PROJECT)
+            return bool(is_named_so or _CACHES.fullmatch(path.name)) or _holds(path, _OF_A_BUILD_FOLDER)
+        is_code = CODE.fullmatch(path.name) or (path.is_file() and head_of(path, 2) == b"#!")
+        return is_compiled(path) or bool(is_built and is_code)
+
+    def is_linked_whole(folder: Path, is_shared: bool) -> bool:
+        """Not one with compiled files, through which the revision's build would write over the user's."""
+        entries = list(islice(_entries(folder), MOST_COPIED_FILES + 1))
+        is_large = len(entries) > MOST_COPIED_FILES and not twin(folder).exists()
+        return is_large and (is_shared or not is_built or not any(map(is_compiled, entries)))
 
     def files_of(path: Path, is_shared: bool) -> Iterator[Path]:
         if path in ours or not os.access(path, os.R_OK) or not is_in_tree(path):
@@ -48,7 +60,7 @@ def lend_files(
             yield path
         elif path.is_symlink() and path.resolve().is_relative_to(working):
             _link(twin(path.resolve()), twin(path))
-        elif path.is_symlink() or is_environment(str(path)) or (_is_large(path) and not twin(path).exists()):
+        elif path.is_symlink() or is_environment(str(path)) or is_linked_whole(path, is_shared):
             _link(path, twin(path))
         elif path.is_dir():
             if not os.path.lexists(twin(path)):
@@ -83,6 +95,10 @@ def lend_files(
     return linked
 
 
+def _holds(folder: Path, names: Collection[str]) -> bool:
+    return any(os.path.lexists(folder / name) for name in names)
+
+
 def _ignored(repository: Path) -> Iterator[Path]:
     """A folder stands for all that is in it."""
     names = listed_files(repository, "--others", "--ignored", "--exclude-standard", "--directory")
@@ -92,9 +108,9 @@ def _ignored(repository: Path) -> Iterator[Path]:
             yield from _ignored(submodule)
 
 
-def _is_large(folder: Path) -> bool:
-    counts = accumulate(len(inner) + len(names) for _, inner, names in os.walk(folder))
-    return any(count > MOST_COPIED_FILES for count in counts)
+def _entries(folder: Path) -> Iterator[Path]:
+    for parent, inner, names in os.walk(folder):
+        yield from (Path(parent, name) for name in (*inner, *names))
 
 
 def _link(target: Path, name: Path) -> None:
