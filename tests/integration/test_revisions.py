@@ -223,6 +223,33 @@ def test_a_revision_is_cached_by_commit_and_any_edit_counts(repo):
     assert cached(repo)[0] is True
 
 
+def test_both_sides_see_the_same_data_though_no_capture_saw_it_used(repo):
+    def again():
+        plan = repo.plan()
+        return [bool(side.variant.commit) for side in sides_to_capture_again(plan, plan.results, False)]
+
+    repo.write("work.sh", 'cat data/* >> "$SAID"; date > run.log')
+    repo.write("data/a", "1")
+    said(changed(repo, "command: sh work.sh"))
+    repo.write("work.sh", "edited")
+    assert again() == []  # its own log is no change of data
+    repo.write("data/b", "2")
+    assert again() == [True]
+
+
+def test_a_cache_is_not_lent(repo):
+    repo.write(".gitignore", ".cache")
+    repo.write(".cache/plan", "new")
+    repo.write("work.sh", '(cat .cache/plan || echo none) >> "$SAID"')
+    assert said(changed(repo, "command: sh work.sh")) == ["none", "new"]
+
+
+def test_an_installed_copy_gives_both_sides_the_same_sources(repo):
+    install(repo, {"pkg.py": "VERSION = 'installed'"})
+    old, new = map(capture, changed(repo, "command: [.venv/bin/python, run.py]").sides.values())
+    assert old["source_digests"] == new["source_digests"] != {}
+
+
 def test_what_cannot_be_compared_against(repo):
     with pytest.raises(InputError, match="knows no commit 'main'"):
         comparison(repo, "command: sh work.sh")

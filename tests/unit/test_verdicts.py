@@ -106,8 +106,38 @@ def test_what_a_pooled_median_hides(runs, compare, before, after, decider):
 
 def test_a_gain_in_one_kind_and_a_loss_in_another_are_both_said(runs, compare):
     comparison = compare(runs(steps=(50, 5, 5, 5, 5) * 3), runs(steps=(100, 4, 4, 4, 4) * 3), fail_on="time")
-    assert comparison["headline"].startswith("Slower for the mean iteration, but an iteration is faster")
+    assert comparison["headline"].startswith("Slower for the mean iteration, but the median iteration is faster")
     assert passed(comparison) == {"time": False}
+
+
+@pytest.mark.parametrize("steps", [[10 + 0.2 * index for index in range(90)], [10, 30] * 45])
+def test_iterations_that_grow_or_alternate_are_compared_over_one_stretch(runs, compare, steps):
+    comparison = compare(runs(steps=steps[:31]), runs(steps=steps), fail_on=["time", "time@step"])
+    assert comparison["verdict"] == "unchanged" and "of the first 31 iterations of each" in compare.report
+    assert "slower" not in {kernel["verdict"] for kernel in comparison["kernels"]} and passed(comparison)["time"]
+    if steps[0] != steps[2]:
+        assert "Cannot be decided" in comparison["gates"][1]["reason"]
+        assert "iterations_drift" in codes(comparison["warnings"])
+
+
+def test_a_run_that_stopped_early_does_not_hide_the_others(runs, compare):
+    steps = (10,) * 10 + (10, 10, 30) * 10
+    comparison = compare(runs(steps=(10,) * 40), [*runs(2, steps=steps), *runs(1, steps=steps[:10])])
+    assert comparison["verdict"] == "inconclusive" and "after 10 of 40" in message(comparison, "stopped_early")
+
+
+def test_a_helper_with_ranges_of_the_same_name_does_not_set_the_pace(analyze, compare):
+    def side(step):
+        for noise in (1, 1.002, 0.998):
+            trace = job(steps=(step,) * 20, noise=noise)
+            for index in range(3):
+                with trace.thread(7, pid=7, at=ms(51 * index)), trace.range("step"):
+                    trace.work(ms(50))
+            analyze(trace, iteration="step")
+            yield analyze.out
+
+    comparison = compare(list(side(10)), list(side(15)))
+    assert (comparison["verdict"], comparison["account"]["scopes"][0]["path"]) == ("slower", ["epoch", "step"])
 
 
 def test_a_lost_process(runs, compare):

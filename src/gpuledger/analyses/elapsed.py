@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuledger.analyses.idle import HostClock
 from gpuledger.analyses.iterations import by_process
+from gpuledger.analyses.pace import setting_the_pace
 from gpuledger.analyses.startup import main_thread
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import EARLIEST, sum_by
@@ -23,8 +24,8 @@ def describe_elapsed(
     start, end = span
     phases: list[tuple[Phase, int, int]] = [("whole", start, end)]
     if looping := by_process(ledger, iterations):
-        process = max(looping, key=lambda process: median(own["elapsed_ns"] for own in looping[process]))
-        thread, own = main_thread(ledger, process), looping[process]
+        own = max(setting_the_pace(list(looping.values())), key=lambda own: median(one["elapsed_ns"] for one in own))
+        thread = main_thread(ledger, next(process for process in looping if looping[process] is own))
         first, last = own[0]["start_ns"], max(one["start_ns"] + one["host_ns"] for one in own)
         first, last = (min(max(time, start), end) for time in (first, last))
         phases = [("before_loop", start, first), ("loop", first, last), ("after_loop", last, end)]

@@ -18,6 +18,11 @@ def measured_by_process(analysis: Analysis) -> list[list[Iteration]]:
     return [measured for own in processes if (measured := [one for one in own if not one["warmup"]])]
 
 
+def setting_the_pace(processes: list[list[Iteration]]) -> list[list[Iteration]]:
+    """Those whose iterations use a GPU, if any do: a helper's ranges may just have the same name."""
+    return [own for own in processes if any(one["gpu_projection"] for one in own)] or processes
+
+
 def slow_openers(analysis: Analysis, measured: list[Iteration]) -> int:
     """How many of one process's first measured iterations are a warm-up that nobody set apart."""
     return find_warmup(measured, analysis["settings"]["thresholds"]["unstable_ratio"]).iterations
@@ -31,7 +36,7 @@ def throughput(analysis: Analysis, items: float) -> Throughput | None:
     """By the mean iteration with the time before it: waiting for data lowers throughput too."""
 
     def turns() -> Iterator[float]:
-        for measured in measured_by_process(analysis):
+        for measured in setting_the_pace(measured_by_process(analysis)):
             settled = measured[slow_openers(analysis, measured) :]
             yield fmean(known(one["period_ns"] for one in settled) or [one["elapsed_ns"] for one in settled])
 

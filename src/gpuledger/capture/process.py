@@ -124,7 +124,7 @@ def check_outcome(
         advice = "If that is no failure, add it to `exit_codes`. " * bool(exit_codes and outcome.status >= 0)
         # Its output is never published, but this much of it belongs in a sweep's table.
         cause = f" {OUT_OF_MEMORY}" * bool(_NO_MEMORY.search(tail := log_tail(log)))
-        raise RunError(f"{subject} {ending(outcome)}.{cause}", advice + tail, log)
+        raise RunError(f"{subject} {ending(outcome)}.{cause}", advice * (not cause) + tail, log)
 
 
 def log_tail(log: Path) -> str:

@@ -57,6 +57,8 @@ def compare_runs(old: Sequence[Analysis], new: Sequence[Analysis], fail_on: Sequ
         new_kernels=changes.kernels_only_in(after, before),
         vanished_kernels=changes.kernels_only_in(before, after),
     )
+    if sides.differ_in_length:
+        comparison["compared_iterations"] = sides.common_length
     if times.decided_by != times.measure:
         comparison["decided_by"] = times.decided_by
     if any(run.analysis["status"] in WITHOUT_GPU_DATA for run in sides.runs):

@@ -8,6 +8,7 @@ from gpuledger.comparison.scope_stats import EXACT, AnalysedRun, Sides
 from gpuledger.comparison.wording import about_lengths, does_the_same_work
 from gpuledger.formats.analysis import ResultWarning
 
+STOPPED_EARLY = 0.8  # of the longest run of its side
 # What makes one run's figures unsafe makes the comparison unsafe.
 _PASSED_ON = {
     *("unbalanced", "nsys_mismatch", "gpu_activity_missing", "events_lost", "launches_without_operations"),
@@ -46,6 +47,12 @@ def about_runs(sides: Sides, given: int) -> Iterator[ResultWarning]:
         )
         yield ResultWarning(code="few_runs", message=message)
     for name, side in zip(("before", "after"), sides, strict=True):
+        lengths = sorted(run.length for run in side)
+        if sides.all_loop and not sides.has_window and lengths[0] < STOPPED_EARLY * lengths[-1]:
+            message = (
+                f"A run {name} stopped after {lengths[0]:,} of {lengths[-1]:,} iterations. Check that it did not fail."
+            )
+            yield ResultWarning(code="stopped_early", message=message)
         if len({tuple(run.stats((), "total")[figure] for figure in EXACT) for run in side}) > 1:
             message = f"Counts or bytes vary among the runs {name}. Medians are shown; gates also judge the highest."
             yield ResultWarning(code="counts_vary", message=message)
@@ -55,6 +62,12 @@ def about_runs(sides: Sides, given: int) -> Iterator[ResultWarning]:
     if len({"throughput" in run.analysis for run in sides.runs}) > 1 and sides.all_loop:
         message = "Only one side declares its `items`, so iterations are compared as if they did the same work."
         yield ResultWarning(code="items_missing", message=message)
+    if sides.changes_over_time:
+        message = (
+            "The runs differ in length, and their iterations change over time. So the times of scopes and kernels, "
+            "which are means over each run, differ by that alone. Give both sides the same length."
+        )
+        yield ResultWarning(code="iterations_drift", message=message)
     yield from _about_processes(sides)
 
 

@@ -61,6 +61,8 @@ def decide(gate: Gate, comparison: Comparison, sides: Sides) -> GateResult:
         passed, reason = False, "Cannot be decided: the scope is outside the loop, and a run is a window in time."
     elif sides.is_one_side and gate.metric in ("time", "whole_time"):
         passed, reason = False, "Cannot be decided: one side's captures are all on the other side too."
+    elif gate.metric == "time" and sides.changes_over_time and sides.basis(path) == "per_iteration" and path:
+        passed, reason = False, "Cannot be decided: iterations change over a run. Give both sides the same length."
     elif gate.metric in ("time", "whole_time"):
         passed, reason = _time(gate, path, comparison, sides)
     elif any(run.has_warning(code) for run in after for code in ("events_lost", "work_not_recorded")):

@@ -43,6 +43,7 @@ def _changes(sides: Sides, margin: float, group_of: Callable[[Kernel], str]) -> 
     is_comparable = not (sides.has_window or sides.differ_in_length) or all(
         r.analysis.get("settled") for r in sides.runs
     )
+    is_comparable &= not sides.changes_over_time
     for name in names:
         old, new = ([times[run][name] for run in side] for side in sides)
         # Of a hundred kernels, some would differ by luck alone. So they share the risk of one false alarm.

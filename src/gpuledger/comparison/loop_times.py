@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from statistics import fmean, median
+from statistics import fmean, median, median_high
 from typing import Literal
 
 from gpuledger.analyses.iterations import by_kind
@@ -60,30 +60,37 @@ def compare_all_times(sides: Sides, margin: float) -> Times:
 
 def _loop_samplers(sides: Sides) -> dict[str, Sampler]:
     kinds = _matched_kinds(sides.runs)
-    # Means and tails move with where a run stops, so they take the same stretch of iterations from every run.
-    length = min(run.length for run in sides.runs)
-    opening = max(slow_openers(run.analysis, own) for run in sides.runs for own in run.processes)
-    stretch = slice(min(opening, length - 1), length)
+    # Iterations can grow or alternate, so every time is taken over the same stretch of each run.
+    length = sides.common_length
+    opening = max(slow_openers(run.analysis, own) for run in sides.runs for own in run.pacers)
+
+    def of_kind(run: AnalysedRun, own: list[Iteration], kind: str | None) -> list[int]:
+        return [one["elapsed_ns"] for one in own if kind is None or one.get("kind") == kinds[kind][run]]
 
     def slowest(statistic: Callable[[list[int]], float], times: Iterable[list[int]]) -> int | None:
         return max((int(statistic(own)) for own in times if own), default=None)
 
-    def elapsed(statistic: Callable[[list[int]], float], kind: str | None, part: slice = slice(None)) -> Sampler:
-        def of(run: AnalysedRun, own: list[Iteration]) -> list[int]:
-            return [one["elapsed_ns"] for one in own[part] if kind is None or one.get("kind") == kinds[kind][run]]
+    def typical(kind: str | None) -> Sampler:
+        count = min(
+            median_high(max(len(of_kind(run, own, kind)) for own in run.pacers) for run in side) for side in sides
+        )
+        return lambda run: slowest(median, (of_kind(run, own, kind)[:count] for own in run.pacers))
 
-        return lambda run: slowest(statistic, (of(run, own) for own in run.processes))
+    def settled(statistic: Callable[[list[int]], float], kind: str | None) -> Sampler:
+        return lambda run: slowest(
+            statistic, (of_kind(run, own[:length][opening:] or own[:length], kind) for own in run.pacers)
+        )
 
     def mean_of(key: Literal["between_ns", "period_ns"]) -> Sampler:
-        return lambda run: slowest(fmean, (known(one[key] for one in own[:length]) for own in run.processes))
+        return lambda run: slowest(fmean, (known(one[key] for one in own[:length]) for own in run.pacers))
 
     commonest = next(iter(kinds), None)
     return {
         "item": lambda run: run.analysis["throughput"]["item_ns"] if "throughput" in run.analysis else None,
-        "iteration": elapsed(median, commonest),
-        **{KIND + name: elapsed(median, name) for name in kinds},
-        "mean": elapsed(fmean, None, stretch),
-        "tail": elapsed(_tail, commonest, stretch),
+        "iteration": typical(commonest),
+        **{KIND + name: typical(name) for name in kinds},
+        "mean": settled(fmean, None),
+        "tail": settled(_tail, commonest),
         # Means, because a data loader often stalls only every few iterations, which a median hides.
         "between": mean_of("between_ns"),
         "period": mean_of("period_ns"),
@@ -101,7 +108,7 @@ def _matched_kinds(runs: Sequence[AnalysedRun]) -> dict[str, dict[AnalysedRun, s
 
     A kind may be named after a kernel that the change replaced. Those are matched by how common they are.
     """
-    names = {run: list(filter(None, by_kind([one for own in run.processes for one in own]))) for run in runs}
+    names = {run: list(filter(None, by_kind([one for own in run.pacers for one in own]))) for run in runs}
     first = names[runs[0]]
     shared = [name for name in first if all(name in own for own in names.values())]
     if len({len(own) for own in names.values()}) > 1:

@@ -3,16 +3,17 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import median_low
+from statistics import median, median_high, median_low
 from typing import Any
 
-from gpuledger.analyses.pace import measured_by_process
+from gpuledger.analyses.pace import measured_by_process, setting_the_pace
 from gpuledger.formats.analysis import Analysis, PerIteration, figure
 from gpuledger.formats.comparison import Basis, Pair
 
 ScopePath = tuple[str, ...]
 ScopeStats = dict[str, float | None]
 EXACT = ("kernel_count", "transfer_count", "transfer_bytes", "memset_count", "graph_count")
+SHORTEST_TREND, SMALLEST_TREND = 3, 0.015  # in iterations, and as a share of their median
 _NOTHING: ScopeStats = dict.fromkeys((*PerIteration.__annotations__, "self_blocked_ns"), 0)
 
 
@@ -23,7 +24,8 @@ class AnalysedRun:
         self.analysis, self.processes = analysis, measured_by_process(analysis)
         self.digest = ",".join(trace["sha256"] for trace in analysis["provenance"]["traces"])
         self.identity = self.digest or id(self), analysis["provenance"]["profiled_wall_ns"]
-        self.length = max(map(len, self.processes), default=0)  # in measured iterations
+        self.pacers = setting_the_pace(self.processes)
+        self.length = max(map(len, self.pacers), default=0)  # in measured iterations
         self.items = analysis["throughput"]["items"] if "throughput" in analysis else 1
         whole = {"total": analysis["totals"], "host_ns": 0, "gpu_projection": None, "path": [], "in_iterations": True}
         self.scopes: dict[ScopePath, Any] = {
@@ -113,6 +115,25 @@ class Sides:
     @cached_property
     def differ_in_length(self) -> bool:
         return self.all_loop and len({run.length for run in self.runs}) > 1
+
+    @cached_property
+    def common_length(self) -> int:
+        """By each side's usual run, so that one that stopped early does not cut all the others short."""
+        return min(median_high(run.length for run in side) for side in self)
+
+    @cached_property
+    def changes_over_time(self) -> bool:
+        """Whether the longer runs' further iterations are unlike their first, as when a cache grows.
+
+        Scopes and kernels are known only as means over the whole loop, so those then tell its length.
+        """
+
+        def growth(run: AnalysedRun) -> float:
+            times = [one["elapsed_ns"] for one in max(run.pacers, key=len)]
+            return median(times[1:]) / max(median(times[1 : self.common_length]), 1) - 1
+
+        found = [growth(run) for run in self.runs if run.length > self.common_length > SHORTEST_TREND]
+        return bool(found) and (min(found) > SMALLEST_TREND or max(found) < -SMALLEST_TREND)
 
     @cached_property
     def differ_in_items(self) -> bool:

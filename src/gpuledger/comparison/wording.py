@@ -56,7 +56,8 @@ def headline(times: Times, sides: Sides, margin: float) -> str:
     elif doubts and times.verdict == "inconclusive" and (leaning := _leaning(times.timing[decider], margin)):
         opening += f": the loop may be {leaning}"
     elif doubts:
-        opening += " in the loop"
+        is_between = times.timing.get("period", times.timing[decider])["verdict"] not in (times.verdict, "inconclusive")
+        opening += " within the iterations" if is_between else " in the loop"
     return f"{opening}, but {', and '.join(doubts)}." if doubts else f"{opening}."
 
 
@@ -69,7 +70,8 @@ def _other_ways(times: Times, sides: Sides, margin: float) -> Iterator[str]:
     said = times.verdict if times.verdict != "inconclusive" else _leaning(times.timing[times.decided_by], margin)
 
     def claim(name: str, verb: str) -> str:
-        return f"{subject_of(name)} {verb} ({times.timing[name]['change'] or 0:+.1%})"
+        subject = "the median iteration" if name == "iteration" else subject_of(name)
+        return f"{subject} {verb} ({times.timing[name]['change'] or 0:+.1%})"
 
     if not sides.has_window and does_the_same_work(sides, margin):
         whole, leaning = times.timing["whole"]["verdict"], _leaning(times.timing["whole"], margin)

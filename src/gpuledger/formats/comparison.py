@@ -129,6 +129,7 @@ class Comparison(TypedDict):
     verdict: Verdict
     measure: Literal["iteration", "span", "item"]
     decided_by: NotRequired[str]  # a key of `timing`
+    compared_iterations: NotRequired[int]  # where the runs differ in length, how many of each one's first are timed
     headline: NotRequired[str]  # the verdict in one sentence, with whatever points the other way
     undecidable: NotRequired[str]  # why these runs allow neither a verdict nor a gate
     margin: float

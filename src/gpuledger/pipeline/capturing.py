@@ -42,7 +42,7 @@ def capture(target: Target, run: Run, log: Path, scheduled: bool) -> None:
         if target.workload.builtin:  # all of its sources are known beforehand
             learned = learned._replace(files=[], edited=[], rewritten=[], is_complete=True)
         elif ready.tree:
-            learned = record_revision(manifest, target, ready, learned)
+            learned = record_revision(manifest, target, ready, learned, run == target.runs[0])
         else:
             tree = working_tree()
             manifest["wrote"] = [name for name in tree if before.get(name) != signature(Path(name))]

@@ -9,6 +9,8 @@ from gpuledger.capture.profile import other_commands
 from gpuledger.capture.sources import source_signatures
 from gpuledger.capture.stamps import is_clutter, name_of, project_root, stamp_files
 from gpuledger.capture.usage import SOURCE_SUFFIXES, Learned
+from gpuledger.common.formatting import listed
+from gpuledger.common.messages import say
 from gpuledger.common.privacy import public_arguments, public_text
 from gpuledger.formats.analysis import ResultWarning
 from gpuledger.formats.manifest import Manifest, Used
@@ -57,7 +59,7 @@ def _is_product(file: Path, ready: Prepared) -> bool:
     return not ready.tree and file.resolve().is_relative_to(ready.build_root) and is_compiled(file)
 
 
-def record_revision(manifest: Manifest, target: Target, ready: Prepared, learned: Learned) -> Learned:
+def record_revision(manifest: Manifest, target: Target, ready: Prepared, learned: Learned, is_first: bool) -> Learned:
     """Refuses a run that strayed. Returns what it used beside its commit, as the working tree names it."""
     tree, provenance, project = ready.tree, manifest["provenance"], project_root()
     assert tree
@@ -73,12 +75,18 @@ def record_revision(manifest: Manifest, target: Target, ready: Prepared, learned
         if name and _is_public(name) and not is_clutter(tree.original(file)) and (digest := target.digests.of(file)):
             provenance["source_digests"][public_text(name)] = digest
 
+    for file, name in sources.items():
+        if digest := target.digests.of(tree.twin(file) or file):
+            provenance["source_digests"][public_text(name)] = digest
+
     tracked = {tree.working / name for name in listed_files(tree.working)}
     given = [twin for file in sources if file not in tracked and (twin := tree.twin(file))]
     outside = [file for file in sources if not tree.twin(file)]
-    borrowed = (
-        name_of(file, project) for file in (*tree.lent([*learned.inputs, *given]), *outside) if not is_clutter(file)
-    )
+    lent = [file for file in tree.lent([*learned.inputs, *given]) if not is_clutter(file)]
+    borrowed = (name_of(file, project) for file in (*lent, *outside) if not is_clutter(file))
+    if is_first and (names := sorted(os.path.relpath(file, tree.working) for file in lent)):
+        # Said and not stored: the names of data files can be secrets.
+        say(f"{target.name} used the working tree's {listed(names[:3])}{' and more' * (len(names) > 3)}.")
     # The tree is about to be removed, and the commit stands for it.
     files = {name for name in learned.files if not Path(name).absolute().is_relative_to(tree.root.parent)}
     return learned._replace(files=sorted({*files, *filter(None, borrowed)}), rewritten=[])

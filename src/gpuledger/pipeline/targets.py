@@ -146,7 +146,7 @@ class Target:
             include=_CAPTURE_KEYS, exclude={"ready": {"timeout"}}, exclude_defaults=True
         )
         if self.variant.commit:
-            return key_of(workload, device, self.variant.commit, self.workload.shared)
+            return key_of(workload, device, self.variant.commit, self.workload.shared, self.workload.sources)
         return key_of(workload, device, self.sources)
 
     @cached_property

@@ -11,7 +11,7 @@ from gpuledger.report.selection import place
 LOUD_WARNINGS = (
     *("synthetic", "unbalanced", "nsys_mismatch", "expectation_failed", "gpu_activity_missing", "events_lost"),
     *("sources_changed", "out_of_date", "gpu_not_traced", "no_cuda_events", "damaged_trace"),
-    *("workers_stopped", "same_captures", "same_code", "processes_differ", "revision_unverified"),
+    *("workers_stopped", "same_captures", "same_code", "processes_differ", "revision_unverified", "stopped_early"),
 )
 _TITLES = {
     "startup_cost": "Start-up cost",

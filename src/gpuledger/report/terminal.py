@@ -20,7 +20,14 @@ _SHOWN_WARNINGS = {
     *("iteration_not_found", "scope_not_found", "all_warmup", "nested_iterations", "interleaved_ranges"),
     *("forks_not_traced", "helpers_stopped", "times_outside_capture", "work_not_recorded"),
     *("iterations_inferred", "excerpt", "items_without_iterations", "items_missing", "not_captured_together"),
-    *("different_clocks", "different_throttling", "different_temperature", "different_sharing", "few_runs"),
+    *(
+        "different_clocks",
+        "different_throttling",
+        "different_temperature",
+        "different_sharing",
+        "few_runs",
+        "iterations_drift",
+    ),
 }
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from gpuledger.common.formatting import OUTSIDE, duration, number, rate, scope_label, signed
+from gpuledger.common.formatting import OUTSIDE, counted, duration, number, rate, scope_label, signed
 from gpuledger.comparison.loop_times import CHANGED
 from gpuledger.comparison.wording import runs_to_decide
 from gpuledger.formats.comparison import Comparison, ScopePart, Timing
@@ -30,6 +30,9 @@ def explanations(comparison: Comparison, quote: Callable[[str], str] = str) -> I
     if comparison["verdict"] == "inconclusive" and "runs_needed" in decider:
         proof = f"The runs prove neither a change of more than {comparison['margin']:.1%} nor its absence"
         yield f"{proof}; {runs_to_decide(decider)}."
+    if "compared_iterations" in comparison and comparison["measure"] != "item":
+        first = counted(comparison["compared_iterations"], "iteration")
+        yield f"The runs differ in length, so this is of the first {first} of each."
     if "item" in timing:
         old, new = (rate(1e9 / (time or 1)) for time in (timing["item"]["before_ns"], timing["item"]["after_ns"]))
         yield f"Throughput: {old} became {new} items a second."

@@ -6,6 +6,7 @@ What was built from the working tree is never lent, or the revision would run it
 import os
 import re
 import shutil
+from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cache
@@ -19,7 +20,9 @@ from gpuledger.capture.usage import head_of
 
 # Small files are copied, so that the revision cannot write to the user's. Beyond these limits there are links.
 MOST_COPIED_BYTES, MOST_COPIED_FILES, MOST_NEIGHBOURS = 256 << 20, 2_000, 2_000
-_CACHES = re.compile(r"__pycache__|\.(git|snakemake|tox|nox|\w+_cache)")
+MOST_WATCHED = 20_000
+# A cache holds what the working tree's code compiled or tuned.
+_CACHES = re.compile(r"__pycache__|torchinductor.*|\.(git|snakemake|tox|nox|triton|nv|(\w+_)?cache)")
 # A data set can have a `target` too, so these names count only beside the description of a build.
 _BUILD_FOLDERS = re.compile(r"_?build([-_.].*)?|cmake-build.*|dist|target|bazel-.*")
 _OF_A_PROJECT = (".git", "Makefile", "CMakeLists.txt", "setup.py", "pyproject.toml", "Cargo.toml", "meson.build")
@@ -37,14 +40,6 @@ def lend_files(
     def twin(path: Path) -> Path:
         return tree / path.relative_to(working)
 
-    @cache
-    def is_product(path: Path) -> bool:
-        if path.is_dir():
-            is_named_so = _BUILD_FOLDERS.fullmatch(path.name) and _holds(path.parent, _OF_A_PROJECT)
-            return bool(is_named_so or _CACHES.fullmatch(path.name)) or _holds(path, _OF_A_BUILD_FOLDER)
-        is_code = CODE.fullmatch(path.name) or (path.is_file() and head_of(path, 2) == b"#!")
-        return is_compiled(path) or bool(is_built and is_code)
-
     def is_linked_whole(folder: Path, is_shared: bool) -> bool:
         """Not one with compiled files, through which the revision's build would write over the user's."""
         entries = list(islice(_entries(folder), MOST_COPIED_FILES + 1))
@@ -54,7 +49,7 @@ def lend_files(
     def files_of(path: Path, is_shared: bool) -> Iterator[Path]:
         if path in ours or not os.access(path, os.R_OK) or not is_in_tree(path):
             return
-        if not (is_shared or is_environment(str(path))) and is_product(path):
+        if not (is_shared or is_environment(str(path))) and _is_product(path, is_built):
             return
         if path.is_file() and not path.is_symlink():
             yield path
@@ -74,12 +69,7 @@ def lend_files(
 
     for path in filter(is_in_tree, shared):
         _remove(twin(path))
-    environments = [path for path in working.iterdir() if is_environment(str(path))]
-    roots = dict.fromkeys(shared, True)
-    for path in (*environments, *_ignored(working)):
-        parents = path.relative_to(working).parents[:-1]
-        if not any(working / up in roots or working / up in ours or is_product(working / up) for up in parents):
-            roots.setdefault(path, False)
+    roots = dict.fromkeys(_lendable(working, ours, shared, is_built), False) | dict.fromkeys(shared, True)
     files = {file for path, is_shared in roots.items() for file in files_of(path, is_shared)}
     linked, budget = [], MOST_COPIED_BYTES
     for file in sorted(files, key=lambda file: (file.stat().st_size, file)):
@@ -93,6 +83,43 @@ def lend_files(
         else:
             shutil.copy2(file, twin(file))  # with its time, so that `make` takes it for older than the sources
     return linked
+
+
+def _lendable(working: Path, ours: Collection[Path], shared: Collection[Path], is_built: bool) -> set[Path]:
+    """The outermost ignored files and folders, and the environments."""
+    found, is_closed = (
+        set[Path](),
+        cache(lambda folder: folder in ours or folder in shared or _is_product(folder, is_built)),
+    )
+    for path in (*(path for path in working.iterdir() if is_environment(str(path))), *_ignored(working)):
+        if not any(working / up in found or is_closed(working / up) for up in path.relative_to(working).parents[:-1]):
+            found.add(path)
+    return found
+
+
+def _is_product(path: Path, is_built: bool) -> bool:
+    if path.is_dir():
+        is_named_so = _BUILD_FOLDERS.fullmatch(path.name) and _holds(path.parent, _OF_A_PROJECT)
+        return bool(is_named_so or _CACHES.fullmatch(path.name)) or _holds(path, _OF_A_BUILD_FOLDER)
+    is_code = CODE.fullmatch(path.name) or (path.is_file() and head_of(path, 2) == b"#!")
+    return is_compiled(path) or bool(is_built and is_code)
+
+
+def data_changes(working: Path, ours: Collection[Path], shared: Collection[Path], is_built: bool) -> Iterator[int]:
+    """When each file and folder that a revision would be lent last changed, those nearest the top first."""
+    paths = deque([*shared, *sorted(_lendable(working, ours, shared, is_built))])
+    for _ in range(MOST_WATCHED):
+        if not paths:
+            return
+        path = paths.popleft()
+        with suppress(OSError):
+            if (
+                path not in ours
+                and not is_environment(str(path))
+                and (path in shared or not _is_product(path, is_built))
+            ):
+                yield path.stat().st_ctime_ns
+                paths += islice(path.iterdir(), max(MOST_WATCHED - len(paths), 0)) if path.is_dir() else ()
 
 
 def _holds(folder: Path, names: Collection[str]) -> bool:
