@@ -140,6 +140,11 @@ def test_a_helper_with_ranges_of_the_same_name_does_not_set_the_pace(analyze, co
     assert (comparison["verdict"], comparison["account"]["scopes"][0]["path"]) == ("slower", ["epoch", "step"])
 
 
+def test_a_better_tail_is_no_gain_while_the_mean_rises(runs, compare):
+    comparison = compare(runs(steps=(10, 10, 10, 10, 13) * 5), runs(steps=(10, 10, 10, 11.9, 11.9) * 5))
+    assert (comparison["timing"]["tail"]["verdict"], comparison["verdict"]) == ("faster", "inconclusive")
+
+
 def test_a_lost_process(runs, compare):
     four = runs(1, ranks=(1,) * 4)
     assert "4 before, 3 after" in message(compare(four, runs(1, ranks=(1,) * 3)), "processes_differ")

@@ -125,6 +125,13 @@ def _overall(timing: dict[str, Timing], measure: str, margin: float) -> tuple[Ve
         # One part gained and another lost, so their sum decides.
         decider = measure if measure == "item" else "mean"
         return timing[decider]["verdict"], decider
+    if (
+        changed
+        and changed[0] != measure
+        and timing[changed[0]]["verdict"] == "faster"
+        and (timing["mean"]["change"] or 0) > 0
+    ):
+        return "inconclusive", "mean"  # a part gained, and the loop did not
     if changed:
         return timing[changed[0]]["verdict"], changed[0]
     for name in parts if verdict == "unchanged" else ():
