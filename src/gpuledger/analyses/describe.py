@@ -42,6 +42,7 @@ from gpuledger.attribution.ledger import Ledger
 from gpuledger.attribution.loops.named import find_iteration_pattern
 from gpuledger.columns.grouping import EARLIEST, LATEST, group_rows, sum_by
 from gpuledger.columns.trees import ROOT
+from gpuledger.common.tuning import release_memory
 from gpuledger.config.analysis import Settings
 from gpuledger.formats.analysis import (
     Analysis,
@@ -98,6 +99,7 @@ def describe(ledger: Ledger, settings: Settings) -> Analysis:
 
         findings_job = pool.submit(weigh_evidence)
         in_loop = per_iteration(ledger, warmups)
+        release_memory()
         scope_columns = _scope_columns(ledger, sums, categories, blocked, in_loop)
         kernels, about_stacks = _kernels(ledger, categories, labels, in_loop)
         span, calls = _span(ledger), describe_calls(ledger, blocked)

@@ -23,9 +23,6 @@ def host_costs(ledger: Ledger, blocked: QueueWaits) -> list[HostCosts]:
     length = calls.end - calls.start
     length[blocked.calls] -= blocked.length
 
-    kernels = np.flatnonzero(timed & (operations.kind == KERNEL))
-    launched = np.flatnonzero(timed & (launch != NONE))
-    delay = np.maximum(operations.start - of_launch(calls.end, launch, 0), 0)
     sums = {
         "launch_count": tree.total(call_scope[is_launch], 1),
         "launch_ns": tree.total(call_scope[is_launch], length[is_launch]),
@@ -34,8 +31,11 @@ def host_costs(ledger: Ledger, blocked: QueueWaits) -> list[HostCosts]:
         "blocking_copy_ns": tree.total(call_scope[wait == BLOCKING_COPY], length[wait == BLOCKING_COPY]),
         "queue_full_ns": tree.total(call_scope[blocked.calls], blocked.length),
     }
-    kernel_medians = tree.median(scope[kernels], operations.duration[kernels])
-    delay_medians = tree.median(scope[launched], delay[launched])
+    del length  # the analysis is at its peak of memory here
+    is_kernel, is_launched = timed & (operations.kind == KERNEL), timed & (launch != NONE)
+    kernel_medians = tree.median(scope[is_kernel], operations.duration[is_kernel])
+    delay = np.maximum(operations.start - of_launch(calls.end, launch, 0), 0)[is_launched]
+    delay_medians = tree.median(scope[is_launched], delay)
     return [
         row | {"median_kernel_ns": kernel, "median_queue_delay_ns": queue}
         for row, kernel, queue in zip(sparse_records(sums), kernel_medians, delay_medians, strict=True)
