@@ -45,6 +45,7 @@ def changed(repo, workload):
 def said(job):
     for side in job.sides.values():
         capture(side)
+    Path("capture.log").unlink()  # the tests' own, which would pass for ignored data that changed between captures
     return Path(os.environ["SAID"]).read_text().split()
 
 
