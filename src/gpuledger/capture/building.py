@@ -10,7 +10,7 @@ from typing import IO
 
 from gpuledger.capture.environment import check_program, keeping_to_revision
 from gpuledger.capture.git import listed_files, repository_of
-from gpuledger.capture.process import Supervised, check_outcome
+from gpuledger.capture.process import Supervised, check_outcome, log_beside
 from gpuledger.capture.stamps import MOST_TREE_FILES, files_in
 from gpuledger.capture.usage import head_of
 from gpuledger.common.digests import data_digest
@@ -61,7 +61,7 @@ def built(workload: Workload, environment: Mapping[str, str], root: Path, key: s
             hold(lock, fcntl.LOCK_EX)
             if not is_built():
                 last.unlink(missing_ok=True)
-                _build(workload, environment, log.with_name(f"{log.stem}-build.log"))
+                _build(workload, environment, log_beside(log, "build"))
                 last.write_text(key)
             hold(lock, fcntl.LOCK_SH)
         yield
@@ -69,8 +69,6 @@ def built(workload: Workload, environment: Mapping[str, str], root: Path, key: s
 
 def _build(workload: Workload, environment: Mapping[str, str], log: Path) -> None:
     check_program(workload.build[0], "build", workload, environment)
-    log.parent.mkdir(parents=True, exist_ok=True)
-    log.write_bytes(b"")
     with keeping_to_revision(environment) as own:
         outcome = Supervised(workload.build, Path(workload.workdir), own, workload.timeout, log).run()
     check_outcome(outcome, workload.timeout, log, "The `build` command")

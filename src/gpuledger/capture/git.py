@@ -29,10 +29,6 @@ def listed_files(repository: Path, *options: str) -> list[str]:
 
 def resolve_revision(folder: Path, revision: str) -> str:
     """The commit that `revision` names in the repository around `folder`."""
-
-    def commit_of(name: str) -> str | None:
-        return git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
-
     if not repository_of(folder):
         cause = (
             f"{folder.resolve()} is in no git repository that git will open"
@@ -40,7 +36,7 @@ def resolve_revision(folder: Path, revision: str) -> str:
             else "git is not on PATH"
         )
         raise InputError(f"Cannot compare against '{revision}': {cause}. Two workloads can be compared without git.")
-    if commit := commit_of(revision):
+    if commit := git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"):
         return commit.strip()
     branches = (git(folder, "for-each-ref", "--format=%(refname:short)", "refs/heads", "refs/remotes") or "").split()
     remote = [name for name in branches if name.endswith(f"/{revision}")]
@@ -58,10 +54,10 @@ def own_paths(workdir: Path) -> list[Path]:
 
 def git_state(folder: Path) -> tuple[str | None, bool | None]:
     """The commit, and whether anything but the pipeline's own output differs from it."""
-    commit, top = git(folder, "rev-parse", "HEAD"), git(folder, "rev-parse", "--show-toplevel")
+    commit, top = git(folder, "rev-parse", "HEAD"), repository_of(folder)
     if not commit or not top:
         return None, None
-    ours = [path for path in own_paths(folder) if path.is_relative_to(top.strip())]
-    excluded = [f":(top,literal,exclude){path.relative_to(top.strip())}" for path in ours]
+    ours = [path for path in own_paths(folder) if path.is_relative_to(top)]
+    excluded = [f":(top,literal,exclude){path.relative_to(top)}" for path in ours]
     changes = git(folder, "status", "--porcelain", "--", ":/", *excluded)
     return commit.strip(), None if changes is None else bool(changes)

@@ -127,6 +127,13 @@ def check_outcome(
         raise RunError(f"{subject} {ending(outcome)}.{cause}", advice * (not cause) + tail, log)
 
 
+def log_beside(log: Path, name: str) -> Path:
+    own = log.with_name(f"{log.stem}-{name}.log")
+    own.parent.mkdir(parents=True, exist_ok=True)
+    own.write_bytes(b"")
+    return own
+
+
 def log_tail(log: Path) -> str:
     with log.open("rb") as file:
         file.seek(max(log.stat().st_size - TAIL_BYTES, 0))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gpuledger.capture.environment import check_program
 from gpuledger.capture.flags import split_for_session
-from gpuledger.capture.process import Outcome, Supervised, check_outcome, ending, log_tail
+from gpuledger.capture.process import Outcome, Supervised, check_outcome, ending, log_beside, log_tail
 from gpuledger.common.errors import RunError
 from gpuledger.config.model import Ready, Workload
 
@@ -74,13 +74,6 @@ def serve(workload: Workload, environment: Mapping[str, str], log: Path, profile
         return Served(server.stop(), clients)
 
 
-def _beside(log: Path, name: str) -> Path:
-    own = log.with_name(f"{log.stem}-{name}.log")
-    own.parent.mkdir(parents=True, exist_ok=True)
-    own.write_bytes(b"")
-    return own
-
-
 def _probe(ready: Ready, workload: Workload, environment: Mapping[str, str], log: Path) -> Callable[[], str | None]:
     """A function that says why the server is not ready, or None once it is."""
     position, wanted = log.stat().st_size if log.exists() else 0, (ready.log or "").encode()
@@ -94,7 +87,7 @@ def _probe(ready: Ready, workload: Workload, environment: Mapping[str, str], log
         return None if wanted in text else "its output never held the `ready` text, which is matched as it is written"
 
     def by_command() -> str | None:
-        own, timeout = _beside(log, "ready"), ready.timeout or workload.timeout
+        own, timeout = log_beside(log, "ready"), ready.timeout or workload.timeout
         outcome = Supervised(ready.command, Path(workload.workdir), environment, timeout, own).run()
         return None if outcome.status == 0 else f"the `ready` command last {ending(outcome)} (see {own})"
 
@@ -140,7 +133,7 @@ def _run_client(
     key: str, workload: Workload, environment: Mapping[str, str], server: Supervised, server_log: Path
 ) -> Outcome:
     command: Sequence[str] = getattr(workload, key)
-    log, when = _beside(server_log, key), f"during the `{key}` command"
+    log, when = log_beside(server_log, key), f"during the `{key}` command"
     with Supervised(command, Path(workload.workdir), environment, workload.timeout, log) as client:
         while not (outcome := client.wait(POLL_SECONDS)):
             _check_alive(server, 0, when, server_log)

@@ -1,6 +1,7 @@
 """The sources that a workload's config names, and their digests."""
 
 import glob
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -54,6 +55,17 @@ def hidden_sources(workload: Workload) -> list[Path]:
     They are learned with each capture, and are in no key: with them, the keys of earlier releases would change.
     """
     return [file for source in workload.sources for file in _hidden(*_matching(source, workload))]
+
+
+def shared_path(name: str, workload: Workload) -> Path:
+    """It starts at the project's folder, or else at the `workdir`."""
+    for base in (".", workload.workdir):
+        path = Path(os.path.normpath(Path(base).resolve() / Path(name).expanduser()))
+        if os.path.lexists(path) and not Path(workload.workdir).resolve().is_relative_to(path):
+            return path
+    raise InputError(
+        f"workload '{workload.name}': `shared` names {name}, which is missing, or holds the whole `workdir`."
+    )
 
 
 def _matching(source: str, workload: Workload) -> tuple[Path, list[Path]]:

@@ -8,7 +8,8 @@ from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 
-from gpuledger.capture.git import git
+from gpuledger.capture.git import git, listed_files, repository_of
+from gpuledger.capture.injected.gpuledger_redirect import is_environment
 from gpuledger.common.digests import DigestCache, signature
 from gpuledger.common.locations import RESULTS
 from gpuledger.formats.manifest import Stamp
@@ -47,9 +48,9 @@ def is_same(one: Stamp, other: Stamp) -> bool:
 
 def project_root() -> Path:
     """The repository that the project is in, or else the project's own folder."""
-    top = git(Path(), "rev-parse", "--show-toplevel")
+    top = repository_of(Path())
     is_part_of_it = top and git(Path(), "check-ignore", "--quiet", ".") is None
-    return Path(top.rstrip("\n")) if top and is_part_of_it else Path.cwd()
+    return top if top and is_part_of_it else Path.cwd()
 
 
 def name_of(file: Path, root: Path) -> str | None:
@@ -73,16 +74,15 @@ def _is_below_clutter(folder: str, project: str) -> bool:
     path = Path(folder)
     if Path(project).is_relative_to(path):
         return False
-    is_environment = any(os.path.exists(path / sign) for sign in ("pyvenv.cfg", "conda-meta"))  # noqa: PTH110 (never raises)
     is_named_so = bool(_CLUTTER.fullmatch(path.name)) or path.name.endswith("-packages") or path == project / RESULTS
-    return is_environment or is_named_so or _is_below_clutter(str(path.parent), project)
+    return is_environment(folder) or is_named_so or _is_below_clutter(str(path.parent), project)
 
 
 def working_tree() -> list[str]:
     """The project's files, without those that git ignores."""
     root = project_root()
-    tracked, others = (git(root, "ls-files", "-z", *kind) for kind in ([], ["--others", "--exclude-standard"]))
-    listed = [root / name for name in f"{tracked or ''}{others or ''}".split("\0")[:MOST_TREE_FILES] if name]
+    names = [*listed_files(root), *listed_files(root, "--others", "--exclude-standard")]
+    listed = [root / name for name in names[:MOST_TREE_FILES]]
     # A folder in git's list is another repository.
     folders = list(filter(Path.is_dir, listed)) if listed else [root]
     files = islice(chain(listed, *map(files_in, folders)), MOST_TREE_FILES)

@@ -120,15 +120,16 @@ def moved_waits(sides: Sides, changes: list[ScopeChange]) -> list[MovedWait]:
         return (blocked["after"] or 0) - (blocked["before"] or 0)
 
     floor = max(NOTICEABLE_SHARE * (changes[0]["figures"]["blocked_ns"]["before"] or 0), NOTICEABLE_NS)
-    fell = sorted((change for change in changes if growth(change) <= -floor), key=growth)
-    rose = sorted((change for change in changes if growth(change) >= floor), key=growth, reverse=True)
+    grown = {tuple(change["path"]): growth(change) for change in changes}
+    fell = sorted((path for path, own in grown.items() if own <= -floor), key=grown.__getitem__)
+    rose = sorted((path for path, own in grown.items() if own >= floor), key=grown.__getitem__, reverse=True)
     moves = []
     for source in fell:
-        target = next((change for change in rose if 1 / SIMILAR <= -growth(change) / growth(source) <= SIMILAR), None)
-        if target:
+        target = next((path for path in rose if 1 / SIMILAR <= -grown[path] / grown[source] <= SIMILAR), None)
+        if target is not None:  # the whole capture's path is empty
             rose.remove(target)
-            moved = int(min(-growth(source), growth(target)))
-            moves.append(MovedWait(from_path=source["path"], to_path=target["path"], moved_ns=moved, basis=basis))
+            moved = int(min(-grown[source], grown[target]))
+            moves.append(MovedWait(from_path=list(source), to_path=list(target), moved_ns=moved, basis=basis))
     return moves
 
 

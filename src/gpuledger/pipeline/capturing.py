@@ -24,9 +24,8 @@ from gpuledger.pipeline.targets import Target
 
 
 def capture(target: Target, run: Run, log: Path, scheduled: bool) -> None:
-    is_in_working_tree = not (target.workload.builtin or target.variant.commit)
     with _attempt(target, target.manifest(run), scheduled) as folder:
-        before = {name: signature(Path(name)) for name in working_tree()} if is_in_working_tree else {}
+        before = {name: signature(Path(name)) for name in working_tree()} if target.uses_working_tree else {}
         with prepared(target, log, scheduled) as ready, _watching_sources(target) as changed:
             manifest, learned = profile(
                 ready.workload,

@@ -23,7 +23,7 @@ _ONLY_PYTHON_WOULD_READ = (".py", ".pyi", ".ipynb", ".md", ".rst", ".txt")
 def drift_notes(plan: Plan) -> dict[str, str]:
     """By target, for those whose capture is otherwise current."""
     manifests = {target: found for target in plan.targets.values() if (found := _manifests(target))}
-    captured = [target for target in manifests if not (target.workload.builtin or target.variant.commit)]
+    captured = [target for target in manifests if target.uses_working_tree]
     if not captured:
         return {}
     every = [manifest for own in manifests.values() for manifest in own.values()]

@@ -154,6 +154,12 @@ class OwnedFolder:
                 history.writelines(f"{digest}\n" for digest in sorted(new))
 
 
+def publish_text(file: Path, text: str) -> None:
+    with scratch_folder(file.parent) as built:
+        (built / file.name).write_text(text, encoding="utf-8")
+        OwnedFolder(file.parent).publish_beside(built)
+
+
 def move_aside(path: Path, why: str = "gpuledger needs that name, and did not write the file as it stood") -> None:
     names = (path.with_name(f"{path.stem}.yours{f'-{number}' * (number > 1)}{path.suffix}") for number in count(1))
     aside = next(name for name in names if not os.path.lexists(name))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuledger.capture.gpus import Machine, probe_machine, why_driver_is_too_old
-from gpuledger.capture.revisions.tree import shared_path
+from gpuledger.capture.sources import shared_path
 from gpuledger.capture.tools import find_nvcc, find_tool, remedy, tool_version
 from gpuledger.common.digests import DigestCache
 from gpuledger.common.errors import InputError, did_you_mean

@@ -10,11 +10,11 @@ from typing import Any
 import yaml
 
 from gpuledger.capture.git import resolve_revision
+from gpuledger.capture.sources import SCRIPT_SUFFIXES
 from gpuledger.common.errors import InputError
-from gpuledger.common.files import scratch_folder
 from gpuledger.config.load import DEFAULT_CONFIG, load_config, parse_config
 from gpuledger.config.model import CONFIG_VERSION
-from gpuledger.pipeline.ownership import OwnedFolder
+from gpuledger.pipeline.ownership import OwnedFolder, publish_text
 from gpuledger.pipeline.pairing import comparison_name
 from gpuledger.pipeline.running import run_pipeline
 
@@ -79,9 +79,7 @@ def parse_parameters(given: Sequence[str]) -> dict[str, list[str]]:
 def _name_of(command: Sequence[str]) -> str:
     """After the script or module, and not after its interpreter."""
     modules = (word for flag, word in pairwise(command) if flag == "-m" and "python" in command[0])
-    scripts = (
-        Path(word).stem for word in command if word.endswith((".py", ".sh", ".jl")) and " " not in Path(word).name
-    )
+    scripts = (Path(word).stem for word in command if word.endswith(SCRIPT_SUFFIXES) and " " not in Path(word).name)
     name = re.sub(r"[^A-Za-z0-9_-]+", "-", next(scripts, None) or next(modules, Path(command[0]).stem)).strip("_-")[:50]
     return name if name and name.lower() not in ("comparisons", "raw") else "workload"
 
@@ -92,6 +90,4 @@ def _write_config(file: Path, text: str) -> None:
             f"{file}: was edited, or belongs to a project of its own. Use `gpuledger run` in {file.parents[1]}, "
             "or give `--out` another folder."
         )
-    with scratch_folder(file.parent) as built:
-        (built / file.name).write_text(text, encoding="utf-8")
-        OwnedFolder(file.parent).publish_beside(built)
+    publish_text(file, text)

@@ -154,8 +154,7 @@ def _used_what_has_changed(target: Target) -> bool:
         provenance = read_json(target.result.path / ANALYSIS)["provenance"]
         own = {name: digest for name, digest in (provenance["source_digests"] or {}).items() if name[0] not in "/~"}
         is_edited = any(target.digests.of(Path(name)) not in (digest, None) for name, digest in own.items())
-        is_in_working_tree = not (target.workload.builtin or target.variant.commit)
-        return provenance["captured_at"] in target.recalled.outdated or (is_edited and is_in_working_tree)
+        return provenance["captured_at"] in target.recalled.outdated or (is_edited and target.uses_working_tree)
     return False
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from gpuledger.capture.building import build_root
 from gpuledger.capture.git import own_paths
 from gpuledger.capture.revisions.lending import data_changes
-from gpuledger.capture.revisions.tree import shared_path
+from gpuledger.capture.sources import shared_path
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import read_json
 from gpuledger.pipeline.drift import drift_notes

@@ -78,6 +78,10 @@ class Target:
     def is_captured(self) -> bool:
         return self.device.name not in (IMPORTED, SYNTHETIC)
 
+    @property
+    def uses_working_tree(self) -> bool:
+        return not (self.workload.builtin or self.variant.commit)
+
     def run(self, repeat: str) -> Run:
         return Run(self.workload.name, self.device.name, repeat, self.variant.name)
 

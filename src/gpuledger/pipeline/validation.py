@@ -5,11 +5,10 @@ from contextlib import chdir
 from pathlib import Path
 
 from gpuledger.common.errors import InputError
-from gpuledger.common.files import scratch_folder
 from gpuledger.common.locations import BUNDLED
 from gpuledger.config.load import DEFAULT_CONFIG
 from gpuledger.formats.filenames import VALIDATION
-from gpuledger.pipeline.ownership import OwnedFolder
+from gpuledger.pipeline.ownership import OwnedFolder, publish_text
 from gpuledger.pipeline.plan import load_plan
 from gpuledger.pipeline.running import run_pipeline
 from gpuledger.pipeline.status import status_of
@@ -25,7 +24,7 @@ def validate_machine(folder: Path) -> tuple[bool, Path]:
         and not OwnedFolder(config.parent).is_ours(config.name)
     ):
         raise InputError(f"{config}: belongs to a project of its own. Give `--out` a new folder.")
-    _publish(config, (BUNDLED / "config" / "validation.yaml").read_text(encoding="utf-8"))
+    publish_text(config, (BUNDLED / "config" / "validation.yaml").read_text(encoding="utf-8"))
     # Everything again: a cached capture says nothing about today's driver.
     status = run_pipeline(["--forceall"], folder.absolute())
     with chdir(folder):
@@ -35,11 +34,5 @@ def validate_machine(folder: Path) -> tuple[bool, Path]:
     is_real = not any(analysis["provenance"]["synthetic"] for analysis in analyses)
     passed = status == 0 and is_real and all(own.state == "done" for own in statuses)
     text = render_whole("validation.md.j2", targets=statuses, analyses=analyses, passed=passed, is_real=is_real)
-    _publish(folder / VALIDATION, text)
+    publish_text(folder / VALIDATION, text)
     return passed, folder / VALIDATION
-
-
-def _publish(file: Path, text: str) -> None:
-    with scratch_folder(file.parent) as built:
-        (built / file.name).write_text(text, encoding="utf-8")
-        OwnedFolder(file.parent).publish_beside(built)

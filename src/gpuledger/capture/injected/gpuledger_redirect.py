@@ -36,7 +36,8 @@ def counterpart(path: str, working: str, tree: str, common: "Sequence[str]") -> 
 
 class _Redirector:
     def __init__(self, working: str, tree: str, common: "Sequence[str]") -> None:
-        self.places, self.known = (working, tree, common), {"": ""}
+        self.places = working, tree, common
+        self.known: dict[str, str] = {}
 
     def moved(self, path: str) -> str:
         if not isinstance(path, str) or not os.path.isabs(path):

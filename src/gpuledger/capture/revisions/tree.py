@@ -15,6 +15,7 @@ from gpuledger.capture.git import listed_files, own_paths
 from gpuledger.capture.injected.gpuledger_redirect import counterpart
 from gpuledger.capture.revisions.checkout import check_out
 from gpuledger.capture.revisions.lending import lend_files
+from gpuledger.capture.sources import shared_path
 from gpuledger.capture.usage import Learned, head_of, shell_script
 from gpuledger.common.digests import data_digest
 from gpuledger.common.errors import InputError
@@ -139,14 +140,3 @@ def open_tree(workload: Workload, commit: str, device: str) -> Tree:
             ready.write_bytes(b"".join(bytes(file) + b"\0" for file in linked))
         linked = [Path(os.fsdecode(file)) for file in ready.read_bytes().split(b"\0")[:-1]]
     return Tree(working, root, list(map(str, (*ours, *shared))), linked)
-
-
-def shared_path(name: str, workload: Workload) -> Path:
-    """It starts at the project's folder, or else at the `workdir`."""
-    for base in (".", workload.workdir):
-        path = Path(os.path.normpath(Path(base).resolve() / Path(name).expanduser()))
-        if os.path.lexists(path) and not Path(workload.workdir).resolve().is_relative_to(path):
-            return path
-    raise InputError(
-        f"workload '{workload.name}': `shared` names {name}, which is missing, or holds the whole `workdir`."
-    )
