@@ -15,10 +15,10 @@ ITERATIONS = 5
 
 
 @contextmanager
-def gpu() -> Iterator[None]:
+def gpu(number: int = 0) -> Iterator[None]:
     """Device 0 is whichever GPU the pipeline made visible."""
     cuda.init()
-    context = cuda.Device(0).make_context()
+    context = cuda.Device(number).make_context()
     try:
         yield
         context.synchronize()

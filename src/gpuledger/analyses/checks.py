@@ -37,10 +37,27 @@ def balance_checks(analysis: Analysis) -> list[Check]:
     sides.append(
         ("elapsed time by scope", analysis["span_ns"] or 0, sum(row["self_ns"] for row in analysis["elapsed"]))
     )
+    devices: list[Any] = [device for device in analysis["devices"] if "split" in device]
     if window := analysis["window"]:
         sides.append(("busy + idle", window["window_ns"], window["busy_ns"] + window["idle_ns"]))
         idle = analysis["unattributed_idle_ns"] + sum(scope["self_idle_ns"] for scope in scopes)
         sides.append(("idle by scope", window["idle_ns"], idle))
+    if split := analysis.get("split"):
+        balanced = sum(sum(own["split"].values()) == own["window"]["window_ns"] for own in devices)
+        sides.append(("windows that equal compute + exposed + idle", len(devices), balanced))
+        sides.append(
+            ("compute + exposed + idle", figure(window, "window_ns"), sum(figure(split, name) for name in split))
+        )
+    if whole := analysis.get("communication"):
+        own: list[Any] = [process["communication"] for process in analysis["processes"] if "communication" in process]
+        for name in ("total_ns", "exposed_ns"):
+            for words, rows in (
+                ("process and scope", [row for one in own for row in one["scopes"]]),
+                ("kind", whole["kinds"]),
+            ):
+                sides.append(
+                    (f"communication by {words}: {name}", figure(whole, name), sum(figure(row, name) for row in rows))
+                )
     return [
         Check(kind="balance", subject=subject, expected=str(whole), actual=str(parts), passed=whole == parts)
         for subject, whole, parts in sides

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -12,10 +12,15 @@ from gpuledger.analyses.agreement import nsys_checks
 from gpuledger.analyses.calls import QueueWaits, describe_calls, queue_waits
 from gpuledger.analyses.categories import Categories, categorize, of_kernel_rows
 from gpuledger.analyses.checks import balance_checks
+from gpuledger.analyses.communication.adding import add_communication
+from gpuledger.analyses.communication.matching import own_times
+from gpuledger.analyses.communication.members import Communicating, find_members
+from gpuledger.analyses.communication.outliers import find_outliers
+from gpuledger.analyses.communication.split import split_windows, whole_split
 from gpuledger.analyses.elapsed import describe_elapsed
 from gpuledger.analyses.figures import OperationSums
 from gpuledger.analyses.findings.evidence import Evidence
-from gpuledger.analyses.findings.ranking import find_bottlenecks
+from gpuledger.analyses.findings.ranking import find_bottlenecks, in_order
 from gpuledger.analyses.findings.unstable import unstable_iterations
 from gpuledger.analyses.host_costs import host_costs, overlong_syncs, unexplained_waits
 from gpuledger.analyses.idle import IdleTime, split_idle_time, whole_window
@@ -60,13 +65,51 @@ from gpuledger.formats.analysis import (
     Steady,
     operation_count,
 )
+from gpuledger.formats.communication import process_name
 from gpuledger.trace.model import FIRST_UNIFIED_DIRECTION, NONE, Summary
 
 REASONS = ("outside_ranges", "launch_not_recorded", "unified_memory")
 
 
+class Draft(NamedTuple):
+    """One report's analysis, before it is known what its peers did."""
+
+    analysis: Analysis  # with its findings in no order, and no checks
+    communicating: Communicating | None
+    span: tuple[int, int]
+    window_ns: int  # of the steady state, by the wall clock
+
+
 def describe(ledger: Ledger, settings: Settings) -> Analysis:
     """All that the ledger alone can say. The workload's expectations and provenance are added later."""
+    analysis, found, _, window_ns = draft(ledger, settings)
+    if found:
+        origin, times = ledger.source.origin, own_times(found.members, found.collectives)
+        lacks_ranks = (origin.size or 0) > 1
+        analysis["findings"] += add_communication(
+            analysis, found, times, settings.thresholds, lambda _: ledger, lacks_ranks
+        )
+    conclude(analysis, settings, window_ns)
+    if ledger.source.summary:
+        return _from_summary(analysis, ledger.source.summary, settings)
+    analysis["checks"] = [*balance_checks(analysis), *nsys_checks(ledger)]
+    return analysis
+
+
+def conclude(analysis: Analysis, settings: Settings, window_ns: int) -> None:
+    """Adds what follows from the other figures, be they of one report or of a job."""
+    analysis["findings"] = in_order(analysis["findings"], window_ns, settings.thresholds)
+    if splits := [device["split"] for device in analysis["devices"] if "split" in device]:
+        analysis["split"], analysis["outliers"] = whole_split(splits), find_outliers(analysis["devices"])
+    if settings.items and (pace := throughput(analysis, settings.items)):
+        analysis["throughput"] = pace
+    elif settings.items:
+        message = "`items` is the work of one iteration, and no iteration was measured. So there is no throughput."
+        analysis["warnings"].append(ResultWarning(code="items_without_iterations", message=message))
+
+
+def draft(ledger: Ledger, settings: Settings, report: int | None = None) -> Draft:
+    """`report` is its number, if it is one of a job's."""
     operations, limits = ledger.operations, settings.thresholds
     everything = np.zeros(len(operations), np.int8)
 
@@ -145,7 +188,7 @@ def describe(ledger: Ledger, settings: Settings) -> Analysis:
         suggested_renames=stages.renames,
         runs=[],
         checks=[],
-        processes=processes,
+        processes=list(processes.values()),
         devices=devices,
         gpu_metrics=sampled,
         categories=root["categories"],
@@ -159,15 +202,26 @@ def describe(ledger: Ledger, settings: Settings) -> Analysis:
         metrics=[],
         timeline=timeline,
     )
-    if settings.items and (pace := throughput(analysis, settings.items)):
-        analysis["throughput"] = pace
-    elif settings.items:
-        message = "`items` is the work of one iteration, and no iteration was measured. So there is no throughput."
-        analysis["warnings"].append(ResultWarning(code="items_without_iterations", message=message))
-    if ledger.source.summary:
-        return _from_summary(analysis, ledger.source.summary, settings)
-    analysis["checks"] = [*balance_checks(analysis), *nsys_checks(ledger)]
-    return analysis
+    found = find_members(ledger, steady.is_steady, steady.window_ns, np.array(list(processes)))
+    if report is not None:
+        for process in processes.values():
+            process["report"] = report
+        for device in devices:
+            device["report"] = report
+    if found or report is not None:
+        _name_devices(ledger, devices, processes)
+        for row, split in split_windows(ledger, idle).items():
+            devices[row]["split"] = split
+    return Draft(analysis, found, span, evidence.window_ns if steady.busy_ns.any() else 0)
+
+
+def _name_devices(ledger: Ledger, devices: list[Device], processes: dict[int, Process]) -> None:
+    """After its process, where each has the other to itself."""
+    uses = group_rows(ledger.operations.process, ledger.operations.device).example
+    users, used = ledger.operations.process[uses].tolist(), ledger.operations.device[uses].tolist()
+    for process, device in zip(users, used, strict=True):
+        if users.count(process) == used.count(device) == 1:
+            devices[device]["used_by"] = process_name(processes[process])
 
 
 def _from_summary(host_only: Analysis, summary: Summary, settings: Settings) -> Analysis:
@@ -190,9 +244,11 @@ def _iterations(ledger: Ledger, sums: OperationSums, categories: Categories, lab
     iterations = describe_iterations(ledger, sums)
     if not iterations:
         return []
-    kinds = iteration_kinds(ledger, labels)
+    kinds, ranks = iteration_kinds(ledger, labels), ledger.processes.rank[ledger.iterations.process].tolist()
     for row, (iteration, own) in enumerate(zip(iterations, categories.by_iteration(), strict=True)):
         iteration["categories"] = own
+        if ranks[row] != NONE:
+            iteration["rank"] = ranks[row]
         if kinds:
             iteration["kind"] = kinds[row]
         if ledger.loop.is_inferred:
@@ -219,7 +275,7 @@ def _scope_columns(
     }
     streams = group_rows(operations.process, operations.device, operations.stream).codes
     kernels, transfers = (
-        figures.kernels_by(ledger, scope, categories.of_kernel),
+        figures.kernels_by(operations, ledger.kernels, scope, categories.of_kernel),
         figures.transfers_by(operations, scope),
     )
     is_inside = sum_by(visit_scope, visits.iteration != NONE, len(tree)) > 0
@@ -252,7 +308,8 @@ def _idle_columns(ledger: Ledger, idle: IdleTime) -> dict[str, Any]:
 def _kernels(
     ledger: Ledger, categories: Categories, labels: dict[str, str], in_loop: LoopFigures
 ) -> tuple[list[Kernel], list[ResultWarning]]:
-    kernels = figures.kernels_by(ledger, np.zeros(len(ledger.operations), np.int8), categories.of_kernel).get(0, [])
+    everything = np.zeros(len(ledger.operations), np.int8)
+    kernels = figures.kernels_by(ledger.operations, ledger.kernels, everything, categories.of_kernel).get(0, [])
     shapes, (stacks, warnings) = figures.shapes_by_kernel(ledger), stacks_by_kernel(ledger)
     row = {name: position for position, name in enumerate(ledger.kernels.name)}
     for kernel in kernels:
@@ -269,15 +326,20 @@ def _by_reason(ledger: Ledger, sums: OperationSums) -> dict[str, Figures]:
     return dict(zip(REASONS, records(sums.by(reason, len(REASONS) + 1)), strict=False))
 
 
-def _processes(ledger: Ledger, sums: OperationSums, iterations: list[Iteration]) -> list[Process]:
-    """Those that have operations or iterations."""
+def _processes(ledger: Ledger, sums: OperationSums, iterations: list[Iteration]) -> dict[int, Process]:
+    """Those that have operations or iterations, by their row in the ledger."""
     iterations_of = by_process(ledger, iterations)
     totals = records(sums.by(ledger.operations.process, len(ledger.processes)))
-    return [
-        Process(pid=pid, total=total, iteration_summary=summarize_iterations(iterations_of.get(process, [])))
-        for process, (pid, total) in enumerate(zip(ledger.processes.pid.tolist(), totals, strict=True))
+    return {
+        process: Process(
+            pid=pid,
+            rank=None if rank == NONE else rank,
+            total=total,
+            iteration_summary=summarize_iterations(iterations_of.get(process, [])),
+        )
+        for process, ((_, pid, rank), total) in enumerate(zip(ledger.processes.rows(), totals, strict=True))
         if operation_count(total) or process in iterations_of
-    ]
+    }
 
 
 def _devices(ledger: Ledger, sums: OperationSums, idle: IdleTime) -> list[Device]:

@@ -11,7 +11,7 @@ from gpuledger.columns.grouping import group_rows, spread_by, sum_by
 from gpuledger.columns.intervals import Intervals, overlap_by, overlapping
 from gpuledger.columns.table import Column
 from gpuledger.formats.analysis import COUNTS, Figures, Kernel, Shape, Transfer, bytes_per_second
-from gpuledger.trace.model import DIRECTIONS, GRAPH, KERNEL, KINDS, MEMORY_KINDS, MEMSET, TRANSFER
+from gpuledger.trace.model import DIRECTIONS, GRAPH, KERNEL, KINDS, MEMORY_KINDS, MEMSET, TRANSFER, Kernels
 
 FigureColumns = dict[str, Column]
 
@@ -66,16 +66,17 @@ class OperationSums:
         }
 
 
-def kernels_by(ledger: Ledger, group: Column, category_of_kernel: Column) -> dict[int, list[Kernel]]:
+def kernels_by(
+    operations: BookedOperations, kernels: Kernels, group: Column, category_of_kernel: Column
+) -> dict[int, list[Kernel]]:
     """For each group, one row a kernel name, the most time first."""
-    operations = ledger.operations
     rows = np.flatnonzero(operations.kind == KERNEL)
     group, name, duration = group[rows], operations.kernel[rows], operations.duration[rows]
     codes, example = group_rows(group, name)
     time = _spread_of_timed(codes, duration, operations.timed[rows])
     table: dict[str, Column | list[Any]] = {
-        "name": ledger.kernels.name[name[example]],
-        "short_name": ledger.kernels.short_name[name[example]],
+        "name": kernels.name[name[example]],
+        "short_name": kernels.short_name[name[example]],
         "category": category_of_kernel[name[example]],
         "count": np.bincount(codes),
         "cumulative_ns": sum_by(codes, duration, len(example)),

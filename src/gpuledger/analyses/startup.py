@@ -216,6 +216,8 @@ def _describe(
         causes=activity_rows(spent),
         idle_cause=in_window[0] if in_window else None,
     )
+    if ledger.processes.rank[process] != NONE:
+        startup["rank"] = int(ledger.processes.rank[process])
     if thread == NONE:
         return replace(state, startup=startup)
     host_time = joined(span(began, settled, thread), later._replace(lane=np.full(len(later.lane), thread)))

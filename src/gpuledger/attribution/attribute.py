@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpuledger.attribution.child_kernels import place_children
+from gpuledger.attribution.collectives import with_nccl
 from gpuledger.attribution.excerpt import take_excerpt, within_period
 from gpuledger.attribution.launches import NO_WAIT, find_launches, find_waits, has_timestamps, of_launch
 from gpuledger.attribution.ledger import BookedCalls, BookedOperations, BookedRanges, Ledger, LoopSearch, Names, Visits
@@ -34,12 +35,14 @@ def attribute(trace: Trace, settings: Scopes) -> Ledger:
     period = None
     if settings.from_ns is not None or settings.to_ns is not None:
         trace, period = take_excerpt(trace, settings)
+    trace, nccl_launches = with_nccl(trace)
     if settings.find_iterations and not settings.iteration:
         ledger = _with_found_loop(trace, settings)
     else:
         handed_on = [trace]
         del trace
         ledger = _book(handed_on.pop(), settings)
+    ledger = replace(ledger, nccl_launches=nccl_launches)
     return within_period(ledger, period) if period else ledger
 
 

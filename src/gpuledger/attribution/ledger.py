@@ -1,6 +1,6 @@
 """The ledger: a trace's tables, with a scope and an iteration for everything. It holds all that an analysis may ask."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -100,6 +100,18 @@ class ChildKernels(Table):
 
 
 @dataclass(frozen=True, eq=False)
+class NcclLaunches(Table):
+    """What NCCL's payloads say of its kernels, by operation. 0 is unknown."""
+
+    operation: Int32
+    kind: Int8  # a position in COLLECTIVES
+    communicator: Int64
+    party: Int64  # for sends and receives, a digest of the ranks that take part
+    size: Int32  # the communicator's number of ranks
+    bytes: Int64
+
+
+@dataclass(frozen=True, eq=False)
 class Names(Table):
     name: Text
 
@@ -152,6 +164,7 @@ class Ledger:
     child_kernels: ChildKernels
     host_events: HostEvents
     gpu_samples: GpuSamples
+    nccl_launches: NcclLaunches = field(default_factory=NcclLaunches.from_rows)
     loop: LoopSearch = LoopSearch()
     is_excerpt: bool = False  # it covers only the time from `from_ns` to `to_ns`
 

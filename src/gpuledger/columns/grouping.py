@@ -107,6 +107,14 @@ def group_rows(*keys: Column) -> Groups:
     return Groups(codes, example)
 
 
+def rows_by_group(rows: Column, *keys: Column) -> list[Column]:
+    """These rows, split by their keys. Each part keeps their order."""
+    if not len(rows):
+        return []
+    codes = group_rows(*(key[rows] for key in keys)).codes
+    return np.split(rows[np.argsort(codes, kind="stable")], np.cumsum(np.bincount(codes))[:-1])
+
+
 def blocks(length: int) -> list[slice]:
     """Working through a long column in these keeps temporary arrays small."""
     return [slice(first, first + ROWS_AT_ONCE) for first in range(0, length, ROWS_AT_ONCE)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, field, fields
-from typing import Annotated, Any, Self, get_type_hints
+from typing import Annotated, Any, Self, TypeVar, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,6 +56,15 @@ class Table:
     def rows(self) -> list[tuple[Any, ...]]:
         """For small tables: each row as plain Python values."""
         return list(zip(*(values.tolist() for values in self.columns().values()), strict=True))
+
+
+AnyTable = TypeVar("AnyTable", bound=Table)
+
+
+def stacked(tables: Sequence[AnyTable]) -> AnyTable:
+    """Their rows, end to end."""
+    names = {name for table in tables for name in table.given_columns()}
+    return type(tables[0])(**{name: np.concatenate([getattr(table, name) for table in tables]) for name in names})
 
 
 def optional_columns(table: type[Table]) -> dict[str, Any]:

@@ -57,6 +57,23 @@ def counted(count: float, noun: str, plural: str = "") -> str:
     return f"{number(count)} {noun if count == 1 else plural or noun + 's'}"
 
 
+def numbers_in_words(noun: str, numbers: Iterable[int], most: int = 6) -> str:
+    """Such as `ranks 0 to 7, 12`."""
+    ordered, runs = sorted(set(numbers)), list[list[int]]()
+    for own in ordered:
+        if not runs or runs[-1][-1] != own - 1:
+            runs.append([])
+        runs[-1].append(own)
+    shown = ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs[:most])
+    rest = sum(map(len, runs[most:]))
+    return f"{noun}{'s' * (len(ordered) > 1)} {shown}{f' and {rest:,} more' * bool(rest)}"
+
+
+def sentence(text: str) -> str:
+    """Unlike `capitalize`, it leaves the rest as it is."""
+    return text[:1].upper() + text[1:]
+
+
 def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 

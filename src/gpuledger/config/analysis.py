@@ -105,6 +105,8 @@ class Thresholds(Section):
     """The share of kernel time that layout conversions, GEMMs without tensor cores or small grids must take."""
     small_grid_share: Share = 0.5
     """A grid is small if it has blocks for at most this share of the GPU's SMs."""
+    min_communication_share: Share = 0.02
+    """The share of the steady state that waiting for a late rank, or exposed communication, must take."""
     unstable_ratio: Annotated[float, Field(gt=1)] = 1.5
     """Iterations are unstable when p95 is this many times the median."""
     min_iterations: PositiveInt = 5

@@ -4,11 +4,18 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic needs this one on Python 3.11
 
+from gpuledger.formats.communication import Communication, Job, Outlier, ProcessCommunication, Split, WholeCommunication
+
 SCHEMA_VERSION = 1
 Status = Literal["gpu", "cpu_only", "gpu_activity_missing", "gpu_not_traced"]
 Phase = Literal["before_loop", "loop", "after_loop", "whole"]
 # With these, GPU figures are no measurements.
 WITHOUT_GPU_DATA = ("gpu_activity_missing", "gpu_not_traced")
+# The findings that are made at most once, wherever their time lies.
+OF_THE_WHOLE_RUN = (
+    *("startup_cost", "kernel_bound", "transfer_bound", "layout_conversion", "no_tensor_cores", "small_grid"),
+    *("unstable_iterations", "serial_gpus", "straggler", "exposed_communication"),
+)
 # The warnings by which a reader says that a trace could not have shown GPU work.
 NOT_TRACED_WARNINGS = ("gpu_not_traced", "no_cuda_events")
 
@@ -199,6 +206,7 @@ class Scope(TypedDict):
     gpu_metrics: NotRequired[Activity]
     settled: NotRequired[Settled | None]
     in_iterations: NotRequired[bool]  # false for a scope around, between or outside the iterations
+    communication: NotRequired[Communication]
 
 
 class Iteration(TypedDict):
@@ -217,6 +225,8 @@ class Iteration(TypedDict):
     categories: NotRequired[list[Category]]
     kind: NotRequired[str]  # only where there are several
     inferred: NotRequired[Literal[True]]  # it has no range of its own
+    rank: NotRequired[int]
+    communication: NotRequired[Communication]
 
 
 class Summary(TypedDict):
@@ -282,6 +292,7 @@ class Startup(TypedDict):
     one_off_ns: int
     causes: list[HostActivity]
     idle_cause: HostActivity | None  # the largest of those that come after the first operation
+    rank: NotRequired[int]
 
 
 class Margin(TypedDict):
@@ -313,9 +324,9 @@ class Throughput(TypedDict):
 
 
 class Difference(TypedDict):
-    """Between the slowest iteration and the median of its kind. A scope's `name` is its dotted path."""
+    """Between the slowest iteration and the median one, or a late rank and a peer. A scope's `name` is its path."""
 
-    kind: Literal["scope", "call", "kernel"]
+    kind: Literal["scope", "call", "kernel", "idle"]
     name: str
     slowest_ns: int
     typical_ns: int
@@ -325,6 +336,9 @@ class Process(TypedDict):
     pid: int
     total: Figures
     iteration_summary: IterationSummary | None
+    rank: NotRequired[int | None]
+    report: NotRequired[int]  # the `rank` of its entry in `job`, which differs if a report holds several ranks
+    communication: NotRequired[ProcessCommunication]
 
 
 class Device(TypedDict):
@@ -332,6 +346,9 @@ class Device(TypedDict):
     name: str | None
     total: Figures
     window: Window | None
+    split: NotRequired[Split]
+    used_by: NotRequired[str]  # such as `rank 3`, where that names it better than its id
+    report: NotRequired[int]
 
 
 class Finding(TypedDict):
@@ -347,6 +364,7 @@ class Finding(TypedDict):
     cause: NotRequired[str]  # a sentence for the headline
     host: NotRequired[list[HostActivity]]  # what the host did while the GPU was idle
     differences: NotRequired[list[Difference]]
+    ranks: NotRequired[list[int]]  # in a job, those that have it. Its figures are of the one with the most to gain
 
 
 class UnexplainedWait(TypedDict):
@@ -474,6 +492,7 @@ class Provenance(TypedDict):
     parameters: NotRequired[dict[str, str]]  # of a sweep's variant
     revision: NotRequired[str]  # the commit, if that was captured in place of the working tree
     build: NotRequired[list[str]]
+    launcher: NotRequired[list[str]]
     pipeline_id: NotRequired[str]  # the same for all that one start of the pipeline captured
     conditions: NotRequired[list[GpuConditions]]
 
@@ -534,6 +553,10 @@ class Analysis(TypedDict):
     settled: NotRequired[Settled | None]
     elapsed: NotRequired[list[Elapsed]]
     throughput: NotRequired[Throughput]
+    communication: NotRequired[WholeCommunication]
+    split: NotRequired[Split]  # of `window`
+    outliers: NotRequired[list[Outlier]]
+    job: NotRequired[Job]
 
 
 FIGURES = tuple(Figures.__annotations__)
@@ -568,4 +591,6 @@ def title(analysis: Analysis) -> str:
     if provenance["workload"]:
         variant = variant_label(provenance.get("parameters", {}), provenance.get("revision"))
         return f"{provenance['workload']}/{provenance['device']}{f' ({variant})' * bool(variant)}"
+    if "job" in analysis:
+        return f"job of {len(analysis['job']['ranks']):,} report{'s' * (len(analysis['job']['ranks']) > 1)}"
     return provenance["traces"][0]["name"] if provenance["traces"] else "trace"

@@ -5,13 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from gpuledger.common.formatting import scope_label
-from gpuledger.formats.analysis import Analysis, Finding, Scope, figure
+from gpuledger.formats.analysis import OF_THE_WHOLE_RUN, Analysis, Finding, Scope, figure
 from gpuledger.trace.names import FRAMEWORK_RANGE
 
-_OF_THE_WHOLE_RUN = (
-    *("startup_cost", "kernel_bound", "transfer_bound", "layout_conversion", "no_tensor_cores", "small_grid"),
-    *("unstable_iterations", "serial_gpus"),
-)
 # A framework wraps one operation in several layers of ranges, which would crowd out the user's own.
 FRAMEWORK_WEIGHT, CANDIDATES = 0.1, 1_000
 
@@ -60,7 +56,7 @@ def place(analysis: Analysis, finding: Finding, quote: Callable[[str], str] = st
     """With a space before it. Empty where there are no scopes to choose from, or the finding is of the whole run."""
     if finding["path"]:
         return f" in {quote(scope_label(finding['path'], limit))}"
-    return f" {unscoped_place(finding)}" if analysis["scopes"] and finding["code"] not in _OF_THE_WHOLE_RUN else ""
+    return f" {unscoped_place(finding)}" if analysis["scopes"] and finding["code"] not in OF_THE_WHOLE_RUN else ""
 
 
 def sampled_scopes(analysis: Analysis, count: int) -> list[Scope]:

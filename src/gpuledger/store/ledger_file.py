@@ -1,11 +1,14 @@
 """ledger.parquet: one row an operation, joined to its names, scope and launch, for users to query."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import orjson
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gpuledger.attribution.launches import of_launch
@@ -14,6 +17,7 @@ from gpuledger.columns.grouping import factorize
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT
 from gpuledger.common.errors import InputError
+from gpuledger.store.tables import read_tables
 from gpuledger.trace.model import DIRECTIONS, KERNEL, KINDS, MEMORY_KINDS, MEMSET, NONE, TRANSFER
 
 LEDGER_VERSION = 1
@@ -26,26 +30,54 @@ SCHEMA = pa.schema(
     | dict.fromkeys(("start_ns", "end_ns", "duration_ns", "launch_start_ns", "launch_end_ns"), pa.int64())
     | dict.fromkeys(("pid", "tid", "device", "stream", "correlation_id", "count", "bytes"), pa.int64())
     | dict.fromkeys(("direction", "src_memory", "dst_memory"), _LABEL)
-    | {"approximate_ns": pa.int64()}
+    | {"approximate_ns": pa.int64(), "rank": pa.int32(), "report": pa.int32()}
 )
+_MOMENTS = ("start_ns", "end_ns", "launch_start_ns", "launch_end_ns")
+
+
+class Placed(NamedTuple):
+    """One rank's tables, and where their rows belong in the job."""
+
+    tables: Path
+    report: int
+    process_ranks: Column
+    offset_ns: int
+    scopes: Column  # for each of its own, the job's
 
 
 def write_ledger_file(path: Path, ledger: Ledger) -> None:
-    metadata = {
-        VERSION_KEY: str(LEDGER_VERSION),
-        b"gpuledger.synthetic": orjson.dumps(ledger.source.synthetic),
-    }
-    with pq.ParquetWriter(
+    with _writer(path, ledger.source.synthetic) as writer:
+        for columns in _row_groups(ledger):
+            writer.write_table(_table(columns))
+
+
+def write_job_ledger_file(path: Path, ranks: Iterable[Placed], synthetic: bool) -> None:
+    """A rank at a time, with times on the job's clock."""
+    with _writer(path, synthetic) as writer:
+        for placed in ranks:
+            ledger = read_tables(placed.tables)
+            ledger = replace(ledger, processes=replace(ledger.processes, rank=placed.process_ranks))
+            for columns in _row_groups(ledger):
+                columns |= {name: pc.add(columns[name], placed.offset_ns) for name in _MOMENTS if name in columns}
+                columns["scope_index"] = pa.array(placed.scopes[1:] - 1).take(columns["scope_index"])
+                writer.write_table(_table(columns | {"report": pa.repeat(placed.report, len(columns["kind"]))}))
+
+
+def _writer(path: Path, synthetic: bool) -> pq.ParquetWriter:
+    metadata = {VERSION_KEY: str(LEDGER_VERSION), b"gpuledger.synthetic": orjson.dumps(synthetic)}
+    return pq.ParquetWriter(
         path,
         SCHEMA.with_metadata(metadata),
         use_dictionary=[field.name for field in SCHEMA if field.type == _LABEL],
         write_statistics=False,
-    ) as writer:
-        for first in range(0, len(ledger.operations), ROWS_A_GROUP):
-            operations = ledger.operations.take(slice(first, first + ROWS_A_GROUP))
-            writer.write_table(_table(_operation_columns(ledger, operations)))
-        if len(ledger.child_kernels):
-            writer.write_table(_table(_child_columns(ledger)))
+    )
+
+
+def _row_groups(ledger: Ledger) -> Iterator[dict[str, pa.Array]]:
+    for first in range(0, len(ledger.operations), ROWS_A_GROUP):
+        yield _operation_columns(ledger, ledger.operations.take(slice(first, first + ROWS_A_GROUP)))
+    if len(ledger.child_kernels):
+        yield _child_columns(ledger)
 
 
 def read_ledger_file(path: Path) -> pa.Table:
@@ -88,6 +120,11 @@ def _placement(ledger: Ledger, scope: Column, iteration: Column) -> dict[str, pa
     }
 
 
+def _processes(ledger: Ledger, process: Column) -> dict[str, pa.Array]:
+    rank = ledger.processes.rank[process]
+    return {"pid": pa.array(ledger.processes.pid[process]), "rank": pa.array(rank, mask=rank == NONE)}
+
+
 def _operation_columns(ledger: Ledger, operations: BookedOperations) -> dict[str, pa.Array]:
     kind, launch, name, timed = operations.kind, operations.launch, operations.kernel, operations.timed
     moves_bytes = (kind == TRANSFER) | (kind == MEMSET)
@@ -105,7 +142,7 @@ def _operation_columns(ledger: Ledger, operations: BookedOperations) -> dict[str
         "duration_ns": pa.array(operations.duration, mask=~timed),
         "launch_start_ns": of_call(ledger.calls.start),
         "launch_end_ns": of_call(ledger.calls.end),
-        "pid": pa.array(ledger.processes.pid[operations.process]),
+        **_processes(ledger, operations.process),
         "tid": pa.array(
             np.append(ledger.threads.tid, 0)[of_launch(ledger.calls.thread, launch, NONE)], mask=launch == NONE
         ),
@@ -131,6 +168,6 @@ def _child_columns(ledger: Ledger) -> dict[str, pa.Array]:
         "followed": pa.array(np.zeros(len(children), bool)),
         "start_ns": pa.array(children.start, mask=has_no_parent),
         "device": pa.array(np.append(ledger.devices.number, 0)[children.device], mask=has_no_parent),
-        "pid": pa.array(ledger.processes.pid[ledger.process_of(children.thread)]),
+        **_processes(ledger, ledger.process_of(children.thread)),
         "approximate_ns": pa.array(children.approximate_ns),
     }

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, get_type_hints
 
 import numpy as np
 import pyarrow as pa
@@ -10,19 +10,18 @@ import pyarrow.parquet as pq
 
 from gpuledger.attribution.ledger import Ledger, LoopSearch, RangeCounts
 from gpuledger.attribution.nesting import Axis
-from gpuledger.columns.table import Table, column_types, optional_columns
+from gpuledger.columns.table import AnyTable, Table, column_types, optional_columns
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import read_json, write_json
-from gpuledger.trace.model import Capabilities, ReferenceTotal, Source, Summary
+from gpuledger.trace.model import Capabilities, Origin, ReferenceTotal, Source, Summary
 
-TABLES_VERSION = 2
-_SINCE_VERSION_2 = ("host_events", "gpu_samples")
+TABLES_VERSION = 3
+_SINCE_VERSION = {"host_events": 2, "gpu_samples": 2, "nccl_launches": 3}
 ABOUT = "about.json"
 ROWS_A_GROUP = 1 << 18
 TABLE_TYPES: dict[str, type[Table]] = {
     name: hint for name, hint in get_type_hints(Ledger).items() if issubclass(hint, Table)
 }
-AnyTable = TypeVar("AnyTable", bound=Table)
 
 
 def write_tables(folder: Path, ledger: Ledger) -> None:
@@ -55,21 +54,27 @@ def _write_table(path: Path, table: Table) -> None:
     )
 
 
-def read_tables(folder: Path) -> Ledger:
+def _about(folder: Path) -> Any:
     about = read_json(folder / ABOUT)
-    if (version := about.get("tables_version")) not in range(1, TABLES_VERSION + 1):
+    if about.get("tables_version") not in range(1, TABLES_VERSION + 1):
         raise InputError(
             f"{folder}: holds no tables of version {TABLES_VERSION} or older. Upgrade gpuledger, or analyse again."
         )
-    try:
-        tables: dict[str, Any] = {
-            name: kind.from_rows()
-            if version == 1 and name in _SINCE_VERSION_2
-            else _read_table(folder / f"{name}.parquet", kind)
-            for name, kind in TABLE_TYPES.items()
-        }
-    except (OSError, KeyError, pa.ArrowException) as error:
-        raise InputError(f"{folder}: a table is missing or damaged ({error}). Analyse the trace again.") from None
+    return about
+
+
+def read_source(folder: Path) -> Source:
+    return _source(_about(folder)["source"])
+
+
+def read_tables(folder: Path) -> Ledger:
+    about = _about(folder)
+    tables: dict[str, Any] = {
+        name: kind.from_rows()
+        if about["tables_version"] < _SINCE_VERSION.get(name, 1)
+        else read_table(folder, name, kind)
+        for name, kind in TABLE_TYPES.items()
+    }
     return Ledger(
         _source(about["source"]),
         Axis(**about["axis"]),
@@ -78,6 +83,13 @@ def read_tables(folder: Path) -> Ledger:
         is_excerpt=about.get("is_excerpt", False),
         **tables,
     )
+
+
+def read_table(folder: Path, name: str, kind: type[AnyTable]) -> AnyTable:
+    try:
+        return _read_table(folder / f"{name}.parquet", kind)
+    except (OSError, KeyError, pa.ArrowException) as error:
+        raise InputError(f"{folder}: a table is missing or damaged ({error}). Analyse the trace again.") from None
 
 
 def _read_table(path: Path, kind: type[AnyTable]) -> AnyTable:
@@ -94,5 +106,6 @@ def _source(stored: dict[str, Any]) -> Source:
         "capabilities": Capabilities(**stored["capabilities"]),
         "reference_totals": [ReferenceTotal(**total) for total in stored["reference_totals"]],
         "summary": stored["summary"] and Summary(**stored["summary"]),
+        "origin": Origin(**stored.get("origin", {})),
     }
     return Source(**stored | nested)

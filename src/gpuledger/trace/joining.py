@@ -5,18 +5,16 @@ The time between two windows was not recorded, so each begins where the one befo
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from gpuledger.columns.table import Table
+from gpuledger.columns.table import stacked
 from gpuledger.common.formatting import counted
 from gpuledger.formats.analysis import NOT_TRACED_WARNINGS, ResultWarning
 from gpuledger.trace.building import DeviceKey, GpuModel, Numbering, ProcessKey, ThreadKey, in_time_order, renumbering
 from gpuledger.trace.model import NONE, Kernels, Shapes, Source, Trace
 
-AnyTable = TypeVar("AnyTable", bound=Table)
 # More than the shift that analyses/stacks.py looks for, so that no call can claim another window's stack.
 STACK_ID_GAP = 4
 
@@ -93,23 +91,23 @@ def join_windows(windows: Sequence[Trace]) -> Trace:
             ends.append(end)
         names_before, nodes_before = names_before + len(window.range_names), nodes_before + len(nodes)
         stacks_before += int(max(frames.stack.max(initial=0), calls.stack.max(initial=0))) + STACK_ID_GAP
-    samples = _end_to_end([window.gpu_samples for window in moved])
+    samples = stacked([window.gpu_samples for window in moved])
     return Trace(
         source=_joined_source(windows, joins),
         processes=numbering.processes(),
         threads=numbering.threads(),
         devices=numbering.devices(gpu_models.__getitem__),
-        operations=in_time_order(_end_to_end([window.operations for window in moved])),
+        operations=in_time_order(stacked([window.operations for window in moved])),
         kernels=Kernels.from_rows(kernels),
         shapes=Shapes.from_rows(shapes),
-        calls=_end_to_end([window.calls for window in moved]),
+        calls=stacked([window.calls for window in moved]),
         call_names=call_names,
-        ranges=_end_to_end([window.ranges for window in moved]),
+        ranges=stacked([window.ranges for window in moved]),
         range_names=pa.chunked_array([c for window in moved for c in window.range_names.chunks], pa.large_string()),
-        stack_frames=_end_to_end([window.stack_frames for window in moved]),
-        child_marks=_end_to_end([window.child_marks for window in moved]),
-        graph_nodes=_end_to_end([window.graph_nodes for window in moved]),
-        host_events=_end_to_end([window.host_events for window in moved]),
+        stack_frames=stacked([window.stack_frames for window in moved]),
+        child_marks=stacked([window.child_marks for window in moved]),
+        graph_nodes=stacked([window.graph_nodes for window in moved]),
+        host_events=stacked([window.host_events for window in moved]),
         gpu_samples=samples.take(np.argsort(samples.device, kind="stable")),
     )
 
@@ -121,11 +119,6 @@ def _extent(trace: Trace) -> tuple[int | None, int | None]:
     firsts = [int(table.start[rows].min()) for table, rows in valid if rows.any()]
     lasts = [int(table.end[rows].max()) for table, rows in valid if rows.any()]
     return min(firsts, default=None), max(lasts, default=None)
-
-
-def _end_to_end(tables: Sequence[AnyTable]) -> AnyTable:
-    names = {name for table in tables for name in table.given_columns()}
-    return type(tables[0])(**{name: np.concatenate([getattr(table, name) for table in tables]) for name in names})
 
 
 def _joined_source(windows: Sequence[Trace], joins: list[int]) -> Source:

@@ -208,6 +208,20 @@ class Summary:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """Where and when a report was made, as far as it says. Names are digests, which serve only to compare reports."""
+
+    started_ns: int | None = None  # since 1970, by its host's clock
+    rank: int | None = None  # this and `size` are the launcher's
+    size: int | None = None
+    world: int | None = None  # the NCCL communicator that its processes' ranks come from, if they do
+    world_size: int | None = None
+    host: str | None = None
+    job: dict[str, str] = field(default_factory=dict)
+    gpus: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Source:
     """What a trace says about itself."""
 
@@ -222,6 +236,7 @@ class Source:
     captured_at: str | None = None
     driver: str | None = None
     cuda: str | None = None
+    origin: Origin = field(default_factory=Origin)
 
 
 @dataclass(frozen=True)

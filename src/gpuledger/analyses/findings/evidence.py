@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuledger.analyses.calls import QueueWaits
+from gpuledger.analyses.communication.members import in_nccl
 from gpuledger.analyses.host_activity import host_activity
 from gpuledger.analyses.host_costs import OverlongSyncs
 from gpuledger.analyses.idle import Gaps, IdleTime
@@ -82,9 +83,14 @@ class Evidence:
 
     @cached_property
     def is_kernel(self) -> Column:
-        """For each operation, whether it is a kernel of the steady state."""
-        chosen: Column = (self.operations.kind == KERNEL) & self.steady.is_steady
+        """For each operation, whether it is a kernel of the steady state. NCCL's may only be waiting."""
+        chosen: Column = (self.operations.kind == KERNEL) & self.steady.is_steady & ~in_nccl(self.ledger)
         return chosen
+
+    @cached_property
+    def all_kernels_ns(self) -> int:
+        """Cumulative, and with NCCL's, as in the table of kernels."""
+        return int(self.operations.duration.sum(where=(self.operations.kind == KERNEL) & self.steady.is_steady))
 
     @cached_property
     def kernel_busy_ns(self) -> Column:

@@ -31,15 +31,17 @@ def about_kernels(evidence: Evidence) -> Iterator[Finding]:
     rows, operations = evidence.is_kernel, evidence.operations
     time = sum_by(operations.kernel[rows], operations.duration[rows], len(evidence.ledger.kernels))
     if time.any():
-        for rule in (_kernel_bound, _layout_conversion, _no_tensor_cores, _small_grid):
-            yield from rule(evidence, time)
+        yield from _kernel_bound(evidence, time)
+        yield from _layout_conversion(evidence)
+        yield from _no_tensor_cores(evidence)
+        yield from _small_grid(evidence, time)
 
 
 def _launches_of(evidence: Evidence, is_chosen: Column) -> Column:
     return np.flatnonzero(evidence.is_kernel & is_chosen[evidence.operations.kernel])
 
 
-def _place(evidence: Evidence, rows: Column, time: Column, saved: Column | float) -> Place:
+def _place(evidence: Evidence, rows: Column, saved: Column | float) -> Place:
     """`saved` is the share of these kernels' time that a fix would save, if no other kernel hides it."""
     running, is_other = disjoint(evidence.intervals(rows)), evidence.is_kernel.copy()
     is_other[rows] = False
@@ -49,7 +51,7 @@ def _place(evidence: Evidence, rows: Column, time: Column, saved: Column | float
         evidence.booked_to_operations(rows, gain),
         count=len(rows),
         cumulative_ns=int(evidence.operations.duration[rows].sum()),
-        all_kernels_ns=int(time.sum()),
+        all_kernels_ns=evidence.all_kernels_ns,
         kernel_busy_ns=int(evidence.wall_clock(evidence.kernel_busy_ns)),
     )
 
@@ -77,6 +79,7 @@ def _kernel_bound(evidence: Evidence, time: Column) -> Iterator[Finding]:
     busy, limits, category = evidence.wall_clock(evidence.kernel_busy_ns), evidence.limits, evidence.category_of_kernel
     if busy < limits.busy_share * evidence.window_ns:
         return
+    whole = evidence.all_kernels_ns
 
     def described(kernel: int) -> str:
         return _label(evidence, kernel) + ("" if category[kernel] == OTHER else f" ({code(category[kernel])})")
@@ -85,11 +88,11 @@ def _kernel_bound(evidence: Evidence, time: Column) -> Iterator[Finding]:
     few = order[: np.searchsorted(np.cumsum(time[order]), enough) + 1]
     if len(few) <= FEW_KERNELS:
         is_chosen, first = np.isin(np.arange(len(time)), few), few[0]
-        cause = f"{described(first)} takes {percent(time[first], time.sum())} of kernel time."
-        others = [f"{described(kernel)} {percent(time[kernel], time.sum())}" for kernel in few[1:]]
+        cause = f"{described(first)} takes {percent(time[first], whole)} of kernel time."
+        others = [f"{described(kernel)} {percent(time[kernel], whole)}" for kernel in few[1:]]
         detail = f"{cause[:-1]}, {', '.join(others)}." if others else cause
         if time[first] < time[few[1:]].sum():
-            together = percent(time[few].sum(), time.sum())
+            together = percent(time[few].sum(), whole)
             cause = f"{len(few)} kernels take {together} of kernel time, led by {described(first)}."
     else:
         name = max(sorted(set(category) - {OTHER}), key=lambda name: int(time[category == name].sum()), default="")
@@ -97,9 +100,9 @@ def _kernel_bound(evidence: Evidence, time: Column) -> Iterator[Finding]:
         if time[is_chosen].sum() < enough:
             return
         first = (time * is_chosen).argmax()
-        cause = f"{code(name)} kernels take {percent(time[is_chosen].sum(), time.sum())} of kernel time."
+        cause = f"{code(name)} kernels take {percent(time[is_chosen].sum(), whole)} of kernel time."
         detail = f"{cause[:-1]}, led by {_label(evidence, first)}."
-    place = _place(evidence, _launches_of(evidence, is_chosen), time, 1 - 1 / SUPPOSED_SPEEDUP)
+    place = _place(evidence, _launches_of(evidence, is_chosen), 1 - 1 / SUPPOSED_SPEEDUP)
     if place.gain_ns < max(limits.min_gain_ns, 1):
         return
     message = (
@@ -123,9 +126,9 @@ def _metrics_setting(evidence: Evidence, kernel: int) -> str:
     return f"metrics: [{{kernel: {yaml_text(pattern)}, replay: kernel}}]"
 
 
-def _layout_conversion(evidence: Evidence, time: Column) -> Iterator[Finding]:
+def _layout_conversion(evidence: Evidence) -> Iterator[Finding]:
     rows = _launches_of(evidence, evidence.category_of_kernel == "layout")
-    if not rows.size or not _is_enough(evidence, place := _place(evidence, rows, time, 1)):
+    if not rows.size or not _is_enough(evidence, place := _place(evidence, rows, 1)):
         return
     first = _heaviest(evidence, rows)
     message = (
@@ -142,7 +145,7 @@ def _layout_conversion(evidence: Evidence, time: Column) -> Iterator[Finding]:
     yield finding
 
 
-def _no_tensor_cores(evidence: Evidence, time: Column) -> Iterator[Finding]:
+def _no_tensor_cores(evidence: Evidence) -> Iterator[Finding]:
     devices, names, operations = evidence.ledger.devices, evidence.ledger.kernels.name, evidence.operations
     is_plain = np.array([bool(_PLAIN_ARITHMETIC.search(identity(name))) for name in names])
     rows = _launches_of(evidence, is_plain & np.isin(evidence.category_of_kernel, ("gemm", "convolution")))
@@ -151,7 +154,7 @@ def _no_tensor_cores(evidence: Evidence, time: Column) -> Iterator[Finding]:
     capability = np.where(devices.compute_capability > 0, devices.compute_capability, implied)
     has_them = (capability >= 70) & [not _WITHOUT_TENSOR_CORES.search(name) for name in devices.name]
     rows = rows[has_them[operations.device[rows]]]
-    if not rows.size or not _is_enough(evidence, place := _place(evidence, rows, time, 1 - 1 / TENSOR_CORE_SPEEDUP)):
+    if not rows.size or not _is_enough(evidence, place := _place(evidence, rows, 1 - 1 / TENSOR_CORE_SPEEDUP)):
         return
     first = _heaviest(evidence, rows)
     is_half = re.search(r"_hgemm|_hcudnn|fp16|f16f16|bf16", names[first])
@@ -190,7 +193,7 @@ def _small_grid(evidence: Evidence, time: Column) -> Iterator[Finding]:
     )
     is_small = filled <= limits.small_grid_share * sms
     rows, blocks, sms, filled = rows[is_small], blocks[is_small], sms[is_small], filled[is_small]
-    if not rows.size or not _is_enough(evidence, place := _place(evidence, rows, time, 1 - filled / sms)):
+    if not rows.size or not _is_enough(evidence, place := _place(evidence, rows, 1 - filled / sms)):
         return
     first = _heaviest(evidence, rows)
     longest = (operations.duration[rows] * (operations.kernel[rows] == first)).argmax()

@@ -11,6 +11,7 @@ from gpuledger.analyses.findings.waiting import why_the_gpu_waits
 from gpuledger.analyses.host_activity import spent_in_words
 from gpuledger.columns.trees import ROOT
 from gpuledger.common.formatting import duration, percent
+from gpuledger.config.analysis import Thresholds
 from gpuledger.formats.analysis import Finding
 
 # Start-up leads only if it idles the GPU for this many times the best other gain.
@@ -26,6 +27,7 @@ _EXPLAIN_KERNELS = (
 
 
 def find_bottlenecks(evidence: Evidence, unstable: list[Finding]) -> list[Finding]:
+    """In no order, since those about ranks are still to come."""
     findings = list(unstable)
     if evidence.steady.busy_ns.any():
         taking_turns, unexplained = gpus_taking_turns(evidence)
@@ -35,26 +37,33 @@ def find_bottlenecks(evidence: Evidence, unstable: list[Finding]) -> list[Findin
             *about_transfers(evidence),
             *about_kernels(evidence),
         ]
-    findings.sort(key=lambda finding: (-finding["gain_ns"], finding["code"], finding["path"]))
-    if not evidence.idle.windows:
-        return findings
+    return findings + list(_startup_cost(evidence) if evidence.idle.windows else ())
+
+
+def in_order(unranked: list[Finding], window_ns: int, limits: Thresholds) -> list[Finding]:
+    """`window_ns` is the wall-clock length of the steady state."""
+    by_gain = sorted(unranked, key=lambda finding: (-finding["gain_ns"], finding["code"], finding["path"]))
+    findings, startups = ([one for one in by_gain if (one["code"] == "startup_cost") == own] for own in (False, True))
     if findings and findings[0]["code"] == "kernel_bound":
-        floor = evidence.idle_floor()
+        floor = max(limits.min_gain_ns, int(limits.min_share * window_ns), 1)
         reasons = [
-            one for one in findings[1:] if one["gain_ns"] >= floor * (1 if one["code"] in _EXPLAIN_KERNELS else 2)
+            one
+            for one in findings[1:]
+            if one["code"] != "kernel_bound" and one["gain_ns"] >= floor * (1 if one["code"] in _EXPLAIN_KERNELS else 2)
         ]
         findings = reasons + [finding for finding in findings if finding not in reasons]
-    for startup in _startup_cost(evidence):
-        if _is_little_else(evidence, findings, startup):
-            return [startup, *findings]
-        findings.append(startup)
-    return findings
+    # What holds up one rank is best understood as that.
+    late = [one for one in findings if one["code"] == "straggler" and one["evidence"]["late_count"]]
+    if late and 2 * late[0]["gain_ns"] >= findings[0]["gain_ns"]:
+        findings = late + [finding for finding in findings if finding not in late]
+    if startups and _is_little_else(findings, startups[0], (1 - limits.busy_share) * window_ns):
+        return startups + findings
+    return findings + startups
 
 
-def _is_little_else(evidence: Evidence, others: list[Finding], startup: Finding) -> bool:
+def _is_little_else(others: list[Finding], startup: Finding, serious_ns: float) -> bool:
     if not others:
         return True
-    serious_ns = (1 - evidence.limits.busy_share) * evidence.window_ns
     is_healthy = all(one["code"] == "kernel_bound" or one["gain_ns"] < serious_ns for one in others)
     return is_healthy and startup["evidence"]["idle_ns"] >= DWARFS * max(finding["gain_ns"] for finding in others)
 

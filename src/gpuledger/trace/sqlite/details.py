@@ -6,12 +6,11 @@ from pathlib import PurePosixPath
 
 from gpuledger.formats.analysis import ResultWarning
 from gpuledger.trace.building import DeviceKey, GpuModel, ProcessKey
-from gpuledger.trace.model import Capabilities, Source, StackFrames
+from gpuledger.trace.model import Capabilities, Origin, Source, StackFrames
 from gpuledger.trace.sqlite.database import Database
 from gpuledger.trace.sqlite.ids import host_of
 
 SYNTHETIC_KEY = "GPULEDGER_SYNTHETIC"
-LAST_DATE_NS = 1 << 62
 
 
 def devices_used(database: Database, processes: Sequence[ProcessKey], numbers: Sequence[int]) -> list[DeviceKey]:
@@ -51,7 +50,7 @@ def read_stack_frames(database: Database) -> StackFrames:
     return StackFrames.from_rows([(stack, str(symbol or ""), files[module]) for stack, symbol, module in rows])
 
 
-def read_source(database: Database, warnings: list[ResultWarning], cut_off_events: int) -> Source:
+def read_source(database: Database, warnings: list[ResultWarning], cut_off_events: int, origin: Origin) -> Source:
     export = dict(database.select("META_DATA_EXPORT", "name", "value"))
     export |= dict(database.select("EXPORT_META_DATA", "name", "value"))
     # The rest of this table is the author's environment.
@@ -59,8 +58,7 @@ def read_source(database: Database, warnings: list[ResultWarning], cut_off_event
     system = {
         key: str(value) for key, value in database.select("TARGET_INFO_SYSTEM_ENV", "name", "value", where=drivers)
     }
-    is_a_date = f"typeof(utcEpochNs) = 'integer' AND utcEpochNs BETWEEN 1 AND {LAST_DATE_NS}"
-    started = [time for (time,) in database.select("TARGET_INFO_SESSION_START_TIME", "utcEpochNs", where=is_a_date)]
+    started = origin.started_ns
     cuda = int(system["CudaDriverVersion"]) if system.get("CudaDriverVersion", "").isdigit() else 0
     return Source(
         capabilities=Capabilities(operations=True, calls=True, every_range=True),
@@ -68,7 +66,8 @@ def read_source(database: Database, warnings: list[ResultWarning], cut_off_event
         cut_off_events=cut_off_events,
         synthetic=SYNTHETIC_KEY in export,
         exported_by=str(export.get("EXPORT_PRODUCT_VERSION") or "") or None,
-        captured_at=datetime.fromtimestamp(started[0] // 10**9, UTC).isoformat() if started else None,
+        captured_at=datetime.fromtimestamp(started // 10**9, UTC).isoformat() if started else None,
         driver=system.get("NvDriverVersion") if system.get("NvDriverVersion", "").strip("0") else None,
         cuda=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
+        origin=origin,
     )

@@ -19,6 +19,7 @@ from gpuledger.trace.sqlite.graph_nodes import CapturedNodes
 from gpuledger.trace.sqlite.host_events import read_host_events
 from gpuledger.trace.sqlite.ids import process_of, thread_of
 from gpuledger.trace.sqlite.open_ranges import mark_open_ranges, read_clock
+from gpuledger.trace.sqlite.origin import read_origin
 
 # Without these a table cannot be read; going on would report its work as zero.
 REQUIRED_COLUMNS = {table: ["start", "end"] for table in (events.KERNELS, events.MEMSETS, events.GRAPHS)} | {
@@ -88,8 +89,9 @@ def _read(database: Database) -> Trace:
         )
         marks = [mark._replace(thread=numbering.thread[thread_of(mark.thread)]) for mark in nvtx.child_marks]
         calling = dict(zip(api.threads.tolist(), numbering.thread_ids(call_threads).tolist(), strict=True))
+        origin = read_origin(database, {gpu.number for gpu in gpus})
         return Trace(
-            source=details.read_source(database, about_damage + diagnosis.warnings, diagnosis.cut_off_events),
+            source=details.read_source(database, about_damage + diagnosis.warnings, diagnosis.cut_off_events, origin),
             processes=numbering.processes(),
             threads=threads,
             devices=numbering.devices(details.gpu_models(database)),

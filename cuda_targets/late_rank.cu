@@ -1,0 +1,3 @@
+#include "spin.cuh"
+
+extern "C" __global__ void spin(unsigned long long nanoseconds) { spin_for(nanoseconds); }

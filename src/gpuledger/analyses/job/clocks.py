@@ -1,0 +1,247 @@
+"""Puts the reports of a job on one clock.
+
+Each report says when it started, but hosts disagree about the time. The kernels of one collective end together, and
+steps never take quite the same time, so only one offset makes two ranks' sequences of ends coincide.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuledger.analyses.communication.matching import NEARLY_ALL, nearest, tolerance
+from gpuledger.analyses.communication.members import Collectives
+from gpuledger.columns.grouping import rows_by_group
+from gpuledger.columns.table import Column
+from gpuledger.formats.communication import Basis
+from gpuledger.trace.model import Origin
+
+# A collective's kernels can end this far apart, always in the same order. So they cannot correct a clock by less.
+END_SKEW_NS = 50_000
+MOST_DRIFT = 50e-6  # between two quartz clocks
+SYNCHRONISED_NS = 10_000_000  # hosts that ask one time server agree to within this
+OTHER_HOST_NS = 100_000_000  # containers share names; reports that are this far off are not from one host
+FEWEST_PAIRS, WINDOW, MOST_CANDIDATES, WORST_MISFIT = 3, 64, 4_000, 0.6
+SEQUENCES_TRIED, REFERENCES_TRIED, MOST_LONERS = 3, 4, 8
+
+
+@dataclass(frozen=True)
+class Alignment:
+    offset: int
+    recorded: int  # the offset by the start times alone
+    basis: Basis
+    island: int  # reports that are tied to each other have the same. That of the job's clock is 0
+    uncertainty: int = 0  # against the island's first
+    drift: float = 0
+    pivot: int = 0  # the report's own time at which `offset` holds exactly
+
+    def on_job_clock(self, times: Column) -> Column:
+        moved: Column = times + self.offset + (self.drift * (times - self.pivot)).astype(np.int64)
+        return moved
+
+
+class _Sequence(NamedTuple):
+    """One member's launches of one kernel on one communicator, in the order of their ends."""
+
+    start: Column
+    end: Column
+
+
+class _Fit(NamedTuple):
+    correction: int
+    spread: int
+    drift: float = 0
+    pivot: int = 0
+
+
+Sequences = dict[tuple[int, int, int], _Sequence]
+
+
+def align_clocks(origins: Sequence[Origin], collectives: Sequence[Collectives | None]) -> list[Alignment]:
+    """The job's clock is that of the first report, unless only later ones communicate."""
+    sequences = [_sequences(own) if own else {} for own in collectives]
+    order = sorted(range(len(origins)), key=lambda index: not sequences[index])
+    zero = next(filter(None, (origins[index].started_ns for index in order)), 0)
+    recorded = [origin.started_ns - zero if origin.started_ns else 0 for origin in origins]
+    clocks = [
+        Alignment(own, own, "start_time" if origin.started_ns else "none", island=order.index(index))
+        for index, (own, origin) in enumerate(zip(recorded, origins, strict=True))
+    ]
+
+    @cache
+    def against(index: int, other: int) -> Alignment | None:
+        has_times = bool(origins[index].started_ns and origins[other].started_ns)
+        is_same_host = has_times and origins[index].host is not None and origins[index].host == origins[other].host
+        return _aligned(clocks[index], sequences[index], clocks[other], sequences[other], has_times, is_same_host)
+
+    left, island, has_grown, loners = list(order), list[int](), False, 0
+    # Where no rank fits any other, as on an unsteady network, trying every pair would take hours.
+    while left and loners < MOST_LONERS:
+        if not has_grown:
+            loners += len(island) == 1
+            island = [left.pop(0)]
+        has_grown = False
+        for index in list(left):
+            references = _references(index, island, origins, sequences)
+            if aligned := next(filter(None, (against(index, other) for other in references)), None):
+                clocks[index], has_grown = aligned, True
+                left.remove(index)
+                island.append(index)
+    clocks[order[0]] = replace(clocks[order[0]], basis="reference")
+    return clocks
+
+
+def _sequences(collectives: Collectives) -> Sequences:
+    """The longest first, and before those in which a rank may finish early."""
+    keys = collectives.kernel, collectives.communicator, collectives.party
+    lanes = rows_by_group(np.argsort(collectives.end, kind="stable"), *keys, collectives.member)
+    synchronises, sequences = collectives.synchronises, Sequences()
+    for rows in sorted(lanes, key=lambda rows: (not (synchronises[rows[0]] and len(rows) >= FEWEST_PAIRS), -len(rows))):
+        kernel, communicator, party = (int(key[rows[0]]) for key in keys)
+        sequences.setdefault((kernel, communicator, party), _Sequence(collectives.start[rows], collectives.end[rows]))
+    return sequences
+
+
+def _references(index: int, done: list[int], origins: Sequence[Origin], sequences: list[Sequences]) -> list[int]:
+    """One on its own host, else the first, since errors add up along a chain; then its neighbours in rank."""
+    host = origins[index].host
+    neighbour = [other for other in done if host and origins[other].host == host][:1]
+    peers = [other for other in done if not sequences[index].keys().isdisjoint(sequences[other])]
+    closest = sorted(peers, key=lambda other: abs(other - index))[: REFERENCES_TRIED - 1]
+    return list(dict.fromkeys([*neighbour, *peers[:1], *closest]))
+
+
+def _aligned(
+    clock: Alignment, own: Sequences, other: Alignment, theirs: Sequences, has_time: bool, is_same_host: bool
+) -> Alignment | None:
+    # What was found of the other's clock holds for this one too, if their start times agree.
+    shift = other.recorded - clock.recorded
+    inherited = replace(other, offset=other.offset - shift, recorded=clock.recorded, pivot=other.pivot + shift)
+    pairs = [
+        (_Sequence(*map(inherited.on_job_clock, own[key])), _Sequence(*map(other.on_job_clock, theirs[key])))
+        for key in [key for key in own if key in theirs][:SEQUENCES_TRIED]
+    ]
+
+    def adjusted(basis: Basis, uncertainty: int, fit: _Fit | None = None) -> Alignment:
+        moved = replace(inherited, basis=basis, uncertainty=other.uncertainty + uncertainty)
+        if not fit:
+            return moved
+        pivot = fit.pivot - moved.offset
+        offset = int(moved.on_job_clock(np.array(pivot))) - pivot + fit.correction
+        return replace(moved, offset=offset, drift=moved.drift + fit.drift, pivot=pivot)
+
+    for sequence, reference in pairs:
+        if (spread := _spread_if_together(sequence, reference)) is not None:
+            return (
+                adjusted("same_host", 0)
+                if is_same_host
+                else adjusted("confirmed" if has_time else "collectives", spread)
+            )
+    loose = [spread for pair in pairs if (spread := _spread_if_overlapping(*pair)) is not None] if has_time else []
+    if is_same_host and (loose or not pairs):
+        return adjusted("same_host", 0)
+    # Groups that merely keep step would each give another offset. Real peers are likeliest to give the smallest.
+    fit = min(filter(None, (_search(*pair) for pair in pairs)), key=lambda fit: abs(fit.correction), default=None)
+    if is_same_host and not (fit and abs(fit.correction) >= OTHER_HOST_NS):
+        return adjusted("same_host", 0)
+    if fit:
+        return adjusted("collectives", max(fit.spread, END_SKEW_NS), fit)
+    return adjusted("confirmed", min(loose)) if loose else None
+
+
+def _partners(own: _Sequence, theirs: _Sequence) -> tuple[_Sequence, _Sequence]:
+    """Of its kernels while the other was captured, each with the other's that ends nearest."""
+    rows = np.flatnonzero((own.end >= theirs.start[0]) & (own.start <= theirs.end[-1]))
+    partner = nearest(theirs.end, own.end[rows])
+    return _Sequence(own.start[rows], own.end[rows]), _Sequence(theirs.start[partner], theirs.end[partner])
+
+
+def _allowed(own: _Sequence, theirs: _Sequence) -> Column:
+    return tolerance(np.minimum(own.end - own.start, theirs.end - theirs.start))
+
+
+def _spread(differences: Column) -> int:
+    return int(np.quantile(np.abs(differences), 0.9))
+
+
+def _spread_if_together(own: _Sequence, theirs: _Sequence) -> int | None:
+    own, theirs = _partners(own, theirs)
+    apart = theirs.end - own.end
+    is_close = np.abs(apart) <= _allowed(own, theirs)
+    fits = apart.size and is_close.mean() >= NEARLY_ALL and abs(np.median(apart)) <= END_SKEW_NS
+    return _spread(apart[is_close]) if fits else None
+
+
+def _spread_if_overlapping(own: _Sequence, theirs: _Sequence) -> int | None:
+    """Over a slow network ends scatter. That the kernels overlap still bounds the offset."""
+    own, theirs = _partners(own, theirs)
+    overlaps = np.maximum(own.start, theirs.start) <= np.minimum(own.end, theirs.end)
+    return _spread(theirs.end - own.end) if len(overlaps) >= FEWEST_PAIRS and overlaps.mean() >= NEARLY_ALL else None
+
+
+def _search(own: _Sequence, theirs: _Sequence) -> _Fit | None:
+    """None unless one offset stands out, or the start times or equal lengths decide among several."""
+    candidates = sorted(_candidates(own, theirs))
+    if not candidates:
+        return None
+    good, span = list[tuple[int, int]](), own.end[-1] - own.end[0]
+    same_ns = END_SKEW_NS + int(MOST_DRIFT * span)
+    for misfit, correction, anchor in candidates:
+        if misfit <= 2 * candidates[0][0] + 0.05 and all(
+            abs(correction - other) > same_ns for other, _ in good[:WINDOW]
+        ):
+            good.append((correction, anchor))
+    good.sort(key=lambda candidate: abs(candidate[0]))
+    is_near = len(good) == 1 or abs(good[0][0]) <= min(SYNCHRONISED_NS, abs(good[1][0]) / 3)
+    if not is_near:
+        whole = np.median(theirs.end - own.end) if len(own.end) == len(theirs.end) else np.inf
+        good = [candidate for candidate in good if abs(candidate[0] - whole) <= same_ns]
+    return _refined(own, theirs, *good[0]) if good else None
+
+
+def _candidates(own: _Sequence, theirs: _Sequence) -> Iterator[tuple[float, int, int]]:
+    """Lays a kernel on each of the other's in turn, and sees how badly its neighbours then fit."""
+    count = len(own.end)
+    for anchor in sorted({count // 8, count // 2, count - 1 - count // 8}):
+        first = max(min(anchor - WINDOW // 2, count - WINDOW), 0)
+        start, end = own.start[first : first + WINDOW], own.end[first : first + WINDOW]
+        corrections = theirs.end - own.end[anchor]
+        corrections = corrections[np.argsort(np.abs(corrections))[:MOST_CANDIDATES]]
+        moved = end + corrections[:, None]
+        partner = nearest(theirs.end, moved)
+        allowed = _allowed(_Sequence(start, end), _Sequence(theirs.start[partner], theirs.end[partner]))
+        allowed = allowed + MOST_DRIFT * np.abs(end - own.end[anchor])
+        is_seen = (moved >= theirs.end[0] - allowed) & (moved <= theirs.end[-1] + allowed)
+        misfit = (np.minimum(np.abs(theirs.end[partner] - moved) / allowed, 1) * is_seen).sum(axis=1)
+        support = is_seen.sum(axis=1)
+        misfit /= np.maximum(support - 1, 1)  # the anchor fits by construction
+        enough = max(FEWEST_PAIRS, min(len(end), len(theirs.end)) // 2)
+        for row in np.flatnonzero((support >= enough) & (misfit <= WORST_MISFIT)):
+            yield float(misfit[row]), int(corrections[row]), anchor
+
+
+def _refined(own: _Sequence, theirs: _Sequence, correction: int, anchor: int) -> _Fit:
+    """Fits a line to ever more pairs around the anchor, since drift carries the distant ones out of reach."""
+    pivot, radius, known_for = int(own.end[anchor]), WINDOW // 2, 0
+    drift, intercept = 0.0, float(correction)
+    while True:
+        rows = slice(max(anchor - radius, 0), anchor + radius)
+        since = own.end[rows] - pivot
+        moved = own.end[rows] + (intercept + drift * since).astype(np.int64)
+        partner = nearest(theirs.end, moved)
+        allowed = _allowed(
+            _Sequence(own.start[rows], own.end[rows]), _Sequence(theirs.start[partner], theirs.end[partner])
+        )
+        is_pair = np.abs(theirs.end[partner] - moved) <= allowed + MOST_DRIFT * np.maximum(np.abs(since) - known_for, 0)
+        since, apart = since[is_pair], (theirs.end[partner] - own.end[rows])[is_pair]
+        if len(since) >= 2 * FEWEST_PAIRS and MOST_DRIFT * np.ptp(since) > END_SKEW_NS:
+            # Between the medians of the two halves, which no stray pair can move.
+            (early, late), (before, after) = (map(np.median, np.array_split(values, 2)) for values in (since, apart))
+            drift = float(np.clip((after - before) / max(late - early, 1), -2 * MOST_DRIFT, 2 * MOST_DRIFT))
+            drift *= abs(drift) * np.ptp(since) > END_SKEW_NS
+        intercept, known_for = float(np.median(apart - drift * since)), int(np.abs(since).max())
+        if radius >= len(own.end):
+            return _Fit(round(intercept), _spread(apart - intercept - drift * since), float(drift), pivot)
+        radius *= 4

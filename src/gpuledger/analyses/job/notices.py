@@ -1,0 +1,109 @@
+"""The ranks' findings, warnings and checks, each said once and with the ranks that it concerns."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gpuledger.common.formatting import code, counted, listed, numbers_in_words, sentence
+from gpuledger.formats.analysis import OF_THE_WHOLE_RUN, Analysis, Check, Finding, ResultWarning
+from gpuledger.formats.communication import Job
+
+MOST_NAMED = 3
+
+
+class OfRanks(NamedTuple):
+    ranks: list[int]  # those in one report
+    analysis: Analysis
+
+
+def _ranks(reports: Sequence[OfRanks]) -> list[int]:
+    return sorted({rank for report in reports for rank in report.ranks})
+
+
+def _in_words(reports: Sequence[OfRanks]) -> str:
+    return numbers_in_words("rank", _ranks(reports))
+
+
+def merged_findings(reports: Sequence[OfRanks]) -> Iterator[Finding]:
+    """Ranks run side by side, so a gain is that of the one with the most, and never a sum."""
+    alike: defaultdict[tuple[str, ...], list[tuple[Finding, OfRanks]]] = defaultdict(list)
+    for report in reports:
+        for finding in report.analysis["findings"]:
+            alike[finding["code"], *finding["path"] * (finding["code"] not in OF_THE_WHOLE_RUN)].append(
+                (finding, report)
+            )
+    working = _ranks([report for report in reports if report.analysis["window"]])
+    for found in alike.values():
+        finding, most = max(found, key=lambda pair: pair[0]["gain_ns"])
+        having = [report for _, report in found]
+        merged, others = finding.copy(), f" (the most of {_in_words(having)})" * (_ranks(having) != most.ranks)
+        merged["ranks"], merged["message"] = _ranks(having), f"On {_in_words([most])}{others}: {finding['message']}"
+        if set(working) - set(merged["ranks"]):
+            merged["cause"] = f"{finding.get('cause', '')} That is on {_in_words(having)} only.".lstrip()
+        yield merged
+
+
+def merged_warnings(reports: Sequence[OfRanks]) -> Iterator[ResultWarning]:
+    alike: defaultdict[str, list[tuple[str, OfRanks]]] = defaultdict(list)
+    for report in reports:
+        for warning in report.analysis["warnings"]:
+            alike[warning["code"]].append((warning["message"], report))
+    for name, found in alike.items():
+        (message, first), having = found[0], [report for _, report in found]
+        if len({text for text, _ in found}) > 1:
+            others = [report for report in having if report is not first]
+            own = " ".join(text for text, report in found if report is first)
+            message = f"{sentence(_in_words([first]))}: {own}" + (f" Likewise {_in_words(others)}." if others else "")
+        elif len(having) < len(reports):
+            message = f"{sentence(_in_words(having))}: {message}"
+        yield ResultWarning(code=name, message=message)
+
+
+def merged_checks(reports: Sequence[OfRanks]) -> Iterator[Check]:
+    """Every failure, and of those that passed one of each subject."""
+    seen = set[str]()
+    for report in reports:
+        for check in report.analysis["checks"]:
+            if not check["passed"] or check["subject"] not in seen:
+                seen.add(check["subject"])
+                yield check | {"subject": f"{_in_words([report])}: {check['subject']}"}
+
+
+def about_absent_ranks(job: Job) -> Iterator[ResultWarning]:
+    for damaged in job["damaged"][:MOST_NAMED]:
+        subject = code(damaged["file"]) + ("" if damaged["rank"] is None else f" (rank {damaged['rank']})")
+        message = f"{subject} cannot be read, and is in no figure: {code(damaged['reason'], 400)}"
+        yield ResultWarning(code="rank_damaged", message=message)
+    if more := [damaged["file"] for damaged in job["damaged"][MOST_NAMED:]]:
+        message = f"{counted(len(more), 'more report')} cannot be read: {listed(more[:10])}{', …' * (len(more) > 10)}."
+        yield ResultWarning(code="rank_damaged", message=message)
+    if job["missing"]:
+        of = f", of {job['size']:,}" if job["size"] else ""
+        message = (
+            f"There is no report for {numbers_in_words('rank', job['missing'])}{of}. Every figure is of the others."
+        )
+        yield ResultWarning(code="ranks_missing", message=message)
+    if job["not_traced"]:
+        message = (
+            f"`trace_ranks` leaves out {numbers_in_words('rank', job['not_traced'])}. Every figure is of the others."
+        )
+        yield ResultWarning(code="ranks_not_traced", message=message)
+    if any(report["rank_from"] == "order" for report in job["ranks"]):
+        message = (
+            "Neither the traces nor their names give every rank, so some are numbered in the order of their names. "
+            "To name them, put `rank0`, `rank1` and so on in the files' names."
+        )
+        yield ResultWarning(code="ranks_numbered", message=message)
+
+
+def about_loops(reports: Sequence[OfRanks]) -> Iterator[ResultWarning]:
+    counts: defaultdict[int, list[OfRanks]] = defaultdict(list)
+    for report in reports:
+        counts[1 + max((one["index"] for one in report.analysis["iterations"]), default=-1)].append(report)
+    # A capture that begins or ends in mid-step has one more or fewer.
+    if max(counts) - min(counts) > 2 or (0 in counts and len(counts) > 1):
+        extremes = (
+            f"{counted(count, 'iteration')} on {_in_words(counts[count])}" for count in (max(counts), min(counts))
+        )
+        message = f"The ranks' loops differ: {', and '.join(extremes)}. Summaries of iterations pool them all."
+        yield ResultWarning(code="loops_differ", message=message)
