@@ -23,6 +23,7 @@ workloads:
   - {name: fused_kernel, builtin: fused_kernel, repeats: 3, unprofiled: true}
   - {name: who_launched, builtin: who_launched}
   - {name: device_launch, builtin: device_launch}
+  - {name: late_rank, builtin: late_rank} # needs a device with two GPUs, such as `gpu: [0, 1]`
   - name: cooperating_kernels
     builtin: cooperating_kernels
     # Needs ncu, and permission to read GPU counters:

@@ -20,6 +20,7 @@ workloads:
   - name: cooperating_kernels
     builtin: cooperating_kernels
     metrics: [{scope: exchange, replay: app-range, launch_count: 2}]
+  - {name: late_rank, builtin: late_rank}
 
 comparisons:
   - {name: batching, before: many_copies, after: one_copy, fail_on: [time, transfer_count, transfer_bytes]}

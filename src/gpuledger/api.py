@@ -36,6 +36,7 @@ def analyze(
     trace: PathLike | Sequence[PathLike],
     out: PathLike,
     *,
+    ranks: bool = False,
     iteration: str | None = None,
     find_iterations: bool = False,
     warmup: int | None = None,
@@ -62,7 +63,8 @@ def analyze(
     chosen = {name: value for name, value in chosen.items() if value is not None}
     scopes = validated(Scopes, settings.scopes.model_dump() | chosen, "the options")
 
-    options = []
+    ranks = ranks or bool(workload and workload.ranks)
+    options = ["--ranks"] * ranks
     for name, value in (chosen | {"config": config, "template": template, "perfetto": perfetto or None}).items():
         if value is not None:
             text = f"{value}ns" if name.endswith("_ns") and str(value).isdigit() else str(value)
@@ -73,6 +75,7 @@ def analyze(
             _paths(trace),
             Path(out),
             settings.model_copy(update={"scopes": scopes, "perfetto": perfetto or settings.perfetto}),
+            ranks=ranks,
             nsys=loaded.nsys,
             template=Path(template).expanduser() if template else None,
             options=options,

@@ -5,10 +5,33 @@ rule attribute:
         receipt=RUN.built("attribute", "{key}") / RECEIPT,
     log:
         RUN.log("attribute", "{key}"),
+    wildcard_constraints:
+        run=WHOLE_RUN,
     localrule: True
     conda:
         CONDA_ENV
     resources:
+        host=1,
+    params:
+        **SESSION.job("attribute"),
+    shell:
+        "exec {params.python:q} {params.script:q} {params.job:q} {wildcards.run} {output.receipt:q} {log:q}"
+
+
+# A job can have hundreds of ranks, so theirs go to the cluster if there is one.
+rule attribute_rank:
+    input:
+        export_of,
+    output:
+        receipt=RUN.built("attribute", "{key}") / RECEIPT,
+    log:
+        RUN.log("attribute", "{key}"),
+    wildcard_constraints:
+        run=ONE_RANK,
+    conda:
+        CONDA_ENV
+    resources:
+        **export_resources(),
         host=1,
     params:
         **SESSION.job("attribute"),

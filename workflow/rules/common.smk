@@ -24,13 +24,14 @@ resource_scopes:
 
 
 DEVICE = rf"[\w.-]+(?:/{VARIANTS}/[\w.-]+)?"
+WHOLE_RUN, ONE_RANK = r"\d+|stacks", r"(?:\d+|stacks)\.rank\d+"
 
 
 wildcard_constraints:
     workload=r"(?!comparisons/)[\w.-]+",
     comparison=r"[\w.-]+",
     device=DEVICE,
-    run=r"\d+|stacks",
+    run=rf"{WHOLE_RUN}|{ONE_RANK}",
     number=r"\d+",
     key=r"[0-9a-f]+",
 
@@ -54,7 +55,8 @@ def build_seconds(workload):
 
 
 def resource_functions(resources_of):
-    names = {*scheduler.SLURM_NAMES, *(name for device in SESSION.config.devices for name in device.resources)}
+    names = {name for device in SESSION.config.devices for name in device.resources}
+    names |= {*scheduler.SLURM_NAMES, *scheduler.MPI_NAMES}
 
     def lookup(name):
         # None leaves a resource out, but Snakemake insists on a number for sizes.
@@ -78,17 +80,18 @@ def manifest_of(wildcards):
 
 
 def export_of(wildcards):
-    target = SESSION.target(wildcards)
-    return [str(target.export(SESSION.run(wildcards)).receipt)] if target.needs_export else []
+    target, run = SESSION.target(wildcards), SESSION.run(wildcards)
+    return [str(target.export(run).receipt)] if target.needs_export(run) else []
 
 
 def tables_of(wildcards):
-    return str(SESSION.target(wildcards).tables(SESSION.run(wildcards)).receipt)
+    target = SESSION.target(wildcards)
+    return [str(target.tables(part).receipt) for part in target.parts(SESSION.run(wildcards))]
 
 
 def runs_and_measurements(wildcards):
     target = SESSION.target(wildcards)
-    receipts = [stage(run).receipt for run in target.runs for stage in (target.tables, target.analysis)]
+    receipts = [stage(run).receipt for run in target.runs for stage in (target.stored, target.analysis)]
     return [str(file) for file in (*receipts, *target.measurements)]
 
 

@@ -25,10 +25,30 @@ rule export_existing:
         RUN.log("export", "{key}"),
     wildcard_constraints:
         device=EXISTING,
+        run=WHOLE_RUN,
     localrule: True
     conda:
         CONDA_ENV
     resources:
+        host=1,
+    params:
+        **SESSION.job("export"),
+    shell:
+        "exec {params.python:q} {params.script:q} {params.job:q} {wildcards.run} {output.receipt:q} {log:q}"
+
+
+rule export_existing_rank:
+    output:
+        receipt=RUN.built("export", "{key}") / RECEIPT,
+    log:
+        RUN.log("export", "{key}"),
+    wildcard_constraints:
+        device=EXISTING,
+        run=ONE_RANK,
+    conda:
+        CONDA_ENV
+    resources:
+        **export_resources(),
         host=1,
     params:
         **SESSION.job("export"),

@@ -8,6 +8,7 @@ from gpuledger.common.formatting import code, dotted, duration, listed, number
 from gpuledger.config.analysis import Bounds, Expectation, Settings
 from gpuledger.config.base import ScopeName
 from gpuledger.formats.analysis import Analysis, Check, ResultWarning, Scope, figure
+from gpuledger.formats.communication import process_name
 
 
 def scopes_named(analysis: Analysis, name: ScopeName) -> list[Scope]:
@@ -61,6 +62,12 @@ def _within(subject: str, bounds: Bounds, actual: int | None) -> Check:
     return _check(subject, show(bounds.min) if bounds.min == bounds.max else ", ".join(limits), show(actual), passed)
 
 
+def _check_straggler(analysis: Analysis, rank: int) -> Check:
+    late = (one["evidence"] for one in analysis["findings"] if one["code"] == "straggler")
+    named = next((process_name(evidence) for evidence in late if evidence["late_count"]), "none")
+    return _check("totals: straggler", f"rank {rank}", named, named == f"rank {rank}")
+
+
 def _checks(analysis: Analysis, expectation: Expectation) -> Iterator[Check]:
     label, path = "totals", list[str]()
     actual: dict[str, Any] = {**analysis["totals"], "iterations": len(analysis["iterations"])}
@@ -79,9 +86,14 @@ def _checks(analysis: Analysis, expectation: Expectation) -> Iterator[Check]:
         c["count"] for c in analysis["device_launched"] if c["path"][: len(path)] == path
     )
 
+    in_nccl = (found[0] if expectation.scope else analysis).get("communication")
+    actual["wait_ns"] = in_nccl["wait_ns"] if in_nccl else 0
+    if expectation.straggler is not None:
+        yield _check_straggler(analysis, expectation.straggler)
+
     is_known = analysis["status"] != "gpu_not_traced"
     if not is_known:
-        actual |= dict.fromkeys(("projected_ns", "stream_count"))
+        actual |= dict.fromkeys(("projected_ns", "stream_count", "wait_ns"))
     if expectation.status:
         yield _check(
             f"{label}: status", expectation.status, analysis["status"], expectation.status == analysis["status"]

@@ -1,6 +1,6 @@
 """How fast a job's loop runs. A job is as slow as its slowest process."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from statistics import fmean
 
 from gpuledger.analyses.iterations import find_warmup
@@ -32,13 +32,13 @@ def known(times: Iterable[int | None]) -> list[int]:
     return [time for time in times if time is not None]
 
 
+def mean_turn(analysis: Analysis, processes: Iterable[list[Iteration]]) -> float:
+    """The slowest one's mean iteration with the time before it: waiting for data lowers throughput too."""
+    settled = (measured[slow_openers(analysis, measured) :] for measured in processes)
+    turns = (known(one["period_ns"] for one in own) or [one["elapsed_ns"] for one in own] for own in settled)
+    return max(map(fmean, turns), default=0)
+
+
 def throughput(analysis: Analysis, items: float) -> Throughput | None:
-    """By the mean iteration with the time before it: waiting for data lowers throughput too."""
-
-    def turns() -> Iterator[float]:
-        for measured in setting_the_pace(measured_by_process(analysis)):
-            settled = measured[slow_openers(analysis, measured) :]
-            yield fmean(known(one["period_ns"] for one in settled) or [one["elapsed_ns"] for one in settled])
-
-    turn = max(turns(), default=0)
+    turn = mean_turn(analysis, setting_the_pace(measured_by_process(analysis)))
     return Throughput(items=items, item_ns=turn / items, items_per_second=items * 1e9 / turn) if turn else None

@@ -14,7 +14,8 @@ from dataclasses import replace
 import numpy as np
 
 from gpuledger.attribution.launches import find_launches
-from gpuledger.attribution.ledger import NcclLaunches
+from gpuledger.attribution.ledger import Ledger, NcclLaunches
+from gpuledger.columns.table import Column
 from gpuledger.trace.model import NONE, Trace
 from gpuledger.trace.nccl import (
     GROUP_END,
@@ -28,6 +29,12 @@ from gpuledger.trace.nccl import (
 
 # By process and communicator: the number of ranks, and which of them are this process's.
 Places = dict[tuple[int, int], tuple[int, set[int]]]
+
+
+def in_nccl(ledger: Ledger | Trace) -> Column:
+    """For each operation, whether it is an NCCL kernel."""
+    is_nccl: Column = np.append(is_nccl_kernel(ledger.kernels), False)[ledger.operations.kernel]
+    return is_nccl
 
 
 def with_nccl(trace: Trace) -> tuple[Trace, NcclLaunches]:
@@ -79,7 +86,7 @@ def _batches(calls: list[NcclCall]) -> Iterator[tuple[NcclCall, list[NcclCall]]]
 
 def _launches(trace: Trace, calls: list[NcclCall], places: Places) -> Iterator[tuple[int, ...]]:
     operations, launch = trace.operations, find_launches(trace)
-    rows = np.flatnonzero(np.append(is_nccl_kernel(trace.kernels), False)[operations.kernel] & (launch != NONE))
+    rows = np.flatnonzero(in_nccl(trace) & (launch != NONE))
     rows = rows[np.argsort(trace.calls.start[launch[rows]], kind="stable")]
     thread, time = trace.calls.thread[launch[rows]], trace.calls.start[launch[rows]]
     by_thread = {own: (rows[thread == own], time[thread == own]) for own in np.unique(thread).tolist()}

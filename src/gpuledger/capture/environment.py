@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from gpuledger.capture.allocation import allocation_variables
 from gpuledger.capture.tools import workload_path
 from gpuledger.common.errors import RunError
 from gpuledger.common.locations import CUDA_TARGETS, PACKAGE
@@ -44,6 +45,7 @@ def after_setup(lines: Sequence[str]) -> dict[str, str]:
 
 def workload_environment(workload: Workload, device: Device, scheduled: bool) -> dict[str, str]:
     base = after_setup(device.setup)
+    base = (allocation_variables() if scheduled else {}) | base
     environment = base | workload.env
     environment["PATH"] = workload_path(environment)
     allowed = base.get("CUDA_VISIBLE_DEVICES")
@@ -93,6 +95,8 @@ def workload_argv(workload: Workload, environment: dict[str, str]) -> list[str]:
     if workload.builtin:
         return [sys.executable, str(CUDA_TARGETS / f"{workload.builtin}.py")]
     check_program(workload.command[0], "command", workload, environment)
+    for program in workload.launcher[:1]:
+        check_program(program, "launcher", workload, environment)
     return workload.command
 
 

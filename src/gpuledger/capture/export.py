@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from gpuledger.capture.tools import ask, tool_version
-from gpuledger.common.errors import InputError
+from gpuledger.common.errors import InputError, MachineError
 from gpuledger.common.formatting import printable
 
 SQLITE = "trace.sqlite"
@@ -41,7 +41,7 @@ def _nsys(nsys: str, arguments: list[str], folder: Path, environment: Mapping[st
             [nsys, *arguments], cwd=folder, env=environment, capture_output=True, stdin=subprocess.DEVNULL
         )
     except OSError as error:
-        raise InputError(f"{nsys}: cannot be run ({error.strerror}). Set GPULEDGER_NSYS to a working nsys.") from None
+        raise MachineError(f"{nsys}: cannot be run ({error.strerror}). Set GPULEDGER_NSYS to a working nsys.") from None
     lines = re.split(r"[\r\n]+", (done.stdout + b"\n" + done.stderr).decode(errors="replace"))
     said = [line.strip() for line in lines if line.strip() and not re.match(r"\s*(\[|Processing|Generating)", line)]
     return done.returncode == 0, printable(" ".join(said[-3:]))[:200]
@@ -64,7 +64,7 @@ def export_sqlite(nsys: str, report: Path, folder: Path, environment: Mapping[st
             "The report is from a newer nsys. Upgrade nsys, or export it where it was captured and pass the .sqlite."
         )
     elif re.search(r"disk.* full|no space|I/O error", said, re.IGNORECASE) or shutil.disk_usage(folder).free < 1 << 20:
-        remedy = "The disk is full. Free some space and try again."
+        raise MachineError(f"{report}: nsys cannot export it. The disk is full. Free some space and try again.")
     else:
         remedy = "It is from a newer nsys, or damaged or cut short. Upgrade nsys, copy it again, or pass its .sqlite."
     version = tool_version(nsys, environment) or "(unknown version)"

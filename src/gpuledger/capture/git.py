@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpuledger.common.errors import InputError, did_you_mean
 from gpuledger.common.locations import RESULTS, SNAKEMAKE_FOLDER
+from gpuledger.formats.filenames import RECORD
 
 
 def git(folder: Path, *arguments: str) -> str | None:
@@ -47,8 +48,8 @@ def resolve_revision(folder: Path, revision: str) -> str:
 
 
 def own_paths(workdir: Path) -> list[Path]:
-    """What the pipeline writes. A project inside its workload's folder, as `gpuledger profile` makes, is all ours."""
-    is_inside = workdir.resolve() in Path.cwd().parents
+    """What the pipeline writes. A project that `gpuledger profile` made inside its workload's folder is all ours."""
+    is_inside = workdir.resolve() in Path.cwd().parents and Path("config", RECORD).exists()
     return [RESULTS.resolve(), SNAKEMAKE_FOLDER.resolve(), *[Path("config").resolve()] * is_inside]
 
 

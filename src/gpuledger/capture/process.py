@@ -41,6 +41,7 @@ class Outcome(NamedTuple):
     stopped: list[str]  # the program of each process that was left behind
     may_be_workers: bool  # whether those could have had work to do
     workers_timed_out: bool  # whether they could, and it was the time limit that ended them
+    program_ns: int = 0  # until the program itself was last seen, which is before nsys writes its report
 
 
 class Supervised:
@@ -55,9 +56,12 @@ class Supervised:
         log: Path,
         under_nsys: bool = False,
         linger: float | None = None,
+        outlives_nsys: bool = False,
     ) -> None:
         log.parent.mkdir(parents=True, exist_ok=True)
-        self._request = Request(list(argv), str(folder), dict(environment), timeout, str(log), under_nsys, linger)
+        self._request = Request(
+            list(argv), str(folder), dict(environment), timeout, str(log), under_nsys, linger, outlives_nsys
+        )
         self._outcome: Outcome | None = None
 
     def __enter__(self) -> Self:
@@ -98,7 +102,7 @@ class Supervised:
     def outcome(self) -> Outcome:
         assert self._supervisor.stdout
         if self._outcome is None:
-            answer = json.loads(self._supervisor.stdout.read() or '{"error": "it was stopped from outside"}')
+            answer = json.loads(self._supervisor.stdout.readline() or '{"error": "it was stopped from outside"}')
             if "error" in answer:
                 raise RunError(f"{Path(self._request.argv[0]).name} could not be run ({answer['error']}).")
             self._outcome = Outcome(**answer)

@@ -14,6 +14,7 @@ from gpuledger.capture.export import REPORT_SUFFIXES
 from gpuledger.capture.flags import ends_before_workload, gpu_metrics_flag, is_set, nsys_flags, option_values
 from gpuledger.capture.git import git_state
 from gpuledger.capture.gpus import check_expected_gpu, probe_machine, visible_gpus
+from gpuledger.capture.launching import Order, added_variables, launch
 from gpuledger.capture.process import Outcome, Supervised, check_outcome, log_tail
 from gpuledger.capture.sampling import sampling
 from gpuledger.capture.serving import Profiler, serve
@@ -22,6 +23,7 @@ from gpuledger.capture.usage import Learned, Usage
 from gpuledger.common.errors import RunError
 from gpuledger.common.formatting import counted, listed
 from gpuledger.common.privacy import public_arguments, public_environment, public_text
+from gpuledger.config.launchers import for_any_program
 from gpuledger.config.model import Device, Workload
 from gpuledger.formats.analysis import ResultWarning
 from gpuledger.formats.manifest import MANIFEST_VERSION, Manifest
@@ -52,9 +54,10 @@ def profile(
     scheduled: bool,
     backtraces: bool = False,
     watched: Sequence[Path] = (),
+    size: int = 1,
 ) -> Profiled:
     """Leaves the report in `folder`. `sources` are the digests of the workload's files, and `watched` are
-    folders beside the project whose files it may use.
+    folders beside the project whose files it may use. `size` is the number of ranks that its launcher starts.
     """
     environment = workload_environment(workload, device, scheduled)
     nsys, argv = require_tool("nsys", nsys, environment), workload_argv(workload, environment)
@@ -83,19 +86,24 @@ def profile(
     }
     provenance |= other_commands(workload)
 
-    output = "--output=" + str(folder.absolute() / "trace").replace("%", "%%")
-    with tempfile.TemporaryDirectory(prefix="gpuledger-") as scratch:
-        usage = Usage(workload, environment, Path(scratch), watched)
-        profiler = Profiler(nsys, flags, output, _nsys_environment(usage.environment, options, scratch))
-        try:
-            with sampling(machine, gpus) as conditions:
-                outcomes = _run_profiled(workload, argv, usage.environment, profiler, log)
-        except RunError:
-            if workload.gpu_metrics and "Illegal --gpu-metrics-device" in (said := log_tail(log)):
-                raise RunError(_NO_GPU_METRICS, said) from None
-            raise
-        learned = usage.learned(outcomes)
-    first, *more = (report.name for report in _find_reports(folder, options, log))
+    try:
+        with sampling(machine, gpus) as conditions:
+            if workload.launcher:
+                # Only one nsys can sample a GPU's counters.
+                plain, traced = nsys_flags(workload, backtraces), sorted(set(workload.trace_ranks)) or range(size)
+                by_rank = {rank: flags if rank == traced[0] else plain for rank in traced}
+                paths = Path.cwd(), folder.absolute(), log, watched
+                order = Order(workload, argv, nsys, by_rank, size, added_variables(environment), *paths)
+                outcomes, learned, rank_reports = launch(order, environment)
+                reports = [report for own in rank_reports.values() for report in own][:1]
+            else:
+                outcomes, learned = _profile_whole(workload, argv, environment, nsys, flags, folder, log, watched)
+                reports = find_reports(folder, options, log)
+    except RunError as error:
+        if workload.gpu_metrics and "Illegal --gpu-metrics-device" in (said := log_tail(error.log or log)):
+            raise RunError(_NO_GPU_METRICS, said) from None
+        raise
+    first, *more = (report.name for report in reports)
     provenance["profiled_wall_ns"] = outcomes[-1].wall_ns
     if conditions:
         provenance["conditions"] = conditions
@@ -105,13 +113,41 @@ def profile(
     manifest = Manifest(manifest_version=MANIFEST_VERSION, report=first, nsys=nsys, provenance=provenance)
     if more:
         manifest["more_reports"] = more
-    if warnings := list(_about_the_run(outcomes[0], learned.forks, options)):
+    if workload.launcher:
+        manifest["rank_reports"] = {str(rank): [file.name for file in own] for rank, own in rank_reports.items()}
+    judged = max(outcomes, key=lambda outcome: len(outcome.stopped)) if workload.launcher else outcomes[0]
+    if warnings := list(_about_the_run(judged, learned.forks, options)):
         manifest["warnings"] = warnings
     return Profiled(manifest, learned)
 
 
 def other_commands(workload: Workload) -> dict[str, list[str]]:
-    return {key: public_arguments(own) for key in ("warmup", "load", "build") if (own := getattr(workload, key))}
+    return {
+        key: public_arguments(own) for key in ("launcher", "warmup", "load", "build") if (own := getattr(workload, key))
+    }
+
+
+def _profile_whole(
+    workload: Workload,
+    argv: list[str],
+    environment: Mapping[str, str],
+    nsys: str,
+    flags: list[str],
+    folder: Path,
+    log: Path,
+    watched: Sequence[Path],
+) -> tuple[list[Outcome], Learned]:
+    with tempfile.TemporaryDirectory(prefix="gpuledger-") as scratch:
+        usage = Usage(workload, environment, Path(scratch), watched)
+        own = nsys_environment(usage.environment, option_values(flags), scratch)
+        outcomes = _run_profiled(
+            workload, argv, usage.environment, Profiler(nsys, flags, output_flag(folder), own), log
+        )
+        return outcomes, usage.learned(outcomes)
+
+
+def output_flag(folder: Path) -> str:
+    return "--output=" + str(folder.absolute() / "trace").replace("%", "%%")
 
 
 def _run_profiled(
@@ -126,17 +162,24 @@ def _run_profiled(
     outcome = Supervised(
         command, Path(workload.workdir), profiler.environment, timeout, log, under_nsys=True, linger=workload.linger
     ).run()
+    return [check_profiled(outcome, workload, options, log, "The workload (or nsys)")]
+
+
+def check_profiled(
+    outcome: Outcome, workload: Workload, options: Mapping[str, str], log: Path, subject: str
+) -> Outcome:
     has_window = ends_before_workload(options)
     if has_window and options["--kill"] != "none" and outcome.status in _KILLED_BY_NSYS:
-        return [outcome._replace(was_running=True)]
+        return outcome._replace(was_running=True)
     if not (has_window and outcome.status == 0):
-        check_outcome(outcome, timeout, log, "The workload (or nsys)", workload.exit_codes)
-    return [outcome]
+        check_outcome(outcome, workload.longest_run, log, subject, workload.exit_codes)
+    return outcome
 
 
 def _run_unprofiled(workload: Workload, argv: list[str], environment: Mapping[str, str], log: Path) -> Outcome:
     if workload.load:
         return serve(workload, environment, log).clients[-1]
+    argv = [*for_any_program(workload.launcher), *argv]
     outcome = Supervised(argv, Path(workload.workdir), environment, workload.timeout, log, linger=workload.linger).run()
     outcome = outcome._replace(status=None) if outcome.workers_timed_out else outcome
     check_outcome(outcome, workload.timeout, log, "The run without the profiler", workload.exit_codes)
@@ -187,7 +230,7 @@ def scheduler_job() -> dict[str, str]:
     }
 
 
-def _nsys_environment(environment: Mapping[str, str], options: Mapping[str, str], scratch: str) -> dict[str, str]:
+def nsys_environment(environment: Mapping[str, str], options: Mapping[str, str], scratch: str) -> dict[str, str]:
     extra = {}
     if "--nvtx-capture" in options:
         extra["NSYS_NVTX_PROFILER_REGISTER_ONLY"] = "0"  # or only registered strings can start a capture
@@ -199,7 +242,7 @@ def _nsys_environment(environment: Mapping[str, str], options: Mapping[str, str]
     return {**environment, **extra}
 
 
-def _find_reports(folder: Path, options: Mapping[str, str], log: Path) -> list[Path]:
+def find_reports(folder: Path, options: Mapping[str, str], log: Path) -> list[Path]:
     """In order: a capture range that repeats leaves trace.1.nsys-rep, trace.2.nsys-rep and so on."""
     reports = [file for file in folder.iterdir() if file.suffix in REPORT_SUFFIXES and file.stat().st_size]
     if reports:

@@ -12,6 +12,7 @@ import psutil
 import pynvml
 
 from gpuledger.capture.gpus import Machine, optional
+from gpuledger.capture.launching import RANK_MODULE
 from gpuledger.formats.analysis import Gpu, GpuConditions
 
 SAMPLE_SECONDS = 0.2
@@ -95,8 +96,10 @@ class _Watched:
 
 
 def _is_descendant(pid: int) -> bool | None:
+    """Or one of our ranks: what srun starts descends from SLURM's daemon."""
     try:
-        return any(parent.pid == os.getpid() for parent in psutil.Process(pid).parents())
+        parents = psutil.Process(pid).parents()
+        return any(own.pid == os.getpid() for own in parents) or any(RANK_MODULE in own.cmdline() for own in parents)
     except psutil.Error:
         return None
 

@@ -37,6 +37,7 @@ class Request(NamedTuple):
     log: str
     under_nsys: bool = False
     linger: float | None = None  # seconds to wait for quiet processes that the program leaves behind
+    outlives_nsys: bool = False  # answer when nsys ends, and let the program run on until the end of our input
 
 
 class Leftovers:
@@ -54,7 +55,7 @@ class Leftovers:
         return now - self.active_at >= self.linger * (BENEFIT_OF_DOUBT if watcher.may_be_workers else 1)
 
 
-def supervise(request: Request) -> dict[str, Any]:
+def supervise(request: Request) -> None:
     # Orphans, such as daemons and nsys's agent, then become our children and not init's, so we can find them.
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     output = os.open(request.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
@@ -68,13 +69,29 @@ def supervise(request: Request) -> dict[str, Any]:
             stdout=output,
             stderr=output,
             start_new_session=True,
+            pass_fds=_to_the_launcher(request.environment),
         )
     except OSError as error:
-        return {"error": error.strerror}
+        return _reply({"error": error.strerror})
     try:
-        return _follow(process, request, started)
+        answer = _follow(process, request, started)
+        if request.outlives_nsys and answer["was_running"] and answer["status"] is not None:
+            _reply(answer)
+            select.select([sys.stdin], [], [])
     finally:
         _stop_descendants()
+    return _reply(answer)
+
+
+def _to_the_launcher(environment: dict[str, str]) -> list[int]:
+    """MPICH and srun reach a rank through a socket that it inherits."""
+    number = environment.get("PMI_FD", "")
+    return [int(number)] if number.isdigit() and Path("/proc/self/fd", number).exists() else []
+
+
+def _reply(answer: dict[str, Any]) -> None:
+    with suppress(OSError), os.fdopen(sys.stdout.fileno(), "w", closefd=False) as reply:
+        print(json.dumps(answer), file=reply)
 
 
 def _follow(process: subprocess.Popen[bytes], request: Request, started: float) -> dict[str, Any]:
@@ -109,12 +126,13 @@ def _follow(process: subprocess.Popen[bytes], request: Request, started: float) 
             is_told_to_stop = bool(os.read(sys.stdin.fileno(), 1))
             break
     was_running = bool(watcher.alive)
-    if is_told_to_stop or (ended and request.under_nsys):
+    if is_told_to_stop or (ended and request.under_nsys and not request.outlives_nsys):
         _shut_down(watcher, SHUTDOWN_SECONDS)
     workers = [watched.last_seen for watched in watcher.seen.values() if watched.is_profiled and watched not in stopped]
     return {
         "status": process.returncode,
         "wall_ns": round((max([ended or now, *workers]) - started) * 1e9),
+        "program_ns": round((next((own.last_seen for own in watcher.seen.values()), started) - started) * 1e9),
         "was_running": was_running,
         "forks": watcher.forks(),
         "pythons": watcher.pythons(),
@@ -167,6 +185,4 @@ if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # as a scheduler sends to all of a job
     # Unbuffered, so that an order to stop that follows at once is still there to be seen.
     if line := os.fdopen(sys.stdin.fileno(), "rb", buffering=0, closefd=False).readline():
-        answer = json.dumps(supervise(Request(*json.loads(line))))
-        with suppress(OSError), os.fdopen(sys.stdout.fileno(), "w", closefd=False) as reply:
-            reply.write(answer)
+        supervise(Request(*json.loads(line)))

@@ -9,7 +9,8 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from gpuledger.common.errors import InputError
+from gpuledger.common.errors import MachineError
+from gpuledger.common.locations import CUDA_TARGETS
 
 HOW_TO_GET = {
     "nsys": "Install Nsight Systems (developer.nvidia.com/nsight-systems) or the CUDA toolkit",
@@ -30,7 +31,9 @@ def find_tool(name: str, configured: str | None = None, environment: Mapping[str
             # A choice that does not work is an error: falling back would capture with another version unnoticed.
             found = shutil.which(Path(chosen).expanduser(), path=environment.get("PATH"))
             if not found:
-                raise InputError(f"{origin} names {chosen}, which is not an executable file. Correct it or remove it.")
+                raise MachineError(
+                    f"{origin} names {chosen}, which is not an executable file. Correct it or remove it."
+                )
             return str(Path(found).absolute())
     on_path = shutil.which(name, path=environment.get("PATH"))
     # conda puts ncu on PATH but not nsys, which would then lose to any older one. A device's `setup` still comes first.
@@ -43,7 +46,7 @@ def find_tool(name: str, configured: str | None = None, environment: Mapping[str
 def require_tool(name: str, configured: str | None = None, environment: Mapping[str, str] = os.environ) -> str:
     found = find_tool(name, configured, environment)
     if found is None:
-        raise InputError(f"{name} was not found. {remedy(name)}")
+        raise MachineError(f"{name} was not found. {remedy(name)}")
     return found
 
 
@@ -54,6 +57,12 @@ def workload_path(environment: Mapping[str, str] = os.environ) -> str:
 
 def find_nvcc() -> str | None:
     return shutil.which("nvcc", path=workload_path())
+
+
+def has_nccl() -> bool:
+    """Asked as the built-in targets will load it, but elsewhere: the library is large."""
+    program = f"import sys; sys.path.insert(0, {str(CUDA_TARGETS)!r}); import nccl; print('found')"
+    return ask(sys.executable, "-B", "-c", program).startswith("found")
 
 
 def remedy(name: str) -> str:

@@ -78,6 +78,7 @@ def main() -> None:
 @main.command()
 @click.argument("trace", nargs=-1, required=True, type=PATH)
 @click.option("--out", required=True, type=PATH, metavar="DIR", help="Where analysis.json and report.md go.")
+@click.option("--ranks", is_flag=True, help="Make one analysis of a job, from a report for each rank or their folder.")
 @_analysis_options
 def analyze(trace: tuple[Path, ...], out: Path, **options: Any) -> None:
     """Analyse one .nsys-rep, .qdrep or .sqlite, or one capture's CSV reports."""

@@ -32,6 +32,10 @@ class RunError(InputError):
         return self._reason
 
 
+class MachineError(InputError):
+    """The fault is this machine's and not the file's, as with a missing tool or a full disk."""
+
+
 class TraceLimitError(InputError):
     """A trace is beyond a limit. It is raised where the file is not known, so the message reads on from its name."""
 

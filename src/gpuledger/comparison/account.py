@@ -59,13 +59,15 @@ def _is_inside_library(path: ScopePath) -> bool:
 
 
 def _by_cause(sides: Sides, whole: list[int]) -> list[CausePart]:
+    are_all_split = all("split" in run.analysis for run in sides.runs)
+
     def read(run: AnalysedRun) -> Mapping[str, float]:
         """The mean over its GPUs, since all of them live through the same time."""
         window, gpus = run.analysis["window"], sum(bool(device["window"]) for device in run.analysis["devices"])
         idle = {cause: figure(window and window["by_cause"], cause) for cause in Idle.__annotations__}
-        return {
-            name.removesuffix("_ns"): time / gpus for name, time in ({"busy": figure(window, "busy_ns")} | idle).items()
-        }
+        in_nccl = figure(run.analysis.get("split"), "exposed_communication_ns") * are_all_split
+        busy = {"busy": figure(window, "busy_ns") - in_nccl, "exposed_communication": in_nccl}
+        return {name.removesuffix("_ns"): time / gpus for name, time in (busy | idle).items()}
 
     old, new = ({cause: int(time) for cause, time in _of_median_run(side, read).items()} for side in sides)
     for times, span in zip((old, new), whole, strict=True):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gpuledger.comparison import cautions, changes
 from gpuledger.comparison.account import account_for_change
+from gpuledger.comparison.communication import communication_change
 from gpuledger.comparison.conditions import about_conditions
 from gpuledger.comparison.gates import decide, why_undecidable
 from gpuledger.comparison.kernels import category_changes, kernel_changes
@@ -57,6 +58,8 @@ def compare_runs(old: Sequence[Analysis], new: Sequence[Analysis], fail_on: Sequ
         new_kernels=changes.kernels_only_in(after, before),
         vanished_kernels=changes.kernels_only_in(before, after),
     )
+    if communication := communication_change(sides):
+        comparison["communication"] = communication
     if sides.differ_in_length:
         comparison["compared_iterations"] = sides.common_length
     if times.decided_by != times.measure:

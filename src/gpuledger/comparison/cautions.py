@@ -16,6 +16,7 @@ _PASSED_ON = {
     *("sources_changed", "out_of_date", "expectation_failed", "gpu_not_traced", "no_cuda_events", "damaged_trace"),
     *("forks_not_traced", "workers_stopped", "times_outside_capture", "interleaved_ranges", "work_not_recorded"),
     *("iterations_inferred", "excerpt", "revision_unverified", "items_without_iterations"),
+    *("ranks_missing", "rank_damaged", "ranks_apart", "ranks_not_traced", "waiting_unknown", "waiting_partial"),
 }
 
 

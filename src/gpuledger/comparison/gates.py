@@ -26,6 +26,9 @@ def why_undecidable(sides: Sides) -> str | None:
         return "a run's GPU work was not recorded"
     if any(run.has_warning("damaged_trace") for run in runs):
         return "a run's trace is damaged"
+    ranks = {tuple(own["rank"] for own in run.analysis["job"]["ranks"]) for run in runs if "job" in run.analysis}
+    if len(ranks) > 1 and any(run.has_warning(code) for run in runs for code in ("ranks_missing", "rank_damaged")):
+        return "a run lacks a rank that another has, and that may be the slowest"
     if sides.has_window and not sides.all_loop:
         return "a run is a window in time, and has no measured iterations. Set `scopes: {iteration: ...}`"
     if not _have_one_loop(runs):

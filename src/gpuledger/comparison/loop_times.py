@@ -7,7 +7,7 @@ from statistics import fmean, median, median_high
 from typing import Literal
 
 from gpuledger.analyses.iterations import by_kind
-from gpuledger.analyses.pace import known, slow_openers
+from gpuledger.analyses.pace import known, mean_turn, slow_openers
 from gpuledger.comparison.scope_stats import AnalysedRun, Sides
 from gpuledger.comparison.timing import MAIN_RISK, PARTS_RISK, compare_times
 from gpuledger.formats.analysis import Iteration
@@ -84,9 +84,13 @@ def _loop_samplers(sides: Sides) -> dict[str, Sampler]:
     def mean_of(key: Literal["between_ns", "period_ns"]) -> Sampler:
         return lambda run: slowest(fmean, (known(one[key] for one in own[:length]) for own in run.pacers))
 
+    def per_item(run: AnalysedRun) -> float | None:
+        pace = run.analysis.get("throughput")
+        return mean_turn(run.analysis, (own[:length] for own in run.pacers)) / pace["items"] if pace else None
+
     commonest = next(iter(kinds), None)
     return {
-        "item": lambda run: run.analysis["throughput"]["item_ns"] if "throughput" in run.analysis else None,
+        "item": per_item,
         "iteration": typical(commonest),
         **{KIND + name: typical(name) for name in kinds},
         "mean": settled(fmean, None),

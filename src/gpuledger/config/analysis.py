@@ -183,6 +183,10 @@ class Expectation(Section):
     gpu_busy_ns: Bounded = None
     stream_count: Bounded = None
     device_launched_count: Bounded = None
+    wait_ns: Bounded = None
+    """Time in NCCL before a peer had begun."""
+    straggler: NonNegativeInt | None = None
+    """The rank that the `straggler` finding must name."""
     kernels: dict[str, Annotated[Bounds, WithJsonSchema({"type": ["integer", "object"]})]] = {}
     """Short kernel name to count."""
     transfers: list[ExpectedTransfers] = []
@@ -194,7 +198,7 @@ class Expectation(Section):
         given = self.model_dump(exclude_defaults=True).keys() - {"scope"}
         if not given and not self.scope:
             raise ValueError("expects nothing: name a `scope`, a figure or both")
-        misplaced = given & ({"status", "iterations"} if self.scope else _ONLY_IN_SCOPES)
+        misplaced = given & ({"status", "iterations", "straggler"} if self.scope else _ONLY_IN_SCOPES)
         if misplaced:
             raise ValueError(f"`{min(misplaced)}` {'cannot go with' if self.scope else 'needs'} a `scope`")
         return self

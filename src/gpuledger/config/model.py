@@ -10,6 +10,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     WithJsonSchema,
@@ -46,6 +47,15 @@ def _seconds(value: Any) -> Any:
     return float(match[1]) * (1 if match[2] == "s" else 60) if match else value
 
 
+def _ranks(value: Any) -> Any:
+    words = {"true": True, "yes": True, "false": False, "no": False}
+    if str(value).lower() in words:
+        return words[str(value).lower()]
+    if not re.fullmatch("[1-9][0-9]{0,5}", str(value)):
+        raise ValueError("must be `true`, or the number of ranks. To trace only some, list them under `trace_ranks`.")
+    return int(value)
+
+
 def _check_gate(rule: str) -> str:
     try:
         parse_gate(rule)
@@ -59,6 +69,8 @@ _SECONDS = BeforeValidator(_seconds, json_schema_input_type=float | str | None)
 _CONFLICTS = (
     ("load", {"delay", "duration", "capture_range"}, "a server is captured for as long as its load runs"),
     ("load", {"metrics"}, "ncu cannot measure a server. Give it a script that makes the same calls."),
+    ("launcher", {"load", "builtin"}, "only a `command` that ends by itself, or after a `duration`, can be launched"),
+    ("launcher", {"metrics"}, "ncu would hold one rank up while its peers wait. Measure a run of a single rank."),
     ("duration", {"unprofiled"}, "a workload that is stopped after a fixed time has no time of its own"),
     ("capture_range", {"delay"}, "both say when the capture starts"),
 )
@@ -76,6 +88,10 @@ class Slurm(Section):
     """Ask for a whole node for each capture."""
     export_partition: str | None = None
     """Where exports run, if `partition` refuses jobs without a GPU."""
+    nodes: PositiveInt = 1
+    """How many nodes a workload with a `launcher` gets."""
+    tasks: PositiveInt | None = None
+    """How many tasks a capture gets in all. By default, as many as its mpirun or srun starts."""
 
     @field_validator("gpu_model")
     @classmethod
@@ -183,6 +199,12 @@ class Workload(Section):
     """The program and its arguments. No shell reads them."""
     trace: Texts = []
     """An existing capture instead of a command: a report, a SQLite export, or CSV files."""
+    launcher: Arguments = []
+    """What starts the command's ranks, such as `[mpirun, -np, 4]`. Each rank gets an nsys and a report of its own."""
+    ranks: Annotated[bool | int, BeforeValidator(_ranks), WithJsonSchema({"type": ["boolean", "integer"]})] = False
+    """With `trace`: true if it is a report for each rank. With `launcher`: their number, if that does not say."""
+    trace_ranks: Annotated[OneOrMore[NonNegativeInt], WithJsonSchema({"type": ["integer", "array"]})] = []
+    """The ranks to trace; all by default."""
     builtin: str | None = None
     """One of gpuledger's own targets instead of a command."""
     sources: Texts = []
@@ -230,11 +252,12 @@ class Workload(Section):
     ncu_flags: Arguments = []
     """More flags for Nsight Compute, for `metrics`."""
     gpus: PositiveInt = 1
-    """How many GPUs to ask a scheduler for."""
+    """How many GPUs to ask a scheduler for. With a `launcher`, one for each rank by default."""
     devices: Texts = []
     """The devices to run on; all of them by default."""
     requires: Annotated[
-        OneOrMore[Literal["gpu", "pycuda", "nvcc", "ptx"]], WithJsonSchema({"type": ["string", "array"]})
+        OneOrMore[Literal["gpu", "two_gpus", "pycuda", "nvcc", "ptx", "nccl"]],
+        WithJsonSchema({"type": ["string", "array"]}),
     ] = []
     """Where one of these is absent, the workload is listed as not run instead of failing."""
     unprofiled: bool = False
@@ -264,12 +287,20 @@ class Workload(Section):
         if sum(map(bool, (self.command, self.trace, self.builtin))) != 1:
             raise ValueError(f"workload '{self.name}' needs exactly one of `command`, `trace` and `builtin`")
         analysis_keys = {"name", "trace", "scopes", "thresholds", "expect", "perfetto", "event_csvs", "template"}
-        analysis_keys |= {"categories", "items"}
+        analysis_keys |= {"categories", "items", "ranks"}
         if self.trace and (useless := self.model_dump(exclude_defaults=True).keys() - analysis_keys):
             raise ValueError(f"`{min(useless)}` has no effect on an existing `trace`. Remove it.")
         for flag in self.nsys_flags:
             if re.match(r"-o|--output(=|$)", flag):
                 raise ValueError("`nsys_flags` cannot set the output: gpuledger puts the report under results/.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_ranks(self) -> Self:
+        if self.trace and not isinstance(self.ranks, bool):
+            raise ValueError("with `trace`, write `ranks: true`: the reports say how many there are")
+        if not (self.trace or self.launcher) and (self.ranks or self.trace_ranks):
+            raise ValueError("`ranks` and `trace_ranks` need a `launcher`, such as [mpirun, -np, 4]")
         return self
 
     @model_validator(mode="after")

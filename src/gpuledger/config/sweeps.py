@@ -11,7 +11,7 @@ from pydantic import WithJsonSchema
 from gpuledger.config.base import OneOrMore, Scalar
 
 MOST_VARIANTS = 100  # of one workload
-FILLED_KEYS = {"command", "env", "build", "warmup", "load", "ready"}
+FILLED_KEYS = {"command", "launcher", "env", "build", "warmup", "load", "ready"}
 Parameters = dict[str, Annotated[OneOrMore[Scalar], WithJsonSchema({"type": ["array", "string", "number", "boolean"]})]]
 Values = dict[str, str]
 # `${name}` belongs to a shell.

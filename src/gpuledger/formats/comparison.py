@@ -106,6 +106,23 @@ class Account(TypedDict):
     gpu: list[CausePart]
 
 
+class Lateness(TypedDict):
+    """In how many of a side's runs each finding was made."""
+
+    straggler_runs: int
+    straggler: str | None  # its `cause`, in the median one of those
+    exposed_communication_runs: int
+
+
+class CommunicationChange(TypedDict):
+    """Means for one rank. `exposed_work_ns` is the exposed time that is not waiting."""
+
+    basis: Basis
+    figures: dict[str, Pair]
+    before: Lateness
+    after: Lateness
+
+
 class GateResult(TypedDict):
     rule: str
     passed: bool
@@ -150,3 +167,4 @@ class Comparison(TypedDict):
     kernels: NotRequired[list[KernelChange]]  # the largest change in time first
     categories: NotRequired[list[KernelChange]]
     account: NotRequired[Account]
+    communication: NotRequired[CommunicationChange]

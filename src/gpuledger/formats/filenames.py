@@ -2,8 +2,9 @@
 
 ANALYSIS, REPORT, LEDGER, TABLES = "analysis.json", "report.md", "ledger.parquet", "tables"
 PERFETTO = "timeline.perfetto.json.gz"
-CHARTS = ("timeline.svg", "scopes.svg", "iterations.svg")
+CHARTS = ("timeline.svg", "scopes.svg", "iterations.svg", "ranks.svg")
 RUNS = "runs"
+RECORD = ".gpuledger.json"  # of the files that gpuledger wrote in a folder
 COMPARISON, COMPARISON_REPORT = "comparison.json", "comparison.md"
 INDEX, VALIDATION = "README.md", "validation.md"
 

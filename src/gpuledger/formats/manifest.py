@@ -40,13 +40,16 @@ class Manifest(TypedDict):
     provenance: dict[str, Any]
     changed_sources: NotRequired[list[str]]  # written to while the workload ran
     more_reports: NotRequired[list[str]]  # in order, from a capture range that repeats
+    rank_reports: NotRequired[dict[str, list[str]]]  # by rank, in place of `report` and `more_reports`
     warnings: NotRequired[list[ResultWarning]]
     declared_key: NotRequired[str]  # where it is absent, the key in the file's name
     used: NotRequired[Used]
     wrote: NotRequired[list[str]]  # what changed in the working tree while the workload ran
 
 
-def report_names(manifest: Manifest) -> list[str]:
+def report_names(manifest: Manifest, rank: int | None = None) -> list[str]:
+    if rank is not None:
+        return manifest["rank_reports"][str(rank)]
     return [manifest["report"], *manifest.get("more_reports", [])]
 
 

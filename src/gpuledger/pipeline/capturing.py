@@ -37,6 +37,7 @@ def capture(target: Target, run: Run, log: Path, scheduled: bool) -> None:
                 scheduled=scheduled,
                 backtraces=run.repeat == STACKS,
                 watched=ready.watched,
+                size=target.size,
             )
         if target.workload.builtin:  # all of its sources are known beforehand
             learned = learned._replace(files=[], edited=[], rewritten=[], is_complete=True)

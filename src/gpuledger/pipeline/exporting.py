@@ -11,12 +11,13 @@ from typing import TypedDict
 from gpuledger.capture.environment import after_setup
 from gpuledger.capture.export import EVENT_REPORTS, SQLITE, SUMMARY_REPORTS, export_csv, export_sqlite
 from gpuledger.capture.tools import find_tool, require_tool, tool_version
-from gpuledger.common.errors import InputError
+from gpuledger.common.errors import InputError, MachineError
 from gpuledger.common.files import link_or_copy, read_json, write_json
 from gpuledger.common.formatting import printable
 from gpuledger.common.messages import say
 from gpuledger.formats.analysis import TraceFile
 from gpuledger.formats.manifest import Manifest, read_manifest, report_names
+from gpuledger.pipeline.damage import noting_damage
 from gpuledger.pipeline.event_csvs import remove_event_csvs
 from gpuledger.pipeline.paths import CONTENTS, Run
 from gpuledger.pipeline.targets import Target
@@ -30,15 +31,15 @@ class Contents(TypedDict):
 
 def export(target: Target, run: Run) -> None:
     """Leaves a SQLite file and nsys's summary CSVs."""
-    with target.export(run).building() as folder:
-        traces = _export_capture(target, run, folder) if target.is_captured else _export_existing(target, folder)
+    with target.export(run).building() as folder, noting_damage(folder, target.is_job):
+        traces = (_export_capture if target.is_captured else _export_existing)(target, run, folder)
         write_json(folder / CONTENTS, Contents(traces=traces))
 
 
 def readable_files(target: Target, run: Run) -> list[list[Path]]:
     """What a reader is given, for each report: the export, or else the imported files themselves."""
-    if not target.needs_export:
-        return [identify(target.trace_paths)[1]]
+    if not target.needs_export(run):
+        return [identify(target.paths_for(run))[1]]
     return [[folder / SQLITE] for folder in report_folders(target.export(run).opened())]
 
 
@@ -47,9 +48,9 @@ def report_folders(export: Path) -> list[Path]:
     return [export, *takewhile(Path.is_dir, (export / str(number) for number in count(2)))]
 
 
-def describe_import(target: Target, folder: Path) -> list[Path]:
+def describe_import(target: Target, run: Run, folder: Path) -> list[Path]:
     """What `export` leaves beside the SQLite file, for a trace that can be read as it is. Returns the summaries."""
-    kind, files = identify(target.trace_paths)
+    kind, files = identify(target.paths_for(run))
     if kind == "sqlite":
         _summarise(find_tool("nsys", target.config.nsys), files[0], folder)
     write_json(folder / CONTENTS, Contents(traces=_imported_traces(target, files)))
@@ -62,7 +63,9 @@ def summary_files(folder: Path) -> list[Path]:
 
 def _export_capture(target: Target, run: Run, folder: Path) -> list[TraceFile]:
     manifest, environment = read_manifest(target.manifest(run)), after_setup(target.device.setup)
-    reports = [target.manifest(run).with_name(name) for name in report_names(manifest)]
+    reports = [target.manifest(run).with_name(name) for name in report_names(manifest, run.rank)]
+    if not reports:
+        raise InputError("nsys left no report for this rank. See its log.")
     deleted = [report for report in reports if not report.is_file()]
     nsys = _nsys_that_captured(manifest, target, environment)
     if nsys and not deleted:
@@ -74,8 +77,8 @@ def _export_capture(target: Target, run: Run, folder: Path) -> list[TraceFile]:
     if traces := _reuse_earlier_export(target.export(run).folder, [] if deleted else reports, folder):
         return traces
     if deleted:
-        raise InputError(f"{deleted[0]} was deleted. Capture again with `--forcerun capture`.")
-    raise InputError(
+        raise MachineError(f"{deleted[0]} was deleted. Capture again with `--forcerun capture`.")
+    raise MachineError(
         f"nsys {manifest['provenance']['nsys_version']}, which captured this report, is not at {manifest['nsys']} "
         "here. Export on a node that has it, or capture again with `--forcerun capture`."
     )
@@ -103,14 +106,14 @@ def _reuse_earlier_export(earlier: Path, reports: list[Path], folder: Path) -> l
     return []
 
 
-def _export_existing(target: Target, folder: Path) -> list[TraceFile]:
+def _export_existing(target: Target, run: Run, folder: Path) -> list[TraceFile]:
     if not target.trace_paths:
         example = write_example(folder / SQLITE)
         _summarise(find_tool("nsys", target.config.nsys), example, folder)
         return [TraceFile(name="synthetic-example.sqlite", sha256=trace_files([example])[0]["sha256"])]
-    _, files = identify(target.trace_paths)
+    _, files = identify(target.paths_for(run))
     _export_file(require_tool("nsys", target.config.nsys), files[0], folder, os.environ)
-    for file in target.imported_files:
+    for file in target.imported_for(run):
         file.check_unchanged()
     return _imported_traces(target, files)
 
@@ -149,7 +152,7 @@ def export_events(target: Target, run: Run) -> None:
         say(f"{run.event_csvs / report}.csv is empty. nsys said: {said or 'nothing'}")
 
     remove_event_csvs(run.event_csvs)
-    with target.event_csvs(run).building() as folder:
+    with target.event_csvs(run).building() as folder, noting_damage(folder, target.is_job):
         # The last first, since each is written under the first report's names and then given its number.
         for number, readable in reversed(list(enumerate(readable_files(target, run), 1))):
             kind, files = identify(readable)
@@ -159,5 +162,5 @@ def export_events(target: Target, run: Run) -> None:
                 with _copied_into(folder, files[0]):
                     for written in export_csv(nsys, folder, EVENT_REPORTS, environment, on_empty=explain):
                         written.rename(written.with_suffix(f".{number}.csv") if number > 1 else written)
-        for file in target.imported_files:
+        for file in target.imported_for(run):
             file.check_unchanged()

@@ -95,7 +95,7 @@ def run_job(plan: Plan, stage: str, subject: str, repeat: str, output: Path, log
         result = plan.result(subject)
         make_ignored_folder(result.result.raw)
         if stage in _DOING:
-            is_one_of_several = isinstance(result, Target) and len(result.runs) > 1 and bool(repeat)
+            is_one_of_several = isinstance(result, Target) and (len(result.runs) > 1 or "." in repeat) and bool(repeat)
             say(f"{_DOING[stage]} {result.name}{f', run {repeat}' * is_one_of_several}", Mark.PROGRESS)
         with recording_failure(result.result, step, output, log):
             _build(result, stage, repeat, output, log, plan.scheduled)
@@ -139,9 +139,9 @@ def _build_run(target: Target, run: Run, stage: str, output: Path, log: Path, sc
 
         attribute_run(target, run)
     else:
-        from gpuledger.pipeline.analysing import analyse_run
+        from gpuledger.pipeline.analysing import analyse_job, analyse_run
 
-        analyse_run(target, run)
+        (analyse_job if target.is_job else analyse_run)(target, run)
 
 
 def _check_expected(asked_for: Path, *would_write: Path) -> None:

@@ -24,9 +24,10 @@ def measurements_to_make(target: Target) -> list[Path]:
 def outputs_to_make(target: Target) -> list[Path]:
     outputs = measurements_to_make(target)
     for run in target.runs:
-        tables, export = target.tables(run), target.export(run)
-        # The export is large, and may have been deleted to save room. It is needed only to make the tables.
-        stages = [target.analysis(run)] + ([] if tables.is_intact() else [tables, export])
+        stages = [target.analysis(run)]
+        for part in target.parts(run):
+            # The export is large, and may have been deleted to save room. It is needed only to make the tables.
+            stages += [] if target.tables(part).is_intact() else [target.tables(part), target.export(part)]
         outputs += [product.receipt for product in stages if not product.is_intact()]
     return outputs + ([] if target.reports.is_intact() else [target.reports.receipt])
 
@@ -36,15 +37,19 @@ def has_capture(target: Target, run: Run) -> bool:
         manifest = read_json(target.manifest(run))
         if manifest.get("changed_sources"):
             return False
-        reports = [target.manifest(run).with_name(name) for name in report_names(manifest)]
+        reports = {
+            part: [target.manifest(run).with_name(name) for name in report_names(manifest, part.rank)]
+            for part in target.parts(run)
+        }
     except InputError:
         return False
     except (LookupError, AttributeError, TypeError, ValueError):
         return True  # perhaps a newer gpuledger's. The export says so, and the capture is not thrown away
-    return (
-        all(map(Path.is_file, reports))
-        or (target.export(run).folder / SQLITE).is_file()
-        or target.tables(run).is_intact()
+    return all(
+        all(map(Path.is_file, own))
+        or (target.export(part).folder / SQLITE).is_file()
+        or target.tables(part).is_intact()
+        for part, own in reports.items()
     )
 
 

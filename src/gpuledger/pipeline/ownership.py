@@ -17,9 +17,10 @@ from gpuledger.common.digests import DigestCache
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import files_under, link_or_copy, make_ignored_folder, read_json, scratch_folder, write_json
 from gpuledger.common.messages import say
+from gpuledger.formats.filenames import RECORD
 from gpuledger.formats.recognising import recognised_files
 
-RECORD, RECORD_VERSION = ".gpuledger.json", 1
+RECORD_VERSION = 1
 REPLACED = ".gpuledger-replaced"
 HISTORY = Path("raw", "written-1.txt")  # every digest ever recorded here, for files that git brings back by themselves
 # People open and edit these, so each must be a copy and not a link to the one that was built.

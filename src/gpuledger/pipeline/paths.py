@@ -3,6 +3,7 @@
 results/<workload>/<device>/          what is published
     raw/<repeat>/capture/             a run's report and manifest
     raw/<repeat>/<stage>-<key>/       what export, attribute and analyse made of it
+    raw/<repeat>.rank<N>/             with a report for each rank, what export and attribute made of that one
     raw/render-<key>/                 the target's reports, as built
     variants/<variant>/               the same again, for each variant of a sweep and each revision
 """
@@ -86,7 +87,7 @@ class Run:
     device: str
     repeat: str  # from "1", or STACKS
     variant: str = ""  # empty for the workload as the config gives it
-    rank: int | None = None  # None where one trace holds the whole job
+    rank: int | None = None  # None for the whole job. For an imported one, a position among its files
 
     @property
     def result(self) -> ResultFolder:
@@ -105,7 +106,8 @@ class Run:
         return self.folder / "csv"
 
     def manifest(self, key: str) -> Path:
-        return self.folder / "capture" / f"manifest-{key}.json"
+        """One for all ranks."""
+        return self.result.raw / self.repeat / "capture" / f"manifest-{key}.json"
 
     def built(self, stage: str, key: str) -> Path:
         return self.folder / f"{stage}-{key}"

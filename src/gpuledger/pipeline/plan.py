@@ -9,9 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gpuledger.capture.gpus import Machine, probe_machine, why_driver_is_too_old
+from gpuledger.capture.gpus import Machine, probe_machine, visible_gpus, why_driver_is_too_old
 from gpuledger.capture.sources import shared_path
-from gpuledger.capture.tools import find_nvcc, find_tool, remedy, tool_version
+from gpuledger.capture.tools import find_nvcc, find_tool, has_nccl, remedy, tool_version
 from gpuledger.common.digests import DigestCache
 from gpuledger.common.errors import InputError, did_you_mean
 from gpuledger.config.load import DEFAULT_CONFIG, parse_config, read_yaml, with_values
@@ -131,10 +131,17 @@ class Plan:
         requires = target.workload.requires
         if "gpu" in requires and self._machine.problem:
             return f"it needs a GPU, and {self._machine.problem}"
+        if (
+            "two_gpus" in requires
+            and (count := len(target.device.gpu or visible_gpus(self._machine, os.environ, False))) < 2
+        ):
+            return f"it needs two GPUs, and has {count} here"
         if target.device.setup:
             return None  # those lines may bring the rest
         if "pycuda" in requires and not importlib.util.find_spec("pycuda"):
             return "it needs PyCUDA: use environment.yml, or `pip install pycuda`"
+        if "nccl" in requires and not has_nccl():
+            return "it needs libnccl.so.2 on the library path: `conda install -c conda-forge nccl`, or NVIDIA's package"
         if {"nvcc", "ptx"}.intersection(requires) and not find_nvcc():
             return "it needs nvcc on PATH: use environment.yml, or install the CUDA toolkit"
         if {"nvcc", "ptx"}.intersection(requires) and (

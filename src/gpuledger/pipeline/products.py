@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from gpuledger.common.digests import DigestCache
-from gpuledger.common.errors import InputError
+from gpuledger.common.errors import InputError, MachineError
 from gpuledger.common.files import files_under, read_json, write_json
 from gpuledger.pipeline.paths import RECEIPT
 
@@ -61,7 +61,7 @@ class Product:
         """The folder, for a later stage to read."""
         files = self.listed_files()
         if files is None or not all((self.folder / name).is_file() for name in files):
-            raise InputError(f"{self.folder} changed after the pipeline started. Run the pipeline again.")
+            raise MachineError(f"{self.folder} changed after the pipeline started. Run the pipeline again.")
         return self.folder
 
     @contextmanager

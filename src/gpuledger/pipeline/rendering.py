@@ -39,9 +39,9 @@ def render_target(target: Target) -> None:
 
 
 def _link_stored_files(target: Target, run: Run, folder: Path) -> None:
-    tables, timeline = target.tables(run).opened(), target.analysis(run).opened() / PERFETTO
-    (folder / TABLES).mkdir(parents=True)
+    tables, timeline = target.stored(run).opened(), target.analysis(run).opened() / PERFETTO
     for name in (LEDGER, *(f"{TABLES}/{name}" for name in files_under(tables / TABLES))):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         link_or_copy(tables / name, folder / name)
     if timeline.is_file():
         link_or_copy(timeline, folder / PERFETTO)
@@ -69,7 +69,7 @@ def _about_changed_sources(target: Target) -> list[ResultWarning]:
 def _with_provenance(target: Target, run: Run) -> Analysis:
     analysis: Analysis = read_json(target.analysis(run).opened() / ANALYSIS)
     provenance: Any = analysis["provenance"]
-    provenance["traces"] = read_json(target.tables(run).opened() / CONTENTS)["traces"]
+    provenance["traces"] = read_json(target.stored(run).opened() / CONTENTS)["traces"]
     if target.is_captured:
         analysis["warnings"] += _about_changed_sources(target)
         manifest = read_manifest(target.manifest(run))

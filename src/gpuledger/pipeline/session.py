@@ -117,7 +117,7 @@ class Session:
         receipts = []
         for target in self._selected:
             if isinstance(target, Target) and target.wants_event_csvs and not self.plan.why_not_run(target):
-                for run in target.repeats:
+                for run in (part for repeat in target.repeats for part in target.parts(repeat)):
                     receipts.append(target.event_csvs(run).receipt)
                     if not target.event_csvs(run).is_intact():
                         products = target.event_csvs(run), target.export(run)
@@ -211,6 +211,8 @@ class Session:
         for number in (signal.SIGINT, signal.SIGTERM):
             self._stop_jobs_on(number)
         self._publish()  # now, so that what is outdated is labelled even if this run is killed
+        if self.plan.scheduled:
+            self._save_digests()  # or each rank's job would read every rank's report
         for result in self.asked_for.values() if self.plan.scheduled else ():
             if isinstance(result, Target) and result.is_captured:
                 write_planned(result.result, result.planned)

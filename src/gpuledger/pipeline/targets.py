@@ -1,18 +1,19 @@
 """A target is a variant of a workload on a device. It knows its runs, and the product that each stage makes of them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpuledger.capture.sources import source_digests
 from gpuledger.common.digests import DigestCache, Signature, data_digest, signature
-from gpuledger.common.errors import InputError
+from gpuledger.common.errors import InputError, MachineError
 from gpuledger.common.formatting import printable
 from gpuledger.common.privacy import public_command
 from gpuledger.config.analysis import Settings
+from gpuledger.config.launchers import rank_count
 from gpuledger.config.load import settings_for
-from gpuledger.config.model import IMPORTED, SYNTHETIC, Comparison, Config, Device, Workload
+from gpuledger.config.model import IMPORTED, SYNTHETIC, Comparison, Config, Device, Slurm, Workload
 from gpuledger.formats.filenames import ANALYSIS, COMPARISON, COMPARISON_REPORT, REPORT
 from gpuledger.pipeline import keys
 from gpuledger.pipeline.keys import key_of
@@ -21,10 +22,12 @@ from gpuledger.pipeline.products import Product
 from gpuledger.pipeline.reuse import Planned, Recall, inherited_variables, read_planned, recall
 from gpuledger.pipeline.variants import Variant
 from gpuledger.trace.inputs import identify
+from gpuledger.trace.rank_files import distinct_names, rank_files
 
 _CAPTURE_KEYS = {
     *("command", "builtin", "env", "workdir", "capture_range", "graphs", "nsys_flags", "gpus", "unprofiled"),
     *("delay", "duration", "forks", "linger", "exit_codes", "ready", "warmup", "load", "gpu_metrics", "build"),
+    *("launcher", "ranks", "trace_ranks"),
 }
 
 
@@ -37,7 +40,7 @@ class InputFile(NamedTuple):
 
     def check_unchanged(self) -> None:
         if signature(self.path) != self.signature:
-            raise InputError(f"{self.path} changed after the pipeline started. Run the pipeline again.")
+            raise MachineError(f"{self.path} changed after the pipeline started. Run the pipeline again.")
 
 
 class StageKeys(NamedTuple):
@@ -82,8 +85,44 @@ class Target:
     def uses_working_tree(self) -> bool:
         return not (self.workload.builtin or self.variant.commit)
 
-    def run(self, repeat: str) -> Run:
-        return Run(self.workload.name, self.device.name, repeat, self.variant.name)
+    def run(self, label: str) -> Run:
+        repeat, _, rank = label.partition(".rank")
+        return Run(self.workload.name, self.device.name, repeat, self.variant.name, int(rank) if rank else None)
+
+    @property
+    def is_job(self) -> bool:
+        """Whether it has a report for each rank."""
+        return bool(self.workload.launcher or self.workload.ranks)
+
+    @cached_property
+    def size(self) -> int:
+        """How many ranks its launcher starts."""
+        workload, slurm = self.workload, self.device.slurm or Slurm()
+        if not workload.launcher:
+            return 1
+        said = rank_count(workload.launcher, slurm.nodes if self.device.slurm else None, slurm.tasks)
+        if not (size := said if isinstance(workload.ranks, bool) else workload.ranks):
+            raise InputError(
+                f"workload '{workload.name}': its `launcher` does not say how many ranks it starts. Add `ranks: N`."
+            )
+        if max(workload.trace_ranks, default=0) >= size:
+            raise InputError(f"workload '{workload.name}': `trace_ranks` must lie below {size}, its number of ranks.")
+        return size
+
+    def parts(self, run: Run) -> list[Run]:
+        """What is exported and attributed by itself: each traced rank, or else the run."""
+        if not self.is_job:
+            return [run]
+        ranks = sorted(set(self.workload.trace_ranks)) or range(
+            self.size if self.is_captured else len(self.imported_files)
+        )
+        return [replace(run, rank=rank) for rank in ranks]
+
+    def imported_for(self, run: Run) -> list[InputFile]:
+        return self.imported_files if run.rank is None else self.imported_files[run.rank : run.rank + 1]
+
+    def paths_for(self, run: Run) -> list[Path]:
+        return self.trace_paths if run.rank is None else [file.path for file in self.imported_for(run)]
 
     @property
     def repeats(self) -> list[Run]:
@@ -116,16 +155,22 @@ class Target:
 
     @cached_property
     def imported_files(self) -> list[InputFile]:
+        if self.is_job and self.trace_paths:
+            return list(map(self._input_file, rank_files(self.trace_paths)))
         files = [file for path in self.trace_paths for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
         return [self._input_file(file) for file in files if file.is_file()]
 
-    @cached_property
-    def needs_export(self) -> bool:
+    def needs_export(self, run: Run) -> bool:
         """An imported SQLite or CSV trace is read where it lies."""
         try:
-            return not self.trace_paths or identify(self.trace_paths)[0] == "report"
+            return not self.trace_paths or identify(self.paths_for(run))[0] == "report"
         except InputError:
             return True  # that job will say what is wrong with the file, and the other targets go on
+
+    @cached_property
+    def imported_names(self) -> list[str]:
+        paths = [file.path for file in self.imported_files]
+        return distinct_names(paths) if self.is_job else [printable(path.name) for path in paths]
 
     def _input_file(self, path: Path) -> InputFile:
         seen, digest = signature(path), self.digests.of(path)
@@ -143,7 +188,8 @@ class Target:
         if self.device.name == SYNTHETIC:
             return key_of(keys.synthetic_code())
         if self.device.name == IMPORTED:
-            return key_of(*([printable(file.path.name), file.digest] for file in self.imported_files))
+            files = ([name, file.digest] for name, file in zip(self.imported_names, self.imported_files, strict=True))
+            return key_of(*files, *["ranks"] * self.is_job)
         booking: dict[str, Any] = {"slurm": {"account", "time_limit", "export_partition"}, "ncu_flags": True}
         device = self.device.model_dump(exclude=booking, exclude_defaults=True)
         workload = self.workload.model_dump(
@@ -230,6 +276,10 @@ class Target:
     def analysis(self, run: Run) -> Product:
         return self._product(run, run.built("analyse", self.keys.analyse), self.keys.analyse)
 
+    def stored(self, run: Run) -> Product:
+        """The one that holds the run's ledger and tables. A job's are whole only once its ranks are merged."""
+        return self.analysis(run) if self.is_job else self.tables(run)
+
     def _product(self, run: Run, folder: Path, key: str) -> Product:
         return Product(folder, key, (self.manifest(run),) * self.is_captured, self.digests)
 
@@ -241,9 +291,10 @@ class Target:
     @property
     def outputs(self) -> list[Path]:
         """Of all the jobs that build its reports."""
-        stages = [*[self.export] * self.needs_export, self.tables, self.analysis]
-        of_runs = [stage(run).receipt for run in self.runs for stage in stages]
-        return [*self.measurements, *of_runs, self.reports.receipt]
+        parts = [part for run in self.runs for part in self.parts(run)]
+        products = [self.export(part) for part in parts if self.needs_export(part)]
+        products += [*map(self.tables, parts), *map(self.analysis, self.runs), self.reports]
+        return [*self.measurements, *(product.receipt for product in products)]
 
 
 @dataclass(frozen=True, eq=False)

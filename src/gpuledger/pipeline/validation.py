@@ -12,11 +12,16 @@ from gpuledger.pipeline.ownership import OwnedFolder, publish_text
 from gpuledger.pipeline.plan import load_plan
 from gpuledger.pipeline.running import run_pipeline
 from gpuledger.pipeline.status import status_of
+from gpuledger.pipeline.targets import Result, Target
 from gpuledger.report.markdown import render_whole
 
 
+def _needs_two_gpus(result: Result) -> bool:
+    return isinstance(result, Target) and "two_gpus" in result.workload.requires
+
+
 def validate_machine(folder: Path) -> tuple[bool, Path]:
-    """Passes only if every target really ran: one that was skipped has proved nothing."""
+    """Passes only if every target for one GPU really ran: one that was skipped has proved nothing."""
     config = folder / DEFAULT_CONFIG
     if (
         os.path.lexists(config)
@@ -32,7 +37,9 @@ def validate_machine(folder: Path) -> tuple[bool, Path]:
         statuses = [status_of(plan, target) for target in plan.targets.values()]
     analyses = [own.content for own in statuses if own.content]
     is_real = not any(analysis["provenance"]["synthetic"] for analysis in analyses)
-    passed = status == 0 and is_real and all(own.state == "done" for own in statuses)
+    # Most workstations have one GPU. That is no fault of theirs, and the table says what was not run.
+    owed = [own for own in statuses if own.state != "not run" or not _needs_two_gpus(own.result)]
+    passed = status == 0 and is_real and all(own.state == "done" for own in owed)
     text = render_whole("validation.md.j2", targets=statuses, analyses=analyses, passed=passed, is_real=is_real)
     publish_text(folder / VALIDATION, text)
     return passed, folder / VALIDATION

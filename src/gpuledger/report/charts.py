@@ -1,4 +1,4 @@
-"""Three small SVG pictures, drawn from analysis.json alone.
+"""Small SVG pictures, drawn from analysis.json alone.
 
 They are rectangles and text, so a template draws them: importing matplotlib takes longer than a small analysis.
 """
@@ -14,6 +14,7 @@ import jinja2
 from gpuledger.common.formatting import duration, printable, scope_label, shortened
 from gpuledger.common.locations import TEMPLATES
 from gpuledger.formats.analysis import Analysis, figure
+from gpuledger.formats.communication import device_name
 from gpuledger.formats.filenames import CHARTS
 from gpuledger.report.selection import heaviest_scopes
 
@@ -22,6 +23,12 @@ MOST_SCOPES, MOST_COLUMNS = 10, 200
 TEXT, GRID = "#777e87", "#777e8740"
 BLUE, ORANGE, GREEN, PURPLE, GREY = "#2f81d6", "#cf6a10", "#1f9460", "#9566d8", "#6e7781"
 KIND_COLOURS = {"kernel": BLUE, "transfer": ORANGE, "memset": PURPLE, "graph": GREEN}
+SPLIT_PARTS = {
+    "compute_ns": ("compute", BLUE),
+    "exposed_transfer_ns": ("exposed transfers", ORANGE),
+    "exposed_communication_ns": ("exposed communication, with waits", PURPLE),
+    "idle_ns": ("idle", GREY),
+}
 
 
 class Box(NamedTuple):
@@ -52,7 +59,7 @@ class Chart:
 def write_charts(analysis: Analysis, folder: Path) -> list[str]:
     """Writes the charts that this analysis has data for, and returns their names."""
     written = []
-    for name, chart in zip(CHARTS, (_timeline(analysis), _scopes(analysis), _iterations(analysis)), strict=True):
+    for name, chart in zip(CHARTS, (draw(analysis) for draw in (_timeline, _scopes, _iterations, _ranks)), strict=True):
         if chart:
             chart.title += " (synthetic)" if analysis["provenance"]["synthetic"] else ""
             (folder / name).write_text(as_svg(chart), encoding="utf-8")
@@ -147,7 +154,7 @@ def _iterations(analysis: Analysis) -> Chart | None:
     totals = sorted(iteration["elapsed_ns"] + gap for iteration, gap in zip(shown, gaps, strict=True))
     limit = max(min(totals[-1], 3 * totals[len(totals) * 9 // 10 - 1]), 1)
     title = "Iteration times" + (f", the slowest of every {group}" if group > 1 else "")
-    title += ", one process after another" if len({iteration["pid"] for iteration in shown}) > 1 else ""
+    title += ", one process after another" if len({(one["pid"], one.get("rank")) for one in shown}) > 1 else ""
     title += f" (cut at {duration(limit)}; the longest is {duration(totals[-1])})" if limit < totals[-1] else ""
     chart, left, bottom = Chart(title, 200), 64, 180
     scale, pitch = (bottom - TOP) / limit, min((WIDTH - left - 26) / len(shown), 60)
@@ -161,4 +168,37 @@ def _iterations(analysis: Analysis) -> Chart | None:
             chart.boxes.append(Box(x, bottom - min(time, limit) * scale, pitch * 0.8, min(time, limit) * scale, colour))
         if index % math.ceil(len(shown) / 15) == 0:
             chart.labels.append(Label(x + pitch * 0.4, bottom + 14, str(iteration["index"]), "middle"))
+    return chart
+
+
+def _ranks(analysis: Analysis) -> Chart | None:
+    rows = [row for row, device in enumerate(analysis["devices"]) if "split" in device]
+    if len(rows) < 2:
+        return None
+    # With more GPUs than columns, each column shows its outlier if it has one, so that none is lost.
+    group = math.ceil(len(rows) / MOST_COLUMNS)
+    oddness = {outlier["device"]: order for order, outlier in enumerate(analysis["outliers"])}
+    chosen = (
+        min(rows[at : at + group], key=lambda row: oddness.get(row, math.inf)) for at in range(0, len(rows), group)
+    )
+    shown = {row: analysis["devices"][row] for row in chosen}
+    limit = max(figure(device["window"], "window_ns") for device in shown.values())
+    title = "Each GPU's window" + f", one of every {group} and outliers first" * (group > 1)
+    chart, left, bottom = Chart(title, 214), 64, 194
+    scale, pitch = (bottom - TOP - 14) / limit, min((WIDTH - left - 26) / len(shown), 90)
+    _legend(chart, left, dict(SPLIT_PARTS.values()))
+    for tick in _ticks(limit):
+        chart.boxes.append(Box(left, bottom - tick * scale, pitch * len(shown), 1, GRID))
+        chart.labels.append(Label(left - 6, bottom - tick * scale + 4, duration(tick), "end"))
+    every = math.ceil((CHARACTER_WIDTH * max(len(device_name(device)) for device in shown.values()) + 12) / pitch)
+    for index, (row, device) in enumerate(shown.items()):
+        x, top = left + index * pitch, float(bottom)
+        for name, (_, colour) in SPLIT_PARTS.items():
+            if height := figure(device["split"], name) * scale:
+                top -= height
+                chart.boxes.append(Box(x, top, pitch * 0.8, height, colour))
+        if row in oddness:
+            chart.labels.append(Label(x + pitch * 0.4, top - 3, "▼", "middle"))
+        if index % every == 0:
+            chart.labels.append(Label(x + pitch * 0.4, bottom + 14, device_name(device), "middle"))
     return chart

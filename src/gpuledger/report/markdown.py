@@ -18,8 +18,10 @@ from gpuledger.common.errors import InputError
 from gpuledger.common.files import read_text
 from gpuledger.common.locations import TEMPLATES
 from gpuledger.formats.analysis import Analysis, operation_count, title
+from gpuledger.formats.communication import device_name, process_name
 from gpuledger.report import selection
 from gpuledger.report.headline import LOUD_WARNINGS, headline
+from gpuledger.report.ranks import row_choosers
 
 MOST_CHARACTERS = 60_000
 # Rows shown of each table, and rows more inside its <details>. Tried in order until the text fits.
@@ -51,6 +53,9 @@ FILTERS: dict[str, Any] = {
     "unscoped_place": selection.unscoped_place,
     "activity": lambda activity: cell(in_words(activity)),
     "rename_setting": formatting.rename_setting,
+    "numbers_in_words": formatting.numbers_in_words,
+    "process_name": process_name,
+    "device_name": device_name,
     "signed": formatting.signed,
     "rate": formatting.rate,
     "cell": cell,
@@ -131,6 +136,7 @@ def render_report(analysis: Analysis, charts: Collection[str], template: Path | 
         "scope_kernels": selection.rows_by_scope(analysis, "kernels"),
         "scope_transfers": selection.rows_by_scope(analysis, "transfers"),
         "idle_rows": lambda count: selection.idle_rows(analysis, count),
+        **row_choosers(analysis),
     }
     if template is None:
         return render("report.md.j2", **context)

@@ -18,6 +18,7 @@ MOST_FINDINGS = 3
 _SHOWN_WARNINGS = {
     *(code for code in LOUD_WARNINGS if code != "synthetic"),
     *("iteration_not_found", "scope_not_found", "all_warmup", "nested_iterations", "interleaved_ranges"),
+    *("waiting_unknown", "ranks_not_traced", "ranks_share_gpu", "loops_differ"),
     *("forks_not_traced", "helpers_stopped", "times_outside_capture", "work_not_recorded"),
     *("iterations_inferred", "excerpt", "items_without_iterations", "items_missing", "not_captured_together"),
     *(
@@ -43,6 +44,10 @@ def summary_lines(analysis: Analysis) -> Iterator[str]:
         busy, length = window["busy_ns"], window["window_ns"]
         devices = f", summed over {len(analysis['devices'])} devices" if len(analysis["devices"]) > 1 else ""
         yield f"  GPU busy for {duration(busy)} of a {duration(length)} window ({percent(busy, length)}){devices}"
+    if in_nccl := analysis.get("communication"):
+        wait = "unknown" if in_nccl["wait_ns"] is None else duration(in_nccl["wait_ns"])
+        total, exposed = duration(in_nccl["total_ns"]), duration(in_nccl["exposed_ns"])
+        yield f"  In NCCL for {total}, summed over ranks; exposed: {exposed}; waiting for peers: {wait}"
     yield from _iteration_lines(analysis)
     yield from (f"  {line}" for line in _throughput_lines(analysis))
     yield f"  {headline(analysis)}"

@@ -43,11 +43,25 @@ def explanations(comparison: Comparison, quote: Callable[[str], str] = str) -> I
         parts = comparison["account"]["scopes"][:MOST_NAMED]
         if any(part["path"] or part["phase"] != "whole" for part in parts):
             yield f"The difference lies in {', '.join(_part(part, quote) for part in parts)}."
+    yield from _about_communication(comparison)
     changed = [kernel for kernel in comparison["kernels"] if kernel["verdict"] in CHANGED]
     if changed:
         named = (f"{quote(k['label'][:80])} is {k['verdict']} ({k['change'] or 0:+.1%})" for k in changed[:MOST_NAMED])
         more = f", and {len(changed) - MOST_NAMED:,} more changed" * (len(changed) > MOST_NAMED)
         yield f"Of the kernels, {', '.join(named)}{more}."
+
+
+def _about_communication(comparison: Comparison) -> Iterator[str]:
+    if change := comparison.get("communication"):
+        wait, rest, exposed = (
+            " became ".join("unknown" if time is None else duration(time) for time in (own["before"], own["after"]))
+            for own in map(change["figures"].__getitem__, ("wait_ns", "exposed_work_ns", "exposed_ns"))
+        )
+        opening = f"For a rank, {change['basis'].replace('total', 'in all').replace('_', ' ')},"
+        if "unknown" in wait:
+            yield f"{opening} exposed communication of {exposed}; how much of it is waiting is not known on both sides."
+        else:
+            yield f"{opening} waiting for peers of {wait}, and other exposed communication of {rest}."
 
 
 def _for_other_work(comparison: Comparison) -> str:

@@ -29,7 +29,8 @@ def identify(paths: Sequence[Path]) -> tuple[TraceKind, list[Path]]:
     if len(files) > 1 and set(kinds) != {"csv"}:
         raise InputError(
             f"{files[0]} and {files[1]}: only CSV reports can be combined. "
-            "Analyse each capture by itself, then use `gpuledger compare`."
+            "If these are the ranks of one job, add `--ranks` (`ranks: true` in a config). "
+            "Else analyse each capture by itself, then use `gpuledger compare`."
         )
     return kinds[0], files
 
@@ -44,7 +45,10 @@ def _files_of(path: Path) -> list[Path]:
     found = (file for file in path.iterdir() if file.name.lower().endswith((".csv", ".tsv")) and file.is_file())
     files = sorted(file for file in found if not _is_macos_twin(file))
     if not files:
-        raise InputError(f"{path}: is a folder with no CSV files. Name the .nsys-rep or .sqlite file itself.")
+        raise InputError(
+            f"{path}: is a folder with no CSV files. Name the .nsys-rep or .sqlite file itself. "
+            "If it holds a report for each rank of a job, add `--ranks` (`ranks: true` in a config)."
+        )
     return files
 
 

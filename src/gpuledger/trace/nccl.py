@@ -16,6 +16,7 @@ COLLECTIVES = (
     *("other", "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "send_recv"),
     *("reduce", "gather", "scatter"),
 )
+NCCL_KERNEL = re.compile(r"nccl\w*Kernel")  # of a short name
 SEND_RECV = COLLECTIVES.index("send_recv")
 GROUP_START, GROUP_END = "ncclGroupStart", "ncclGroupEnd"
 _SPELLINGS = {"send": "send_recv", "recv": "send_recv", "bcast": "broadcast"}
@@ -39,8 +40,7 @@ class NcclCall(NamedTuple):
 
 
 def is_nccl_kernel(kernels: Kernels) -> Column:
-    """Not those that only keep a single rank's books, such as `oneRankReduce`."""
-    return np.array([bool(re.match(r"nccl\w*Kernel", name)) for name in kernels.short_name], bool)
+    return np.array([bool(NCCL_KERNEL.match(name)) for name in kernels.short_name], bool)
 
 
 @cache

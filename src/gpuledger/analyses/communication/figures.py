@@ -31,7 +31,7 @@ def add_figures(analysis: Analysis, waiting: Waiting, lacks_ranks: bool) -> None
         analysis["processes"][row]["communication"] = own
     for (row, scope), sums in _sums(waiting, process, collectives.scope).items():
         by_process[row]["scopes"].append({"path": paths[scope]} | _times(_all_kinds(sums)))
-    for row, count in Counter(process[waiting.is_last & _is_decided(waiting)].tolist()).items():
+    for row, count in Counter(process[waiting.is_last].tolist()).items():
         by_process[row]["last_count"] = count
     for (row,), sums in _sums(waiting, collectives.iteration).items():
         if row != NONE:
@@ -60,13 +60,6 @@ def add_figures(analysis: Analysis, waiting: Waiting, lacks_ranks: bool) -> None
     elif is_partial:
         message = "Some ranks are not in this analysis. Waits may be longer, and what seems communication shorter."
         analysis["warnings"].append(ResultWarning(code="waiting_partial", message=message))
-
-
-def _is_decided(waiting: Waiting) -> Column:
-    """For each collective, whether anyone waited in it for longer than the clocks are uncertain."""
-    member, match = waiting.collectives.member, waiting.match
-    has_waited = waiting.wait > waiting.times.uncertainty[member]
-    return np.isin(match, match[has_waited])
 
 
 def _sums(waiting: Waiting, *keys: Column) -> dict[tuple[int, ...], Sums]:

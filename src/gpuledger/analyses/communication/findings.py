@@ -84,9 +84,8 @@ class Rules:
         anywhere, _ = merge(Intervals(np.zeros(len(shift), np.int8), parts.start + shift, parts.end + shift))
         # Groups that run side by side lose their time at once.
         concerned = np.isin(self.waiting.match, self.waiting.match[rows])
-        return int(
-            min(anywhere.lengths().sum(), self._by_member(self.waiting.amounts["exposed_wait_ns"], concerned).max())
-        )
+        on_each = self._by_member(self.waiting.amounts["exposed_wait_ns"] + late, concerned)
+        return int(min(anywhere.lengths().sum(), on_each.max()))
 
     def _straggler(self) -> Iterator[Finding]:
         if not self.waiting.match_count:

@@ -17,7 +17,7 @@ from gpuledger.trace.model import NONE
 
 # Kernels end together if they do so within this time, or this share of the shorter one.
 TOGETHER_NS, TOGETHER_SHARE = 100_000, 0.1
-NEARLY_ALL = 0.8
+MOST, NEARLY_ALL = 0.6, 0.8
 # Ranks are a group if they meet in at least this share of each one's collectives. Less may be chance.
 USUAL_SHARE = 0.2
 LIKELIEST_SHIFTS = 3
@@ -146,6 +146,12 @@ def _by_ends(collectives: Collectives, times: Times, rows: Column, at_edge: Colu
     weight = np.where(at_edge[rows], 1e-6, 1)
     is_usual = np.bincount(meeting, weight)[meeting] >= USUAL_SHARE * np.bincount(lane, weight)[lane]
     is_sure = (min_by(cluster, is_usual, count) > 0) & (max_by(cluster, member, count) > min_by(cluster, member, count))
+    # Where most of a lane finds no partner, the few that do may have met by chance.
+    shares = (
+        np.bincount(lane, own * is_sure[cluster]) / np.bincount(lane, own)
+        for own in (weight, weight * (1 + times.end[rows] - times.start[rows]))
+    )
+    is_sure &= min_by(cluster, (np.maximum(*shares) >= MOST)[lane], count) > 0
     return rows[is_sure[cluster]], cluster[is_sure[cluster]]
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuledger.attribution.collectives import in_nccl
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import group_rows, max_by, min_by, positions_in
 from gpuledger.columns.intervals import Intervals, joined, merge, parts_outside
@@ -60,12 +61,6 @@ class Communicating(NamedTuple):
     members: Members
     collectives: Collectives
     exposed: Intervals  # for each member, when it was in NCCL and no other kernel ran on its GPU
-
-
-def in_nccl(ledger: Ledger) -> Column:
-    """For each operation, whether it is an NCCL kernel."""
-    is_nccl: Column = np.append(is_nccl_kernel(ledger.kernels), False)[ledger.operations.kernel]
-    return is_nccl
 
 
 def computes(ledger: Ledger) -> Column:

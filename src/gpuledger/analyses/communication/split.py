@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuledger.analyses.communication.members import computes, in_nccl
+from gpuledger.analyses.communication.members import computes
 from gpuledger.analyses.idle import IdleTime
+from gpuledger.attribution.collectives import in_nccl
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import sum_by
 from gpuledger.columns.intervals import Intervals, merge, without

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuledger.analyses.calls import QueueWaits
-from gpuledger.analyses.communication.members import in_nccl
 from gpuledger.analyses.host_activity import host_activity
 from gpuledger.analyses.host_costs import OverlongSyncs
 from gpuledger.analyses.idle import Gaps, IdleTime
 from gpuledger.analyses.numbered import Stages
 from gpuledger.analyses.startup import SteadyState
+from gpuledger.attribution.collectives import in_nccl
 from gpuledger.attribution.ledger import BookedOperations, Ledger
 from gpuledger.attribution.scopes import ScopeTree
 from gpuledger.columns.grouping import max_by, min_by, sum_by

@@ -137,7 +137,7 @@ def _about_shared_gpus(reports: list[_Report]) -> Iterator[ResultWarning]:
         rank for report in reports if any(users[gpu] > 1 for gpu in report.entry.origin.gpus) for rank in report.ranks
     ]:
         message = (
-            f"{sentence(numbers_in_words('rank', sharing))} share a GPU with another rank. Each is counted as if it had "
+            f"{sentence(numbers_in_words('rank', sharing))} share a GPU with another rank. Each counts as if it had "
             "its own: a neighbour's work shows as idle time, or lengthens its kernels."
         )
         yield ResultWarning(code="ranks_share_gpu", message=message)

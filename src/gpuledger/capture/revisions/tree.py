@@ -68,7 +68,8 @@ class Tree:
             "GPULEDGER_REVISION": "\n".join(map(str, (self.working, self.root, *self.common))),
         }
         commands = {
-            key: list(map(self._moved, getattr(workload, key))) for key in ("command", "build", "warmup", "load")
+            key: list(map(self._moved, getattr(workload, key)))
+            for key in ("command", "launcher", "build", "warmup", "load")
         }
         ready = workload.ready and workload.ready.model_copy(
             update={"command": [*map(self._moved, workload.ready.command)]}

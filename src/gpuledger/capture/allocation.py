@@ -1,0 +1,20 @@
+"""Gives mpirun and srun back what SLURM said of the job's allocation."""
+
+import os
+from contextlib import suppress
+
+import psutil
+
+
+def allocation_variables() -> dict[str, str]:
+    """Snakemake's SLURM plugin removes them before it starts a job, but the batch script above us still has them."""
+    job = os.environ.get("SLURM_JOB_ID")
+    for parent in psutil.Process().parents() if job and "SLURM_JOB_NODELIST" not in os.environ else ():
+        with suppress(psutil.Error):
+            theirs = parent.environ()
+            if theirs.get("SLURM_JOB_ID") == job and "SLURM_JOB_NODELIST" in theirs:
+                found = {name: value for name, value in theirs.items() if name.startswith("SLURM_")}
+                # From SLURM 22.05 on, srun no longer takes this from the allocation.
+                cpus = found.get("SLURM_CPUS_PER_TASK")
+                return found | ({"SRUN_CPUS_PER_TASK": cpus} if cpus else {})
+    return {}

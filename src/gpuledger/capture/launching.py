@@ -1,0 +1,177 @@
+"""Starts a workload through its launcher, with one nsys for each rank, and ends all ranks if one fails.
+
+The launcher runs gpuledger.capture.rank in place of each rank. Ranks may be on other machines, so all that passes
+between here and there is files in the capture's folder: the order, and each rank's answer.
+"""
+
+import os
+import pickle
+import re
+import shutil
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuledger.capture.process import Outcome, Supervised, ending, log_tail
+from gpuledger.capture.rank_variables import RANK_VARIABLES
+from gpuledger.capture.supervisor import REPORT_SECONDS
+from gpuledger.capture.usage import Learned
+from gpuledger.common.errors import RunError
+from gpuledger.common.formatting import numbers_in_words
+from gpuledger.config.launchers import for_any_program
+from gpuledger.config.model import Workload
+
+RANK_MODULE = "gpuledger.capture.rank"
+FORWARDED = "GPULEDGER_LAUNCHED"  # a rank that has this variable was given our whole environment
+POLL_SECONDS = 0.1
+# One rank's failure makes others fail. They all get this long to answer, so that the first can be told.
+GRACE_SECONDS = 3
+SHARED_FILES_SECONDS = 10  # for another machine's file to show here
+_BLAMED = re.compile(
+    r"(?i)(?:MPI_ABORT was invoked on|abort\(\d+\) on|process) (?:rank|node) (\d+)|error: .*?task (\d+)"
+)
+
+
+class Order(NamedTuple):
+    workload: Workload
+    argv: list[str]
+    nsys: str
+    flags: dict[int, list[str]]  # for each rank that is traced
+    size: int
+    variables: dict[str, str]  # those that the device and the workload add
+    project: Path
+    folder: Path
+    log: Path
+    watched: Sequence[Path]
+
+    def log_of(self, rank: int) -> Path:
+        return self.log.with_name(f"{self.log.stem}-rank{rank}.log")
+
+    def folder_of(self, rank: int) -> Path:
+        return self.folder / "ranks" / str(rank)
+
+    def answer_file(self, rank: int) -> Path:
+        return self.folder / "ranks" / f"{rank}.answer"
+
+
+class Answer(NamedTuple):
+    ended_at: float = 0  # when its program did, by its host's clock
+    outcome: Outcome | None = None
+    learned: Learned | None = None  # of a traced rank
+    reports: Sequence[Path] = ()
+    failure: tuple[str, str] | None = None  # a reason that is fit to publish, and details
+    has_timed_out: bool = False
+    why_no_report: tuple[str, str] | None = None
+
+
+class Launched(NamedTuple):
+    outcomes: list[Outcome]  # the one that took longest comes last
+    learned: Learned
+    reports: dict[int, list[Path]]
+
+
+def launch(order: Order, environment: Mapping[str, str]) -> Launched:
+    """Leaves the reports in `order.folder`, as rank0.nsys-rep and so on."""
+    exchange = order.folder / "ranks"
+    exchange.mkdir(mode=0o700)  # the order holds the environment
+    for log in order.log.parent.glob(f"{order.log.stem}-rank*.log"):
+        log.unlink()
+    try:
+        (exchange / "order").write_bytes(pickle.dumps(order))
+        answers = _run(order, [sys.executable, "-P", "-m", RANK_MODULE, str(exchange / "order")], environment)
+        traced = {rank: answers[rank] for rank in order.flags}
+        if all(answer.why_no_report for answer in traced.values()):
+            raise RunError(*traced[min(traced)].why_no_report or ())
+        reports = {
+            rank: [file.rename(order.folder / file.name.replace("trace", f"rank{rank}", 1)) for file in answer.reports]
+            for rank, answer in traced.items()
+        }
+    finally:
+        shutil.rmtree(exchange, ignore_errors=True)
+    outcomes = sorted((own.outcome for own in traced.values() if own.outcome), key=lambda outcome: outcome.wall_ns)
+    return Launched(outcomes, _learned_by_all([own.learned for own in traced.values() if own.learned]), reports)
+
+
+def _run(order: Order, command: list[str], environment: Mapping[str, str]) -> dict[int, Answer]:
+    workload, answers = order.workload, dict[int, Answer]()
+    # A rank of the job that we run in would hide the launcher's own.
+    own = {name: value for name, value in environment.items() if name not in dict(RANK_VARIABLES)} | {FORWARDED: "1"}
+    timeout, argv = workload.longest_run + REPORT_SECONDS, [*for_any_program(workload.launcher), *command]
+    deadline, outcome = float("inf"), None
+    with Supervised(argv, Path(workload.workdir), own, timeout, order.log) as launcher:
+        while time.monotonic() < deadline:
+            if outcome:
+                time.sleep(POLL_SECONDS)
+            elif outcome := launcher.wait(POLL_SECONDS):
+                deadline = min(deadline, time.monotonic() + SHARED_FILES_SECONDS * (outcome.status == 0))
+            for file in (order.folder / "ranks").glob("*.answer"):
+                if int(file.stem) not in answers:
+                    answers[int(file.stem)] = pickle.loads(file.read_bytes())
+            if any(answer.failure for answer in answers.values()):
+                deadline = min(deadline, time.monotonic() + GRACE_SECONDS * (len(answers) < order.size))
+            elif answers.keys() >= order.flags.keys():
+                # After a window in time, the ranks are kept running until the last report is written.
+                is_window = any(answer.outcome and answer.outcome.was_running for answer in answers.values())
+                if is_window or len(answers) >= order.size:
+                    if not is_window and not launcher.wait(GRACE_SECONDS):
+                        launcher.stop()
+                    return answers
+    raise _failure(order, answers, outcome)
+
+
+def _failure(order: Order, answers: dict[int, Answer], launcher: Outcome | None) -> RunError:
+    failed = {rank: answer for rank, answer in answers.items() if answer.failure}
+    if crashed := [rank for rank, answer in failed.items() if not answer.has_timed_out]:
+        first = min(crashed, key=lambda rank: failed[rank].ended_at)
+        reason, detail = failed[first].failure or ("", "")
+        later = [rank for rank in crashed if rank != first]
+        others = f" It failed first, before {numbers_in_words('rank', later)}." if later else ""
+        return RunError(f"{reason}{others}", detail, order.log_of(first))
+    unfinished = [rank for rank in range(order.size) if rank in failed or rank not in answers]
+    started = [rank for rank in unfinished if order.log_of(rank).exists()]
+    if failed:
+        # The others wait for the one that hangs, which is likeliest the first to have fallen silent.
+        quietest = min(started or failed, key=lambda rank: order.log_of(rank).stat().st_mtime_ns)
+        reason = (
+            f"The job timed out after {order.workload.longest_run:g} s, with {numbers_in_words('rank', unfinished)} "
+            f"still running.{f' Rank {quietest} has been silent the longest.' * (len(unfinished) > 1)} "
+            "If it needs longer, raise `timeout`."
+        )
+        return RunError(reason, log_tail(order.log_of(quietest)), order.log_of(quietest))
+    assert launcher
+    if launcher.status == 0:
+        reason = (
+            f"The launcher ended, but {numbers_in_words('rank', unfinished)} of {order.size} never answered. "
+            "Set `ranks` to the number that it starts, and check that all nodes share this folder."
+        )
+        return RunError(reason, log_tail(order.log), order.log)
+    # An MPI launcher stops all ranks at once when one aborts, and says which.
+    said = _BLAMED.search(order.log.read_text(errors="replace"))
+    if said and (blamed := int(said[1] or said[2])) in started:
+        reason = f"The launcher {ending(launcher)}, and blames rank {blamed}."
+        return RunError(reason, f"{log_tail(order.log)}\n{log_tail(order.log_of(blamed))}", order.log_of(blamed))
+    logs = f"\nEach rank's output is beside it, as in {order.log_of(started[0]).name}." if started else ""
+    return RunError(f"The launcher {ending(launcher)}.", log_tail(order.log) + logs, order.log)
+
+
+def _learned_by_all(learned: list[Learned]) -> Learned:
+    # A file that one rank reads and another writes is the job's own output.
+    rewritten = {name for own in learned for name in own.rewritten}
+    return Learned(
+        files=sorted({name for own in learned for name in own.files} - rewritten),
+        edited=sorted({name for own in learned for name in own.edited}),
+        rewritten=sorted(rewritten),
+        is_complete=all(own.is_complete for own in learned),
+        forks=set().union(*(own.forks for own in learned)),
+        code=set().union(*(own.code for own in learned)),
+        inputs=set().union(*(own.inputs for own in learned)),
+        has_unheard_python=any(own.has_unheard_python for own in learned),
+    )
+
+
+def added_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    """What a rank on another machine needs of it. Which GPUs it may use is that machine's affair."""
+    changed = {name: value for name, value in environment.items() if os.environ.get(name) != value}
+    return {name: value for name, value in changed.items() if not name.startswith(("SLURM_", "CUDA_VISIBLE_DEVICES"))}

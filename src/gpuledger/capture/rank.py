@@ -1,0 +1,88 @@
+"""What a launcher starts in place of each rank. It runs the workload, under nsys if that rank is traced."""
+
+import os
+import pickle
+import signal
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from gpuledger.capture.environment import keeping_to_revision
+from gpuledger.capture.flags import option_values
+from gpuledger.capture.launching import FORWARDED, GRACE_SECONDS, Answer, Order
+from gpuledger.capture.process import Supervised, check_outcome
+from gpuledger.capture.profile import check_profiled, find_reports, nsys_environment, output_flag
+from gpuledger.capture.rank_variables import RANK_VARIABLES, rank_in
+from gpuledger.capture.supervisor import REPORT_SECONDS
+from gpuledger.capture.usage import Usage
+from gpuledger.common.errors import RunError
+from gpuledger.common.files import write_atomically
+
+
+def run_rank(order: Order, rank: int, running: ExitStack) -> Answer:
+    """What is left of the workload runs on until `running` is closed."""
+    workload, log, is_traced = order.workload, order.log_of(rank), rank in order.flags
+    environment = dict(os.environ) | ({} if FORWARDED in os.environ else order.variables)
+    argv, timeout, workdir = order.argv, workload.longest_run, Path(workload.workdir)
+    order.folder_of(rank).mkdir()
+    if is_traced:
+        scratch = running.enter_context(tempfile.TemporaryDirectory(prefix="gpuledger-"))
+        usage, options = Usage(workload, environment, Path(scratch), order.watched), option_values(order.flags[rank])
+        environment = nsys_environment(usage.environment, options, scratch)
+        argv = [order.nsys, "profile", *order.flags[rank], output_flag(order.folder_of(rank)), *argv]
+    else:
+        environment = dict(running.enter_context(keeping_to_revision(environment)))
+        timeout += REPORT_SECONDS * bool(workload.duration)
+    started = time.time()
+    supervised = Supervised(argv, workdir, environment, timeout, log, is_traced, workload.linger, outlives_nsys=True)
+    outcome = running.enter_context(supervised).outcome()
+    answer = Answer(started + outcome.program_ns / 1e9, outcome, has_timed_out=outcome.status is None)
+    try:
+        if not is_traced:
+            check_outcome(outcome, timeout, log, f"Rank {rank}", workload.exit_codes)
+            return answer
+        outcome = check_profiled(outcome, workload, options, log, f"Rank {rank} (or its nsys)")
+    except RunError as error:
+        return answer._replace(failure=_in_parts(error))
+    answer = answer._replace(outcome=outcome, learned=usage.learned([outcome]))
+    try:
+        return answer._replace(reports=find_reports(order.folder_of(rank), options, log))
+    except RunError as error:
+        return answer._replace(why_no_report=_in_parts(error))
+
+
+def _in_parts(error: RunError) -> tuple[str, str]:
+    return error.reason, str(error).removeprefix(error.reason).lstrip("\n")
+
+
+def main(order_file: str) -> int | str:
+    order: Order = pickle.loads(Path(order_file).read_bytes())
+    os.chdir(order.project)
+    rank, size = rank_in(os.environ) if order.size > 1 or any(rank_in(os.environ)) else (0, 1)
+    if rank is None:
+        return f"error: the launcher sets none of {', '.join(dict(RANK_VARIABLES))}, so this process has no rank."
+    with ExitStack() as running:
+        try:
+            if rank >= order.size or (size or order.size) != order.size:
+                count = size or f"more than {order.size}"
+                raise RunError(f"The launcher started {count} ranks, and not {order.size}. Set `ranks` to that number.")
+            answer = run_rank(order, rank, running)
+        except RunError as error:
+            answer = Answer(failure=_in_parts(error))
+        except FileExistsError:
+            answer = Answer(failure=(f"The launcher started rank {rank} twice. It must start each once.", ""))
+        write_atomically(order.answer_file(rank), pickle.dumps(answer))
+        if answer.failure:
+            time.sleep(GRACE_SECONDS)  # once this process exits, the launcher stops the others
+            return 1
+        # If this rank stopped, its peers would fail before their own windows had ended.
+        while answer.outcome and answer.outcome.was_running and Path(order_file).exists():
+            time.sleep(1)
+    return 0
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,58 @@
+"""Reads from a launcher's own arguments how many processes it starts."""
+
+import re
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+_MPI = re.compile(r"(mpirun|mpiexec|orterun|prterun|srun)(\.\w+)?")
+_TASKS = ("-n", "-np", "--np", "--n", "--ntasks")
+_TASKS_A_NODE = ("--ntasks-per-node", "-npernode", "--npernode", "-ppn")
+_TORCHRUN = ("torchrun", "torch.distributed.run")
+
+
+def _number(words: Sequence[str], *options: str) -> int | None:
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        for option in options:
+            attached = re.fullmatch(rf"{option}{'=?' if len(option) == 2 else '='}([0-9]+)", word)
+            if attached or word == option:
+                value = attached[1] if attached else following
+                return int(value) if re.fullmatch("[0-9]{1,7}", value) else None
+    return None
+
+
+def _torchrun_at(words: Sequence[str]) -> int | None:
+    return next((at for at, word in enumerate(words) if PurePosixPath(word).name in _TORCHRUN), None)
+
+
+def is_mpi(words: Sequence[str]) -> bool:
+    """Whether they start with a program that needs a slot, or a task, for each process."""
+    return bool(words and _MPI.fullmatch(PurePosixPath(words[0]).name))
+
+
+def task_count(words: Sequence[str], nodes: int | None = None) -> int | None:
+    """Of mpirun or srun. `nodes` are those of the allocation."""
+    if not is_mpi(words):
+        return None
+    own = words[: _torchrun_at(words)]
+    nodes = _number(own, "--nodes", *["-N"] * words[0].endswith("srun")) or nodes
+    a_node = _number(own, *_TASKS_A_NODE)
+    return _number(own, *_TASKS) or (a_node and nodes and a_node * nodes)
+
+
+def rank_count(launcher: Sequence[str], nodes: int | None, tasks: int | None) -> int | None:
+    """`nodes` and `tasks` are those of the allocation, which a launcher fills unless it is told otherwise."""
+    if (at := _torchrun_at(launcher)) is None:
+        return task_count(launcher, nodes) or tasks
+
+    def setting(*options: str) -> int | None:
+        is_given = any(word.partition("=")[0] in options for word in launcher[at:])
+        return _number(launcher[at:], *options) if is_given else 1
+
+    node_count, a_node = setting("--nnodes"), setting("--nproc-per-node", "--nproc_per_node")
+    return node_count and a_node and node_count * a_node
+
+
+def for_any_program(launcher: Sequence[str]) -> list[str]:
+    """By itself, torchrun takes what follows for a Python script."""
+    needs_flag = _torchrun_at(launcher) is not None and not {"--no-python", "--no_python"}.intersection(launcher)
+    return [*launcher, *["--no-python"] * needs_flag]
