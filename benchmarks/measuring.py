@@ -1,4 +1,4 @@
-"""Wall time and peak memory of a fresh process."""
+"""Wall time, CPU time and peak memory of a fresh process."""
 
 import json
 import math
@@ -14,6 +14,7 @@ from typing import NamedTuple
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
+    cpu_seconds: float
 
 
 def measure(command: list[str], temporary_folder: str | None = None) -> Cost:
@@ -24,7 +25,7 @@ def measure(command: list[str], temporary_folder: str | None = None) -> Cost:
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         sys.exit(f"{' '.join(command)} failed")
-    return Cost(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6)
+    return Cost(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime)
 
 
 def analyze(trace: Path, *options: str) -> Cost:

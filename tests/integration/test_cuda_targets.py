@@ -9,9 +9,11 @@ from gpuledger.analyses.expectations import expectation_checks
 from gpuledger.common.locations import CUDA_TARGETS
 from gpuledger.config.load import load_config, parse_config
 from gpuledger.synthetic.example import write_example
+from gpuledger.synthetic.timeline import ms, us
 
-from support import ROOT, needs
+from support import ROOT, SUPPORT, needs
 from support.driver_stand_in import ENVIRONMENT, HAS_CUDA_TOOLS, NVCC, as_timeline, build_driver, record
+from support.ranks import Job
 
 PROGRAMS = sorted(file.stem for file in CUDA_TARGETS.glob("*.yaml") if file.with_suffix(".py").exists())
 ARCHITECTURES = (75, 80, 90, 120)
@@ -51,7 +53,7 @@ def test_every_kernel_compiles(source, tmp_path):
 
 
 @needs_cuda_tools
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name != "late_rank"])
 def test_host_code_does_what_is_declared(name, driver, analyze, tmp_path):
     events, declared = record(CUDA_TARGETS / f"{name}.py", driver, tmp_path / "recording"), declaration(name)
     result = analyze(as_timeline(events), iteration=declared.scopes.iteration)
@@ -61,6 +63,36 @@ def test_host_code_does_what_is_declared(name, driver, analyze, tmp_path):
     assert [check for check in checks if not check["passed"]] == []
     passed = {(details[0], int(details[2])) for event, *details in events if event == "kernel"}
     assert passed <= parameter_bytes(name, tmp_path).items()
+
+
+@needs_cuda_tools
+def test_the_nccl_target_makes_the_calls_that_it_declares(driver, tmp_path):
+    """Both ranks, over a STAND-IN for NCCL that fails unless each has the same id and sends 250,000 floats."""
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", SUPPORT / "nccl_stand_in.c", "-o", driver.with_name("libnccl.so.2")], check=True
+    )
+    events = record(CUDA_TARGETS / "late_rank.py", driver, tmp_path / "recording")
+    assert [details[0] for event, *details in events if event == "kernel"].count("spin") == 2 * 6
+    assert [details[0] for event, *details in events if event == "push"].count("exchange") == 2 * 5
+
+
+def test_the_nccl_targets_declaration_fits_its_design_and_no_other(analyze):
+    def failed(late):
+        job = Job(2, payloads=True)
+        job.join()
+        for _ in range(5):
+            with job.range("iteration"):
+                with job.range("compute"):
+                    job.compute(lambda rank: ms(30 if rank == late else 10), "spin")
+                with job.range("exchange"):
+                    job.collective(lasts=us(50))
+        checks = expectation_checks(
+            analyze(job.trace, iteration="iteration", warmup=1), declaration("late_rank").expect
+        )
+        return [check["subject"] for check in checks if not check["passed"]]
+
+    assert (failed(1), failed(0)) == ([], ["totals: straggler"])
+    assert "iteration.exchange: wait_ns" in failed(None)
 
 
 @needs_cuda_tools

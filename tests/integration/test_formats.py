@@ -76,6 +76,13 @@ def test_stored_tables(version):
     assert [iteration["warmup"] for iteration in analysis["iterations"]] == [True, False, False]
 
 
+def test_stored_tables_of_a_rank():
+    ledger = read_tables(FIRST.with_name("3") / "tables")
+    analysis = describe(ledger, Settings())
+    assert (ledger.source.origin.size, analysis["processes"][0]["rank"]) == (2, 1)
+    assert [(group["kind"], group["bytes"]) for group in analysis["communication"]["groups"]] == [("all_reduce", 3e6)]
+
+
 def test_the_record_of_a_published_folder():
     folder = OwnedFolder(FIRST / "published")
     assert folder.is_ours("report.md")

@@ -1,7 +1,7 @@
-"""Opt-in, with `tools/test -m slurm`: a real one-node SLURM from Debian's slurmctld, slurmd, slurm-client and munge.
+"""Opt-in, with `tools/test -m slurm`: a real SLURM from Debian's slurmctld, slurmd, slurm-client and munge.
 
-Its daemons run as the user who runs the test, on loopback and without cgroups. Its two GPUs are made up, and
-`nsys profile` is the stand-in.
+Its daemons run as the user who runs the test, on loopback and without cgroups. Its two nodes are both this machine,
+and their GPUs are made up.
 """
 
 import getpass
@@ -10,6 +10,7 @@ import secrets
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import ExitStack
@@ -17,7 +18,8 @@ from pathlib import Path
 
 import pytest
 
-from support import executable
+from support import NSYS, executable, scope
+from support.mpi import MPIRUN, VARIABLES, build_program, needs_mpi
 
 PATH = f"{os.environ['PATH']}{os.pathsep}/usr/sbin"
 pytestmark = [
@@ -29,15 +31,14 @@ SLURM_CONF = """\
 ClusterName=test
 SlurmctldHost=localhost(127.0.0.1)
 SlurmctldPort={controller_port}
-SlurmdPort={node_port}
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 SlurmUser={user}
 SlurmdUser={user}
 AuthInfo=socket={folder}/munge.socket
 StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
+SlurmdSpoolDir={folder}/spool-%n
 SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 JobAcctGatherType=jobacct_gather/none
@@ -47,11 +48,16 @@ SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 MinJobAge=600
 GresTypes=gpu
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=16000 Gres=gpu:small:1,gpu:big:1
-PartitionName=small Nodes=localhost Default=YES
-PartitionName=big Nodes=localhost
+NodeName=DEFAULT CPUs=4 RealMemory=16000 Gres=gpu:small:1,gpu:big:1
+NodeName=first NodeHostname=localhost NodeAddr=127.0.0.1 Port={node_port}
+NodeName=second NodeHostname=localhost NodeAddr=127.0.0.1 Port={second_port}
+PartitionName=small Nodes=first Default=YES
+PartitionName=big Nodes=first
+PartitionName=both Nodes=first,second
 """
 GRES_CONF = "Name=gpu Type=small File=/dev/null\nName=gpu Type=big File=/dev/zero\n"
+RUN = ["run", "--executor", "slurm", "--jobs", 4, "--slurm-status-command", "squeue", "--slurm-no-account"]
+RUN += ["--slurm-init-seconds-before-status-checks", 3, "--seconds-between-status-checks", 3]
 
 
 def free_port():
@@ -76,6 +82,7 @@ def slurm():
             "user": getpass.getuser(),
             "controller_port": free_port(),
             "node_port": free_port(),
+            "second_port": free_port(),
         }
         (folder / "slurm.conf").write_text(SLURM_CONF.format(**settings))
         (folder / "gres.conf").write_text(GRES_CONF)
@@ -97,15 +104,16 @@ def slurm():
         start("munged", "--foreground", "--force", f"--socket={folder}/munge.socket", *files)
         wait_until((folder / "munge.socket").exists, "munged")
         start("slurmctld", "-D")
-        start("slurmd", "-D", "-N", "localhost")
-        wait_until(lambda: "idle" in ask("sinfo"), "the node")
+        for node in ("first", "second"):
+            start("slurmd", "-D", "-N", node)
+        wait_until(lambda: ask("sinfo", "-h", "-N", "-p", "both", "-o", "%t").split() == ["idle"] * 2, "the nodes")
         yield variables
         ask("scancel", "--me")
         wait_until(lambda: not ask("squeue", "--noheader"), "the jobs to end")
 
 
 def test_two_partitions(slurm, project):
-    # The first capture on `big` is cancelled from under Snakemake, as pre-emption would do.
+    # With the stand-in for nsys. The first capture on `big` is cancelled from under Snakemake, as pre-emption would do.
     project.write(
         "work.sh", '[ "$SLURM_JOB_PARTITION" = big ] && mkdir once && scancel "$SLURM_JOB_ID" && sleep 60; true'
     )
@@ -116,19 +124,47 @@ def test_two_partitions(slurm, project):
           - {name: big, slurm: {partition: big, gpu_model: big, time_limit: 10}}
         workloads: [{name: w, command: sh work.sh}]
     """)
-    arguments = ["run", "--executor", "slurm", "--jobs", 4, "--slurm-status-command", "squeue", "--slurm-no-account"]
-    arguments += ["--slurm-init-seconds-before-status-checks", 3, "--seconds-between-status-checks", 3]
-
-    first = project.run("gpuledger", *arguments, **slurm)
+    first = project.run("gpuledger", *RUN, **slurm)
     assert first.returncode == 1, first.stdout
     assert "(w/small/report.md)" in project.text("README.md"), first.stdout
     assert "| `w/big` | failed |" in project.text("README.md")
     project.new_captures()
 
-    second = project.run("gpuledger", *arguments, **slurm)
+    second = project.run("gpuledger", *RUN, **slurm)
     assert second.returncode == 0, second.stdout
     assert [capture["environment"]["SLURM_JOB_PARTITION"] for capture in project.new_captures()] == ["big"]
     for device, gpu in (("small", "0"), ("big", "1")):
         provenance = project.analysis(f"w/{device}")["provenance"]
         assert (provenance["job"]["partition"], provenance["environment"]["CUDA_VISIBLE_DEVICES"]) == (device, gpu)
         assert provenance["job"]["id"].isdigit()
+
+
+@needs_mpi
+def test_ranks_under_the_real_nsys(slurm, project):
+    build_program(project.folder / "program")
+    project.write(
+        "work.py",
+        """
+        import os, nvtx
+        with nvtx.annotate(os.environ["SLURMD_NODENAME"]):
+            pass
+    """,
+    )
+    # No --oversubscribe: the slots must come from SLURM.
+    project.configure(f"""
+        devices:
+          - {{name: one, slurm: {{partition: small, time_limit: 10}}}}
+          - {{name: two, slurm: {{partition: both, time_limit: 10, nodes: 2, tasks: 4}}}}
+        workloads:
+          - {{name: whole, command: {MPIRUN} --bind-to none -np 2 ./program, devices: one}}
+          - {{name: mpi, command: ./program, launcher: {MPIRUN} --bind-to none -np 2, gpus: 1, devices: one}}
+          - {{name: nodes, command: {sys.executable} work.py, launcher: srun, trace_ranks: [0, 3], devices: two}}
+    """)
+    done = project.run("gpuledger", *RUN, **slurm, **VARIABLES, GPULEDGER_NSYS=NSYS)
+    assert done.returncode == 0, done.stdout
+    assert [scope(project.analysis(f"{name}/one"), "step")["instances"] for name in ("whole", "mpi")] == [10, 10]
+    across = project.analysis("nodes/two")
+    assert [(own["rank"], own["rank_from"]) for own in across["job"]["ranks"]] == [(0, "trace"), (3, "trace")]
+    assert {own["path"][0] for own in across["scopes"]} == {"first", "second"}
+    jobs = subprocess.check_output(["squeue", "-h", "--states=all", "-o", "%k"], env=os.environ | slurm, text=True)
+    assert jobs.count("rule_attribute_rank") == 4

@@ -221,3 +221,18 @@ def test_an_inferred_full_queue_agrees_with_the_recorded_one(analyze, tmp_path):
     ) as database:
         database.execute("DROP TABLE CUPTI_ACTIVITY_KIND_OVERHEAD")
     assert analyze(tmp_path / "t.sqlite")["host"]["queue_full_ns"] == pytest.approx(recorded, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("name", "in_nccl", "waits", "late"),
+    [
+        ("nccl_two_gpus_before", [17_172_652, 8_229_100], [10_898_336, 2_477_480], 145),
+        ("nccl_two_gpus_after", [9_989_016, 23_753_085], [4_266_638, 18_218_556], 148),
+    ],
+)
+def test_two_processes_wait_for_each_other(name, in_nccl, waits, late, analyze):
+    result = analyze(REAL_TRACES / f"{name}.sqlite")
+    own = [process["communication"] for process in result["processes"]]
+    assert [[one[key] for one in own] for key in ("total_ns", "exposed_ns", "wait_ns")] == [in_nccl, in_nccl, waits]
+    straggler = next(finding for finding in result["findings"] if finding["code"] == "straggler")
+    assert (straggler["evidence"]["pid"], straggler["gain_ns"]) == (late, max(waits))

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from gpuledger.capture.git import git_state
 from gpuledger.common.errors import InputError
 from gpuledger.pipeline.outdated import has_capture
+from gpuledger.pipeline.ownership import publish_text
 from gpuledger.pipeline.recapturing import sides_to_capture_again
 
 from support import codes, needs_nsys
@@ -262,3 +264,14 @@ def test_what_cannot_be_compared_against(repo):
     }.items():
         with pytest.raises(InputError, match=cause):
             comparison(repo, workload)
+
+
+def test_a_config_below_the_workdir_counts_as_an_edit_unless_profile_wrote_it(inside, monkeypatch):
+    inside.git("init", "-q")
+    commit(inside)
+    config = inside.write("perf/config/config.yaml", "edited")
+    monkeypatch.chdir("perf")
+    assert git_state(Path(".."))[1] is True
+    config.unlink()
+    publish_text(config, "generated")
+    assert git_state(Path(".."))[1] is False

@@ -12,7 +12,7 @@
 
 static void record(const char *format, ...) {
     static FILE *file;
-    if (!file) file = fopen(getenv("STAND_IN_RECORDING"), "w");
+    if (!file) file = fopen(getenv("STAND_IN_RECORDING"), "a");
     va_list arguments;
     va_start(arguments, format);
     vfprintf(file, format, arguments);

@@ -45,3 +45,17 @@ def attribute_and_render(target):
     job(target, "analyse", target.analysis(target.run("1")).receipt, "1")
     job(target, "render", target.reports.receipt)
     return json.loads((target.reports.folder / "analysis.json").read_text())
+
+
+def report_of_ranks(target):
+    """The same for a job with a report for each rank."""
+    run = target.run("1")
+    if target.is_captured:
+        capture(target)
+    for part in target.parts(run):
+        if target.needs_export(part):
+            job(target, "export", target.export(part).receipt, part.label)
+        job(target, "attribute", target.tables(part).receipt, part.label)
+    job(target, "analyse", target.analysis(run).receipt, "1")
+    job(target, "render", target.reports.receipt)
+    return json.loads((target.reports.folder / "analysis.json").read_text())

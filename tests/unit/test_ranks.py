@@ -256,8 +256,9 @@ def test_other_programs_other_runs_and_copies_are_refused(job, folder, tmp_path)
     (other := Timeline()).kernel("something_else")
     with pytest.raises(gpuledger.InputError, match="shares no kernel"):
         job([first, other.save(tmp_path / "rank1.sqlite")])
-    with pytest.raises(gpuledger.InputError, match="copies of one report"):
-        job([second, shutil.copy(second, tmp_path / "rank2.sqlite")])
+    with pytest.raises(gpuledger.InputError, match="are both rank 1"):
+        job([second, shutil.copy(second, tmp_path / "rank1 copy.sqlite")])
+    assert "ranks_identical" in codes(job([second, shutil.copy(second, tmp_path / "rank2.sqlite")])["warnings"])
     next_day = split(data_parallel(3, 30), tmp_path / "again", clock_error=lambda _: 86_400 * SECOND)
     with pytest.raises(gpuledger.InputError, match="no collective ties them together"):
         job([first, next_day[1]])

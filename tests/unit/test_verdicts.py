@@ -223,6 +223,12 @@ def test_a_larger_batch_is_judged_by_the_item(runs, compare):
     assert "items_missing" in codes(compare(runs(1), many)["warnings"])
 
 
+def test_items_are_timed_over_as_many_iterations_as_the_shorter_run_has(runs, compare):
+    growing = tuple(range(10, 30))
+    comparison = compare(runs(items="4", steps=growing[:8]), runs(items="4", steps=growing))
+    assert comparison["timing"]["item"]["change"] == pytest.approx(0, abs=0.001)
+
+
 def test_an_inconclusive_result_says_how_many_runs_it_needs(runs, compare):
     before, after = (
         [run for step in steps for run in runs(1, steps=(step,) * 10)] for steps in ((10, 11, 12), (11, 12, 13))

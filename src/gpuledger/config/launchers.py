@@ -35,7 +35,7 @@ def task_count(words: Sequence[str], nodes: int | None = None) -> int | None:
         return None
     own = words[: _torchrun_at(words)]
     nodes = _number(own, "--nodes", *["-N"] * words[0].endswith("srun")) or nodes
-    a_node = _number(own, *_TASKS_A_NODE)
+    a_node = _number(own, *_TASKS_A_NODE) or (1 if len(own) < len(words) else None)  # torchrun starts the rest
     return _number(own, *_TASKS) or (a_node and nodes and a_node * nodes)
 
 

@@ -6,7 +6,7 @@ from gpuledger.common.files import read_json, write_json
 from gpuledger.formats.analysis import TraceFile
 from gpuledger.formats.filenames import ANALYSIS, PERFETTO, TABLES
 from gpuledger.pipeline.damage import problem_in
-from gpuledger.pipeline.merging import check_distinct, merge_ranks
+from gpuledger.pipeline.merging import merge_ranks
 from gpuledger.pipeline.paths import CONTENTS, Run
 from gpuledger.pipeline.targets import Target
 from gpuledger.report.perfetto import write_perfetto
@@ -29,11 +29,13 @@ def analyse_job(target: Target, run: Run) -> None:
         traces = [trace for own in contents for trace in own["traces"]]
     else:
         names = target.imported_names
-        stored = [Stored(names[position], own / TABLES, problem_in(own)) for position, own in folders.items()]
+        stored = [
+            Stored(names[at], own / TABLES, problem_in(own), target.imported_files[at].digest)
+            for at, own in folders.items()
+        ]
         traces = [
             TraceFile(name=name, sha256=own.digest) for name, own in zip(names, target.imported_files, strict=True)
         ]
-        check_distinct(traces, stored)
     if all(one.problem for one in stored):
         # The fault may well be the machine's, such as an nsys that is too old. So the next run tries again.
         for part in target.parts(run):

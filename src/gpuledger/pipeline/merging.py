@@ -5,10 +5,9 @@ from pathlib import Path
 
 from gpuledger.analyses.job.merging import describe_job
 from gpuledger.analyses.job.roster import Stored
-from gpuledger.common.errors import InputError
 from gpuledger.common.files import files_under, link_or_copy
 from gpuledger.config.analysis import Settings
-from gpuledger.formats.analysis import Analysis, TraceFile
+from gpuledger.formats.analysis import Analysis
 from gpuledger.formats.filenames import LEDGER, PERFETTO, TABLES
 from gpuledger.report.perfetto import write_perfetto
 from gpuledger.store.ledger_file import write_job_ledger_file
@@ -27,11 +26,3 @@ def merge_ranks(stored: Sequence[Stored], settings: Settings, folder: Path, size
         if settings.perfetto:
             write_perfetto(own / PERFETTO, read_tables(rank.tables))
     return analysis
-
-
-def check_distinct(traces: Sequence[TraceFile], stored: Sequence[Stored]) -> None:
-    """A copy of one report would pass for a rank that is never late."""
-    readable, first_with = {one.name for one in stored if not one.problem}, dict[str, str]()
-    for trace in (trace for trace in traces if trace["name"] in readable):
-        if (other := first_with.setdefault(trace["sha256"], trace["name"])) != trace["name"]:
-            raise InputError(f"{other} and {trace['name']} are copies of one report. Give each rank's own.")

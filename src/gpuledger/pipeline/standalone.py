@@ -85,20 +85,21 @@ def _analyze_report(files: list[Path], work: _Work) -> tuple[Analysis, list[Futu
 
 def _analyze_job(files: list[Path], work: _Work) -> tuple[Analysis, list[Future[None]]]:
     from gpuledger.analyses.job.roster import Stored
-    from gpuledger.pipeline.merging import check_distinct, merge_ranks
+    from gpuledger.pipeline.merging import merge_ranks
 
     stored, traces = [], []
     with tempfile.TemporaryDirectory(dir=work.built) as scratch:
         for number, (file, name) in enumerate(zip(files, distinct_names(files), strict=True), 1):
             work.announce(f"Reading report {number:,} of {len(files):,}")
             (folder := Path(scratch, str(number))).mkdir()
+            digest = None
             with noting_damage(folder):
                 ledger, digests = _booked([file], work._replace(announce=silent))
                 write_tables(folder / TABLES, ledger)
                 del ledger
-                traces.append(TraceFile(name=name, sha256=digests.result()[0]["sha256"]))
-            stored.append(Stored(name, folder / TABLES, problem_in(folder)))
-        check_distinct(traces, stored)
+                digest = digests.result()[0]["sha256"]
+                traces.append(TraceFile(name=name, sha256=digest))
+            stored.append(Stored(name, folder / TABLES, problem_in(folder), digest))
         work.announce("Adding up")
         analysis = merge_ranks(stored, work.settings, work.built)
     analysis["provenance"]["traces"] = traces

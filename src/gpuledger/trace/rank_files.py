@@ -22,7 +22,7 @@ def rank_files(paths: Sequence[Path]) -> list[Path]:
         if not files or any(file.suffix.lower() in (".csv", ".tsv") for file in files):
             raise InputError(f"{path}: a job needs a .nsys-rep or a .sqlite for each rank, and this holds none.")
         for file in files:
-            capture = file.resolve().with_suffix("") if file.suffix.lower() in _SUFFIXES else file.resolve()
+            capture = file.parent.resolve() / (file.stem if file.suffix.lower() in _SUFFIXES else file.name)
             found[capture] = min(found.get(capture, file), file, key=_preference)
     if not found:
         raise InputError("No trace was given. Name one report for each rank, or their folder.")

@@ -64,7 +64,7 @@ def describe_job(stored: Sequence[Stored], settings: Settings, size: int | None 
         release_memory()
     found = [report.draft.communicating for report in reports]
     clocks = align_clocks([report.entry.origin for report in reports], [own and own.collectives for own in found])
-    warnings = list(_about_overlap(reports, clocks, size is None))
+    warnings = [*roster.warnings, *_about_overlap(reports, clocks, size is None)]
     tree, position = sums.tree()
     analysis = cast(
         Analysis, {**_of_the_pacing_rank(reports, clocks), **sums.figures(tree), **_listed(reports, clocks)}

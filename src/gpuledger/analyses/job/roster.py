@@ -1,12 +1,14 @@
 """Opens a job's stored reports just far enough to put them in order, before any is analysed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuledger.analyses.job.identity import check_one_job, name_ranks
+from gpuledger.analyses.job.identity import Named, check_one_job, name_ranks
 from gpuledger.common.errors import InputError
+from gpuledger.common.formatting import code
+from gpuledger.formats.analysis import ResultWarning
 from gpuledger.formats.communication import DamagedReport, Job, RankFrom
 from gpuledger.store.tables import read_source, read_table
 from gpuledger.trace.model import NONE, Kernels, Origin, Processes
@@ -18,6 +20,7 @@ class Stored(NamedTuple):
     name: str
     tables: Path
     problem: str | None = None  # why there are no tables
+    digest: str | None = None
 
 
 class Entry(NamedTuple):
@@ -33,6 +36,7 @@ class Entry(NamedTuple):
 class Roster:
     entries: list[Entry]  # by rank
     job: Job  # still without its `ranks`
+    warnings: list[ResultWarning]
 
 
 def take_roster(stored: Sequence[Stored], size: int | None) -> Roster:
@@ -65,7 +69,21 @@ def take_roster(stored: Sequence[Stored], size: int | None) -> Roster:
     known_size = next(filter(None, sizes), None)
     absent = sorted(set(_expected(entries, present, known_size)) - present)
     job = Job(size=known_size, ranks=[], missing=absent * (not size), not_traced=absent * bool(size), damaged=damaged)
-    return Roster(entries, job)
+    return Roster(entries, job, list(_about_copies(stored, named)))
+
+
+def _about_copies(stored: Sequence[Stored], named: Sequence[Named | None]) -> Iterator[ResultWarning]:
+    """A copy would pass for a rank that is never late. Under another rank's name it may be meant, as for a trial."""
+    first_with: dict[str, str] = {}
+    for one, own in zip(stored, named, strict=True):
+        if own and one.digest and not one.problem and first_with.setdefault(one.digest, one.name) != one.name:
+            message = f"{code(first_with[one.digest])} and {code(one.name)} are copies of one report."
+            if own.rank_from == "order":
+                raise InputError(f"{message} Give each rank's own.")
+            yield ResultWarning(
+                code="ranks_identical", message=f"{message} Its work counts twice, and no wait is real."
+            )
+            return
 
 
 def _nccl_ranks(tables: Path) -> list[int]:
