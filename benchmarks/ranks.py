@@ -86,6 +86,7 @@ def small_ranks(scratch: Path, out: Path) -> list[bool]:
     return [
         verdict("small ranks: characters", len((out / "report.md").read_text()), at_most=MOST_CHARACTERS),
         verdict("small ranks: outliers are the late ones", named == {f"rank {rank}" for rank in LATE}, at_least=1),
+        verdict("small ranks: kernels matched", analysis["communication"]["matched_count"], SMALL_RANKS * STEPS),
     ]
 
 

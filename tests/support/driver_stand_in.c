@@ -72,6 +72,7 @@ CUresult cuMemsetD32(CUdeviceptr to, unsigned value, size_t count) { return fill
 CUresult cuInit(unsigned flags) { return 0; }
 CUresult cuDriverGetVersion(int *out) { *out = CUDA_VERSION; return 0; }
 CUresult cuGetErrorString(CUresult error, const char **out) { *out = "refused by the stand-in"; return 0; }
+CUresult cuDeviceGetCount(int *out) { *out = 1; return 0; }
 CUresult cuDeviceGet(CUdevice *out, int ordinal) { *out = 0; return ordinal ? CUDA_ERROR_INVALID_DEVICE : 0; }
 CUresult cuDeviceComputeCapability(int *major, int *minor, CUdevice device) { *major = 8; *minor = 0; return 0; }
 CUresult cuCtxCreate_v2(CUcontext *out, unsigned flags, CUdevice device) { *out = (CUcontext)1; return 0; }
@@ -82,6 +83,7 @@ CUresult cuCtxDetach(CUcontext context) { return 0; }
 CUresult cuCtxSynchronize(void) { record("sync"); return 0; }
 CUresult cuStreamCreate(CUstream *out, unsigned flags) { static size_t count; *out = (CUstream)++count; return 0; }
 CUresult cuStreamDestroy(CUstream stream) { return 0; }
+CUresult cuStreamSynchronize(CUstream stream) { record("sync"); return 0; }
 
 // Modules hold what nvcc really produced, so a kernel's name can be looked up in it.
 

@@ -1,6 +1,8 @@
 /* A STAND-IN for libnccl that moves nothing. A call fails unless its arguments are those that late_rank.py means. */
-#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef struct {
     char bytes[128];
@@ -14,6 +16,11 @@ int ncclGetUniqueId(Id *id) {
 }
 
 int ncclCommInitRank(void **made, int size, Id id, int rank) {
+    /* Like the real one, it returns only once the peer has joined. */
+    char joined[4096];
+    snprintf(joined, sizeof joined, "%s.joined", getenv("STAND_IN_RECORDING"));
+    if (rank == 1) fclose(fopen(joined, "w"));
+    for (int tries = 0; access(joined, F_OK) && tries < 6000; ++tries) usleep(10000);
     *made = &communicator;
     return !(size == 2 && id.bytes[127] == 42 && rank >= 0 && rank < size);
 }

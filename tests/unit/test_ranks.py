@@ -12,7 +12,7 @@ import gpuledger
 from gpuledger.analyses.job.identity import ranks_in_names
 from gpuledger.synthetic.timeline import Timeline, ms, us
 
-from support import REAL_TRACES, ROOT, codes, message, needs_real_traces
+from support import REAL_TRACES, ROOT, codes, finding, message, needs_real_traces
 from support.ranks import Job, data_parallel, keep_only, split
 
 SECOND = 10**9
@@ -121,6 +121,7 @@ def test_wrong_dates_and_captures_that_begin_and_end_in_mid_step(job, folder, pa
     assert own["wait_ns"] == pytest.approx(made.waits[0] * own["matched_count"] / 40, rel=0.02)
     assert "before or after another rank's capture" in job.report
     assert result["iterations"][0]["communication"]["wait_ns"] is None
+    assert finding(result, "exposed_communication")["gain_ns"] < ms(40)
 
 
 def test_clocks_that_drift_apart(job, folder):

@@ -176,7 +176,12 @@ class Rules:
 
     def _exposed(self) -> Iterator[Finding]:
         collectives, amounts = self.collectives, self.waiting.amounts
-        remaining = amounts["exposed_ns"] - amounts["exposed_wait_ns"]
+        # The few at a capture's edges are likely to be as much waiting as the many that were matched.
+        is_mostly_matched = 2 * np.bincount(collectives.member, self.waiting.is_matched) > np.bincount(
+            collectives.member
+        )
+        is_left_out = self.waiting.at_edge & ~self.waiting.is_matched & is_mostly_matched[collectives.member]
+        remaining = (amounts["exposed_ns"] - amounts["exposed_wait_ns"]) * ~is_left_out
         by_member = self._by_member(remaining, collectives.is_steady)
         member = int(by_member.argmax())
         if (gain := int(by_member[member])) < self.floor:
@@ -200,7 +205,7 @@ class Rules:
             cause += " Waiting for the peers in this analysis is not counted."
         exposed = int(amounts["exposed_ns"][rows].sum())
         message = (
-            f"On {self._named([member])}, NCCL runs with no other kernel for {duration(exposed)}. Without the known "
+            f"On {self._named([member])}, NCCL runs with no other kernel for {duration(exposed)}. Without "
             f"waits for peers, {self._share(gain)} remains. {cause}"
         )
         evidence = {"gain_ns": gain, "exposed_ns": exposed, "unmatched_ns": unmatched, "window_ns": self.window_ns}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuledger.analyses.communication.matching import NEARLY_ALL, nearest, tolerance
+from gpuledger.analyses.communication.matching import MOST, NEARLY_ALL, TOGETHER_NS, nearest, tolerance
 from gpuledger.analyses.communication.members import Collectives
 from gpuledger.columns.grouping import rows_by_group
 from gpuledger.columns.table import Column
@@ -23,6 +23,7 @@ END_SKEW_NS = 50_000
 MOST_DRIFT = 50e-6  # between two quartz clocks
 SYNCHRONISED_NS = 10_000_000  # hosts that ask one time server agree to within this
 OTHER_HOST_NS = 100_000_000  # containers share names; reports that are this far off are not from one host
+AS_GOOD_NS = 5_000  # an offset is as good as the best if its ends lie no more than twice as far apart, and this
 FEWEST_PAIRS, WINDOW, MOST_CANDIDATES, WORST_MISFIT = 3, 64, 4_000, 0.6
 SEQUENCES_TRIED, REFERENCES_TRIED, MOST_LONERS = 3, 4, 8
 
@@ -146,6 +147,8 @@ def _aligned(
     fit = min(filter(None, (_search(*pair) for pair in pairs)), key=lambda fit: abs(fit.correction), default=None)
     if is_same_host and not (fit and abs(fit.correction) >= OTHER_HOST_NS):
         return adjusted("same_host", 0)
+    if fit and has_time and not fit.drift and abs(fit.correction) <= fit.spread:
+        return adjusted("confirmed", fit.spread)
     if fit:
         return adjusted("collectives", max(fit.spread, END_SKEW_NS), fit)
     return adjusted("confirmed", min(loose)) if loose else None
@@ -167,9 +170,10 @@ def _spread(differences: Column) -> int:
 
 
 def _spread_if_together(own: _Sequence, theirs: _Sequence) -> int | None:
+    """Strictly so: two ranks that both wait long would also end roughly together if one were whole steps off."""
     own, theirs = _partners(own, theirs)
     apart = theirs.end - own.end
-    is_close = np.abs(apart) <= _allowed(own, theirs)
+    is_close = np.abs(apart) <= TOGETHER_NS
     fits = apart.size and is_close.mean() >= NEARLY_ALL and abs(np.median(apart)) <= END_SKEW_NS
     return _spread(apart[is_close]) if fits else None
 
@@ -178,7 +182,11 @@ def _spread_if_overlapping(own: _Sequence, theirs: _Sequence) -> int | None:
     """Over a slow network ends scatter. That the kernels overlap still bounds the offset."""
     own, theirs = _partners(own, theirs)
     overlaps = np.maximum(own.start, theirs.start) <= np.minimum(own.end, theirs.end)
-    return _spread(theirs.end - own.end) if len(overlaps) >= FEWEST_PAIRS and overlaps.mean() >= NEARLY_ALL else None
+    if len(overlaps) < FEWEST_PAIRS or overlaps.mean() < NEARLY_ALL:
+        return None
+    # Kernels that fill most of the time overlap at any offset.
+    lengths = (own.end - own.start) + (theirs.end - theirs.start)
+    return _spread(theirs.end - own.end) if np.median(lengths) <= MOST * np.diff(own.end).mean() else None
 
 
 def _search(own: _Sequence, theirs: _Sequence) -> _Fit | None:
@@ -189,7 +197,7 @@ def _search(own: _Sequence, theirs: _Sequence) -> _Fit | None:
     good, span = list[tuple[int, int]](), own.end[-1] - own.end[0]
     same_ns = END_SKEW_NS + int(MOST_DRIFT * span)
     for misfit, correction, anchor in candidates:
-        if misfit <= 2 * candidates[0][0] + 0.05 and all(
+        if misfit <= 2 * candidates[0][0] + AS_GOOD_NS and all(
             abs(correction - other) > same_ns for other, _ in good[:WINDOW]
         ):
             good.append((correction, anchor))
@@ -202,7 +210,7 @@ def _search(own: _Sequence, theirs: _Sequence) -> _Fit | None:
 
 
 def _candidates(own: _Sequence, theirs: _Sequence) -> Iterator[tuple[float, int, int]]:
-    """Lays a kernel on each of the other's in turn, and sees how badly its neighbours then fit."""
+    """Lays a kernel on each of the other's in turn, and gives the mean distance of its neighbours from theirs."""
     count = len(own.end)
     for anchor in sorted({count // 8, count // 2, count - 1 - count // 8}):
         first = max(min(anchor - WINDOW // 2, count - WINDOW), 0)
@@ -214,12 +222,12 @@ def _candidates(own: _Sequence, theirs: _Sequence) -> Iterator[tuple[float, int,
         allowed = _allowed(_Sequence(start, end), _Sequence(theirs.start[partner], theirs.end[partner]))
         allowed = allowed + MOST_DRIFT * np.abs(end - own.end[anchor])
         is_seen = (moved >= theirs.end[0] - allowed) & (moved <= theirs.end[-1] + allowed)
-        misfit = (np.minimum(np.abs(theirs.end[partner] - moved) / allowed, 1) * is_seen).sum(axis=1)
-        support = is_seen.sum(axis=1)
-        misfit /= np.maximum(support - 1, 1)  # the anchor fits by construction
+        apart, support = np.minimum(np.abs(theirs.end[partner] - moved), allowed) * is_seen, is_seen.sum(axis=1)
+        others = np.maximum(support - 1, 1)  # the anchor fits by construction
+        is_fit = (apart / allowed).sum(axis=1) <= WORST_MISFIT * others
         enough = max(FEWEST_PAIRS, min(len(end), len(theirs.end)) // 2)
-        for row in np.flatnonzero((support >= enough) & (misfit <= WORST_MISFIT)):
-            yield float(misfit[row]), int(corrections[row]), anchor
+        for row in np.flatnonzero((support >= enough) & is_fit):
+            yield float(apart[row].sum() / others[row]), int(corrections[row]), anchor
 
 
 def _refined(own: _Sequence, theirs: _Sequence, correction: int, anchor: int) -> _Fit:
