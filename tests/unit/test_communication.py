@@ -222,3 +222,33 @@ def test_a_comparison_shows_waiting_and_what_remains(analyze, compare):
     assert change["figures"]["exposed_work_ns"] == pytest.approx({"before": ms(1), "after": ms(1)}, abs=us(20))
     assert [change[side]["straggler_runs"] for side in ("before", "after")] == [1, 0]
     assert "Before: Process 102 is last" in compare.report and "waiting for peers of 15.0 ms became" in compare.report
+
+
+def test_most_ranks_can_be_late_together(analyze):
+    job = Job(4)
+    for _ in steps(job):
+        job.compute(lambda rank: ms(24 if rank else 10), jitter=us(300))
+        job.collective()
+    late = finding(analyze(job.trace, iteration="step"), "straggler")
+    assert late["evidence"]["late_count"] == 3 and late["gain_ns"] == pytest.approx(ms(140), rel=0.03)
+
+
+def overlapped(slowness):
+    """Four buckets of gradients, each reduced while the next is computed. Only the last transfer is exposed."""
+    job = Job(4)
+    for _ in steps(job):
+        free = 0
+        for _ in range(4):
+            job.compute(lambda rank: ms(5) + slowness * (rank == 2))
+            computed, job.now = job.now, [max(now, free) for now in job.now]
+            job.collective(lasts=ms(2), skew=0)
+            free, job.now = job.now[0], computed
+        job.now = [free] * 4
+    return job.trace
+
+
+def test_a_late_rank_also_exposes_transfers_that_were_hidden(analyze):
+    late, even = (analyze(overlapped(slowness), iteration="step") for slowness in (ms(4), 0))
+    assert finding(late, "straggler")["gain_ns"] == pytest.approx(late["span_ns"] - even["span_ns"], rel=0.02)
+    for result in (late, even):
+        assert finding(result, "exposed_communication")["gain_ns"] == pytest.approx(ms(20), rel=0.02)

@@ -54,11 +54,15 @@ def test_torchrun_is_told_that_no_script_follows():
         ({"launcher": "mpirun", "ranks": [0, 1]}, "`trace_ranks`"),
         ({"ranks": "true"}, "need a `launcher`"),
         ({"launcher": "mpirun -np 2", "metrics": [{"scope": "s"}]}, "Measure a run of a single rank"),
+        ({"launcher": "mpirun -np 2", "trace_ranks": "0-1"}, r"such as \[0, 1\]"),
+        ({"launcher": "mpirun -np 2", "command": "mpirun -np 2 app"}, "starts a launcher too"),
+        ({"launcher": "torchrun", "command": "train.py"}, r"Write \[python, train.py"),
     ],
 )
 def test_mistakes(workload, remedy):
     with pytest.raises(InputError, match=remedy):
-        assert target(workload).size
+        own = target(workload)
+        own.parts(own.run("1"))
 
 
 class Resources(dict):

@@ -89,6 +89,7 @@ def test_a_real_trace_cut_in_two_gives_the_figures_of_the_whole(name, job, analy
     assert abs(clocks(merged, "offset_ns")[1] + SECOND) <= uncertainty <= us(50)
     assert waits(merged) == pytest.approx(waits(whole), abs=33 * uncertainty)
     assert merged["totals"] == whole["totals"]
+    assert job(files, find_iterations=True)["iterations"] == []
 
 
 @pytest.mark.parametrize("payloads", [False, True])
@@ -192,6 +193,7 @@ def test_the_trace_names_the_rank_and_nothing_else_is_published(job, folder):
         (["gpu01_812_0.x", "gpu01_812_1.x", "gpu02_812_2.x"], [0, 1, 2]),
         (["p_0_99.x", "p_1_99.x"], [0, 1]),
         (["node1_48211.x", "node1_48212.x"], [None, None]),
+        (["node07.x", "node12.x"], [None, None]),
         (["a.x", "b.x"], [None, None]),
     ],
 )
@@ -287,10 +289,80 @@ def test_many_ranks_make_a_short_report_that_names_the_odd_ones(job, folder):
     assert len(job.report) < 20_000 and (job.out / "ranks.svg").read_text().count("▼") == 2
 
 
-def test_a_lost_rank_allows_no_verdict(job, folder, compare, tmp_path):
+@pytest.mark.parametrize("lost", [1, 2])
+def test_a_lost_rank_allows_no_verdict(job, folder, compare, tmp_path, lost):
     files = split(data_parallel(3, 6, late=1), folder)
     job(files, iteration="step")
     before = shutil.copytree(job.out, tmp_path / "before")
-    job([files[0], files[2]], iteration="step")
+    job(files[:lost] + files[lost + 1 :], iteration="step")
     comparison = compare(before, job.out, fail_on=["time"])
     assert "lacks a rank" in comparison["undecidable"] and not comparison["gates"][0]["passed"]
+
+
+def test_whole_jobs_of_different_sizes_can_be_compared(job, folder, compare, tmp_path):
+    for size in (2, 3):
+        job(split(data_parallel(size, 6, payloads=True), folder), iteration="step")
+        shutil.copytree(job.out, tmp_path / f"of{size}")
+    assert "undecidable" not in compare(tmp_path / "of2", tmp_path / "of3")
+
+
+@pytest.mark.parametrize("iteration", ["step", None])
+@pytest.mark.parametrize("late", [0, 2])
+@pytest.mark.parametrize("is_split", [False, True])
+def test_a_slowdown_is_booked_where_the_late_rank_lost_it(
+    job, analyze, folder, compare, tmp_path, is_split, late, iteration
+):
+    for side, made in (("before", data_parallel()), ("after", data_parallel(late=late))):
+        job(split(made, folder), iteration=iteration) if is_split else analyze(made.trace, iteration=iteration)
+        shutil.copytree((job if is_split else analyze).out, tmp_path / side)
+    first = compare(tmp_path / "before", tmp_path / "after")["account"]["scopes"][0]
+    assert (first["path"], first["after_ns"] - first["before_ns"]) == (
+        ["step", "load"],
+        pytest.approx(ms(240), rel=0.01),
+    )
+    opening = compare.report.split("## Time")[0]
+    assert f"After: {'Rank ' if is_split else 'Process 10'}{late} is last" in opening
+
+
+def test_what_only_the_late_rank_has_gains_no_more_than_its_lateness(job, folder):
+    made = Job(4)
+    for _ in range(8):
+        made.compute(lambda rank: ms(30 if rank == 2 else 22), jitter=us(300))
+        made.collective()
+    result = job(split(made, folder))
+    late, bound = result["findings"][:2]
+    assert (late["code"], late["ranks"], bound["code"], bound["ranks"]) == ("straggler", [2], "kernel_bound", [2])
+    assert bound["gain_ns"] == late["gain_ns"] == pytest.approx(ms(64), rel=0.03)
+    assert "the other ranks set the pace" in bound["message"] and "100.0% of kernel time outside NCCL" in bound["cause"]
+
+
+def test_dates_that_are_far_apart_are_a_warning(job, folder):
+    made = data_parallel(2, 20)
+    assert "dates_differ" not in codes(job(split(made, folder, clock_error=lambda rank: 9 * SECOND * rank))["warnings"])
+    result = job(split(made, folder, clock_error=lambda rank: 3600 * SECOND * rank))
+    assert "rank 1" in message(result, "dates_differ") and message(result, "dates_differ") in job.report[:1000]
+
+
+def test_without_dates_alike_steps_go_by_their_number(job, folder):
+    made = Job(2)
+    for _ in range(20):
+        made.compute(lambda rank: ms(10 + 5 * rank))
+        made.collective(skew=0)
+    first, second = (row["end"] for row in made.trace.tables["CUPTI_ACTIVITY_KIND_KERNEL"][2:7:4])
+    files = split(made, folder, began=lambda rank: (second - first) * rank)
+    for file in files:
+        with closing(sqlite3.connect(file)) as database:
+            database.execute("DROP TABLE TARGET_INFO_SESSION_START_TIME")
+    result = job(files)
+    assert clocks(result, "offset_ns") == [0, first - second] and clocks(result, "uncertainty_ns") == [0, us(50)]
+
+
+def test_ranks_at_different_paces_and_numbers_that_are_no_ranks(job, folder):
+    made = Job(2)
+    for _ in range(5):
+        with made.range("step"):
+            made.compute(lambda rank: ms(30 + 30 * rank))
+    first, second = split(made, folder)
+    result = job([first.rename(folder / "gpu07.sqlite"), second.rename(folder / "gpu12.sqlite")], iteration="step")
+    assert "takes 60.0 ms on rank 12, and 30.0 ms on rank 7" in message(result, "loops_differ")
+    assert result["job"]["missing"] == []

@@ -6,10 +6,11 @@ import numpy as np
 
 from gpuledger.analyses.idle import HostClock
 from gpuledger.analyses.iterations import by_process
-from gpuledger.analyses.pace import setting_the_pace
+from gpuledger.analyses.pace import own_time, setting_the_pace
 from gpuledger.analyses.startup import main_thread
+from gpuledger.attribution.collectives import in_nccl
 from gpuledger.attribution.ledger import Ledger
-from gpuledger.columns.grouping import EARLIEST, sum_by
+from gpuledger.columns.grouping import max_by, sum_by
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT
 from gpuledger.formats.analysis import Elapsed, Iteration, Phase
@@ -24,7 +25,7 @@ def describe_elapsed(
     start, end = span
     phases: list[tuple[Phase, int, int]] = [("whole", start, end)]
     if looping := by_process(ledger, iterations):
-        own = max(setting_the_pace(list(looping.values())), key=lambda own: median(one["elapsed_ns"] for one in own))
+        own = max(setting_the_pace(list(looping.values())), key=lambda own: median(map(own_time, own)))
         thread = main_thread(ledger, next(process for process in looping if looping[process] is own))
         first, last = own[0]["start_ns"], max(one["start_ns"] + one["host_ns"] for one in own)
         first, last = (min(max(time, start), end) for time in (first, last))
@@ -37,17 +38,24 @@ def describe_elapsed(
         if thread != NONE and until > since:
             time = clock.time_by_scope(np.array([thread]), np.array([since]), np.array([until]))
         kept = _without_small_scopes(ledger, time, SMALLEST_SHARE * (end - start))
-        kept[ROOT] = kept.get(ROOT, 0) + until - since - int(time.sum())
-        rows += [Elapsed(phase=phase, path=ledger.scopes.paths[at], self_ns=own) for at, own in kept.items() if own]
+        in_small_scopes = kept[ROOT] - int(time[ROOT])
+        kept[ROOT] += until - since - int(time.sum())
+        for scope, own_ns in filter(lambda item: item[1], kept.items()):
+            rows.append(Elapsed(phase=phase, path=ledger.scopes.paths[scope], self_ns=own_ns))
+            if scope == ROOT and in_small_scopes:
+                rows[-1]["in_small_scopes_ns"] = in_small_scopes
     return rows
 
 
 def _leading_thread(ledger: Ledger) -> int:
-    """The one that launches in the process that finishes last, else the one that is longest inside ranges."""
+    """The one that launches in the process that would finish last but for NCCL, else the longest inside ranges."""
     operations, ranges = ledger.operations, ledger.ranges
     if operations.timed.any():
-        last = np.where(operations.timed, operations.end, EARLIEST).argmax()
-        if (thread := main_thread(ledger, int(operations.process[last]))) != NONE:
+        timed, count = operations.timed, len(ledger.processes)
+        process = operations.process[timed]
+        together = sum_by(process, (operations.duration * in_nccl(ledger))[timed], count)
+        last = (max_by(process, operations.end[timed], count) - together).argmax()
+        if (thread := main_thread(ledger, int(last))) != NONE:
             return thread
     outermost = np.flatnonzero((ranges.parent == ROOT) & (ranges.thread != NONE))
     lengths = ranges.end[outermost] - ranges.start[outermost]

@@ -23,6 +23,12 @@ def setting_the_pace(processes: list[list[Iteration]]) -> list[list[Iteration]]:
     return [own for own in processes if any(one["gpu_projection"] for one in own)] or processes
 
 
+def own_time(iteration: Iteration) -> int:
+    """Collectives make every rank's iteration as long as the slowest's. Without them, that rank stands out."""
+    together = (one["cumulative_kernel_ns"] for one in iteration["categories"] if one["name"] == "communication")
+    return iteration["elapsed_ns"] - sum(together)
+
+
 def slow_openers(analysis: Analysis, measured: list[Iteration]) -> int:
     """How many of one process's first measured iterations are a warm-up that nobody set apart."""
     return find_warmup(measured, analysis["settings"]["thresholds"]["unstable_ratio"]).iterations

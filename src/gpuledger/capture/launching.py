@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuledger.capture.process import Outcome, Supervised, ending, log_tail
+from gpuledger.capture.process import Outcome, Supervised, ending, last_lines, log_tail
 from gpuledger.capture.rank_variables import RANK_VARIABLES
 from gpuledger.capture.supervisor import REPORT_SECONDS
 from gpuledger.capture.usage import Learned
@@ -126,7 +126,7 @@ def _failure(order: Order, answers: dict[int, Answer], launcher: Outcome | None)
     if crashed := [rank for rank, answer in failed.items() if not answer.has_timed_out]:
         first = min(crashed, key=lambda rank: failed[rank].ended_at)
         reason, detail = failed[first].failure or ("", "")
-        later = [rank for rank in crashed if rank != first]
+        later = [rank for rank in crashed if failed[rank].ended_at > failed[first].ended_at]
         others = f" It failed first, before {numbers_in_words('rank', later)}." if later else ""
         return RunError(f"{reason}{others}", detail, order.log_of(first))
     unfinished = [rank for rank in range(order.size) if rank in failed or rank not in answers]
@@ -134,9 +134,10 @@ def _failure(order: Order, answers: dict[int, Answer], launcher: Outcome | None)
     if failed:
         # The others wait for the one that hangs, which is likeliest the first to have fallen silent.
         quietest = min(started or failed, key=lambda rank: order.log_of(rank).stat().st_mtime_ns)
+        is_telling = len(unfinished) > 1 and any(last_lines(order.log_of(rank)) for rank in started)
         reason = (
             f"The job timed out after {order.workload.longest_run:g} s, with {numbers_in_words('rank', unfinished)} "
-            f"still running.{f' Rank {quietest} has been silent the longest.' * (len(unfinished) > 1)} "
+            f"still running.{f' Rank {quietest} has been silent the longest.' * is_telling} "
             "If it needs longer, raise `timeout`."
         )
         return RunError(reason, log_tail(order.log_of(quietest)), order.log_of(quietest))
@@ -152,8 +153,8 @@ def _failure(order: Order, answers: dict[int, Answer], launcher: Outcome | None)
     if said and (blamed := int(said[1] or said[2])) in started:
         reason = f"The launcher {ending(launcher)}, and blames rank {blamed}."
         return RunError(reason, f"{log_tail(order.log)}\n{log_tail(order.log_of(blamed))}", order.log_of(blamed))
-    logs = f"\nEach rank's output is beside it, as in {order.log_of(started[0]).name}." if started else ""
-    return RunError(f"The launcher {ending(launcher)}.", log_tail(order.log) + logs, order.log)
+    beside = f"\nEach rank's output is beside it, as in {order.log_of(started[0]).name}." if started else ""
+    return RunError(f"The launcher {ending(launcher)}.", log_tail(order.log) + beside, order.log)
 
 
 def _learned_by_all(learned: list[Learned]) -> Learned:

@@ -138,12 +138,17 @@ def log_beside(log: Path, name: str) -> Path:
     return own
 
 
-def log_tail(log: Path) -> str:
+def last_lines(log: Path) -> list[str]:
+    """Of the workload's own output."""
     with log.open("rb") as file:
         file.seek(max(log.stat().st_size - TAIL_BYTES, 0))
         # A progress bar redraws one line; only its last state says anything.
         lines = [line.rstrip("\r").rpartition("\r")[2] for line in file.read().decode(errors="replace").split("\n")]
-    shown = [f"  {line.expandtabs()}" for line in lines if line.strip() and not _NSYS_CHATTER.match(line)][-TAIL_LINES:]
+    return [line for line in lines if line.strip() and not _NSYS_CHATTER.match(line)][-TAIL_LINES:]
+
+
+def log_tail(log: Path) -> str:
+    shown = [f"  {line.expandtabs()}" for line in last_lines(log)]
     return "\n".join([f"The end of {log}:", *shown] if shown else [f"{log} holds no output."])
 
 

@@ -19,6 +19,7 @@ from gpuledger.capture.supervisor import REPORT_SECONDS
 from gpuledger.capture.usage import Usage
 from gpuledger.common.errors import RunError
 from gpuledger.common.files import write_atomically
+from gpuledger.common.formatting import counted
 
 
 def run_rank(order: Order, rank: int, running: ExitStack) -> Answer:
@@ -66,8 +67,10 @@ def main(order_file: str) -> int | str:
     with ExitStack() as running:
         try:
             if rank >= order.size or (size or order.size) != order.size:
-                count = size or f"more than {order.size}"
-                raise RunError(f"The launcher started {count} ranks, and not {order.size}. Set `ranks` to that number.")
+                started = counted(size, "rank") if size else "more ranks"
+                raise RunError(
+                    f"The launcher started {started}, but {order.size} should run. Make `ranks` agree with it."
+                )
             answer = run_rank(order, rank, running)
         except RunError as error:
             answer = Answer(failure=_in_parts(error))

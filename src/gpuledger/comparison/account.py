@@ -16,7 +16,7 @@ SMALLEST_SHARE = 0.05  # of all that moved, for a scope to be named
 
 def account_for_change(sides: Sides) -> Account:
     whole = [round(_of_median_run(side, lambda run: {"": run.analysis["span_ns"] or 0})[""]) for side in sides]
-    scopes = _by_scope(sides) if all("elapsed" in run.analysis for run in sides.runs) else []
+    scopes = _by_scope(sides, whole[1] - whole[0]) if all("elapsed" in run.analysis for run in sides.runs) else []
     rest = Part(
         before_ns=whole[0] - sum(part["before_ns"] for part in scopes),
         after_ns=whole[1] - sum(part["after_ns"] for part in scopes),
@@ -32,22 +32,24 @@ def _of_median_run(side: list[AnalysedRun], read: Callable[[AnalysedRun], Mappin
     return {key: sum(own.get(key, 0) for own in middle) / len(middle) for own in middle for key in own}
 
 
-def _by_scope(sides: Sides) -> list[ScopePart]:
+def _by_scope(sides: Sides, change: int) -> list[ScopePart]:
     def read(run: AnalysedRun) -> Mapping[Place, float]:
         times = Counter[Place]()
         for row in run.analysis["elapsed"]:
-            times[row["phase"] if sides.all_loop else "whole", tuple(row["path"])] += row["self_ns"]
+            place: Place = row["phase"] if sides.all_loop else "whole", tuple(row["path"])
+            times[place] += row["self_ns"] - row.get("in_small_scopes_ns", 0)
         return times
 
     old, new = (_of_median_run(side, read) for side in sides)
     places = {(phase, path[:depth]) for phase, path in (*old, *new) for depth in range(len(path) + 1)}
-    least, parts = SMALLEST_SHARE * sum(abs(new.get(place, 0) - old.get(place, 0)) for place in places), []
-    # From the innermost out: a scope that changed little is handed on to the one around it.
+    moved = sum(abs(new.get(place, 0) - old.get(place, 0)) for place in places)
+    least, parts = SMALLEST_SHARE * max(moved, abs(change)), []
+    # From the innermost out: a scope that changed little is handed on to the one around it, or to the rest.
     for phase, path in sorted(places, key=lambda place: (-len(place[1]), place)):
         before, after = old.get((phase, path), 0), new.get((phase, path), 0)
         if abs(after - before) > least and not _is_inside_library(path):
             parts.append(ScopePart(phase=phase, path=list(path), before_ns=int(before), after_ns=int(after)))
-        elif path:
+        elif path[:-1]:
             old[phase, path[:-1]] = old.get((phase, path[:-1]), 0) + before
             new[phase, path[:-1]] = new.get((phase, path[:-1]), 0) + after
     return sorted(parts, key=lambda part: -abs(part["after_ns"] - part["before_ns"]))

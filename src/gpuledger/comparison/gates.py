@@ -14,6 +14,7 @@ from gpuledger.comparison.timing import compare_times
 from gpuledger.comparison.wording import about_lengths, by_item, runs_to_decide, subject_of
 from gpuledger.config.gates import Gate
 from gpuledger.formats.analysis import WITHOUT_GPU_DATA, figure
+from gpuledger.formats.communication import Job
 from gpuledger.formats.comparison import Basis, Comparison, GateResult, Timing
 
 Side = Sequence[AnalysedRun]
@@ -26,14 +27,23 @@ def why_undecidable(sides: Sides) -> str | None:
         return "a run's GPU work was not recorded"
     if any(run.has_warning("damaged_trace") for run in runs):
         return "a run's trace is damaged"
-    ranks = {tuple(own["rank"] for own in run.analysis["job"]["ranks"]) for run in runs if "job" in run.analysis}
-    if len(ranks) > 1 and any(run.has_warning(code) for run in runs for code in ("ranks_missing", "rank_damaged")):
+    if _lacks_a_rank([run.analysis["job"] for run in runs if "job" in run.analysis]):
         return "a run lacks a rank that another has, and that may be the slowest"
     if sides.has_window and not sides.all_loop:
         return "a run is a window in time, and has no measured iterations. Set `scopes: {iteration: ...}`"
     if not _have_one_loop(runs):
         return "`find_iterations` may have found different loops in the runs. Name the range with `iteration`"
     return None
+
+
+def _lacks_a_rank(jobs: list[Job]) -> bool:
+    """A smaller job may be compared with a larger one, but only if it is known to be whole."""
+    ranks = [{own["rank"] for own in job["ranks"]} for job in jobs]
+    seen = set[int]().union(*ranks)
+    return any(
+        own != seen and (not job["size"] or job["missing"] or job["damaged"] or job["not_traced"])
+        for job, own in zip(jobs, ranks, strict=True)
+    )
 
 
 def _have_one_loop(runs: Side) -> bool:

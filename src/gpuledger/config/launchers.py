@@ -52,6 +52,14 @@ def rank_count(launcher: Sequence[str], nodes: int | None, tasks: int | None) ->
     return node_count and a_node and node_count * a_node
 
 
+def why_not_launchable(launcher: Sequence[str], command: Sequence[str]) -> str | None:
+    if launcher and (is_mpi(command) or _torchrun_at(command[:3]) is not None):
+        return "`command` starts a launcher too. Move all of that to `launcher`, and leave what one rank runs."
+    if _torchrun_at(launcher) is not None and command and re.fullmatch(r"[^/]*\.py|-m", command[0]):
+        return f"`command` starts with its program, also under torchrun. Write [python, {command[0]}, ...]."
+    return None
+
+
 def for_any_program(launcher: Sequence[str]) -> list[str]:
     """By itself, torchrun takes what follows for a Python script."""
     needs_flag = _torchrun_at(launcher) is not None and not {"--no-python", "--no_python"}.intersection(launcher)

@@ -22,6 +22,7 @@ from gpuledger.common.errors import InputError, did_you_mean
 from gpuledger.config.analysis import Categories, Expectation, Scopes, Thresholds
 from gpuledger.config.base import Arguments, Name, OneOrMore, Pattern, Scalar, ScopeName, Section, Texts
 from gpuledger.config.gates import parse_gate
+from gpuledger.config.launchers import why_not_launchable
 from gpuledger.config.sweeps import FILLED_KEYS, Parameters, check_sweep
 
 CONFIG_VERSION = 1
@@ -54,6 +55,12 @@ def _ranks(value: Any) -> Any:
     if not re.fullmatch("[1-9][0-9]{0,5}", str(value)):
         raise ValueError("must be `true`, or the number of ranks. To trace only some, list them under `trace_ranks`.")
     return int(value)
+
+
+def _listed_ranks(value: Any) -> Any:
+    if not all(re.fullmatch("[0-9]+", str(rank)) for rank in (value if isinstance(value, list) else [value])):
+        raise ValueError("must list each rank by its number, such as [0, 1]")
+    return value
 
 
 def _check_gate(rule: str) -> str:
@@ -203,7 +210,9 @@ class Workload(Section):
     """What starts the command's ranks, such as `[mpirun, -np, 4]`. Each rank gets an nsys and a report of its own."""
     ranks: Annotated[bool | int, BeforeValidator(_ranks), WithJsonSchema({"type": ["boolean", "integer"]})] = False
     """With `trace`: true if it is a report for each rank. With `launcher`: their number, if that does not say."""
-    trace_ranks: Annotated[OneOrMore[NonNegativeInt], WithJsonSchema({"type": ["integer", "array"]})] = []
+    trace_ranks: Annotated[
+        OneOrMore[NonNegativeInt], BeforeValidator(_listed_ranks), WithJsonSchema({"type": ["integer", "array"]})
+    ] = []
     """The ranks to trace; all by default."""
     builtin: str | None = None
     """One of gpuledger's own targets instead of a command."""
@@ -301,6 +310,8 @@ class Workload(Section):
             raise ValueError("with `trace`, write `ranks: true`: the reports say how many there are")
         if not (self.trace or self.launcher) and (self.ranks or self.trace_ranks):
             raise ValueError("`ranks` and `trace_ranks` need a `launcher`, such as [mpirun, -np, 4]")
+        if cause := why_not_launchable(self.launcher, self.command):
+            raise ValueError(cause)
         return self
 
     @model_validator(mode="after")

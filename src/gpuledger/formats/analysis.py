@@ -315,6 +315,7 @@ class Elapsed(TypedDict):
     phase: Phase
     path: list[str]
     self_ns: int
+    in_small_scopes_ns: NotRequired[int]  # of the empty path's time. The rest of that is outside every range
 
 
 class Throughput(TypedDict):

@@ -113,10 +113,8 @@ class Target:
         """What is exported and attributed by itself: each traced rank, or else the run."""
         if not self.is_job:
             return [run]
-        ranks = sorted(set(self.workload.trace_ranks)) or range(
-            self.size if self.is_captured else len(self.imported_files)
-        )
-        return [replace(run, rank=rank) for rank in ranks]
+        count = self.size if self.is_captured else len(self.imported_files)
+        return [replace(run, rank=rank) for rank in sorted(set(self.workload.trace_ranks)) or range(count)]
 
     def imported_for(self, run: Run) -> list[InputFile]:
         return self.imported_files if run.rank is None else self.imported_files[run.rank : run.rank + 1]

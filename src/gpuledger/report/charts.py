@@ -183,7 +183,7 @@ def _ranks(analysis: Analysis) -> Chart | None:
     )
     shown = {row: analysis["devices"][row] for row in chosen}
     limit = max(figure(device["window"], "window_ns") for device in shown.values())
-    title = "Each GPU's window" + f", one of every {group} and outliers first" * (group > 1)
+    title = "Each GPU's window" + f", for one GPU in {group}, an outlier if there is one" * (group > 1)
     chart, left, bottom = Chart(title, 214), 64, 194
     scale, pitch = (bottom - TOP - 14) / limit, min((WIDTH - left - 26) / len(shown), 90)
     _legend(chart, left, dict(SPLIT_PARTS.values()))

@@ -12,7 +12,7 @@ LOUD_WARNINGS = (
     *("synthetic", "unbalanced", "nsys_mismatch", "expectation_failed", "gpu_activity_missing", "events_lost"),
     *("sources_changed", "out_of_date", "gpu_not_traced", "no_cuda_events", "damaged_trace"),
     *("workers_stopped", "same_captures", "same_code", "processes_differ", "revision_unverified", "stopped_early"),
-    *("ranks_missing", "rank_damaged", "ranks_apart", "ranks_identical"),
+    *("ranks_missing", "rank_damaged", "ranks_apart", "ranks_identical", "dates_differ"),
 )
 _TITLES = {
     "startup_cost": "Start-up cost",

@@ -6,6 +6,7 @@ from gpuledger.common.formatting import OUTSIDE, counted, duration, number, rate
 from gpuledger.comparison.loop_times import CHANGED
 from gpuledger.comparison.wording import runs_to_decide
 from gpuledger.formats.comparison import Comparison, ScopePart, Timing
+from gpuledger.trace.nccl import NCCL_KERNEL
 
 PHASES = {"before_loop": "before the loop", "loop": "in the loop", "after_loop": "after the loop", "whole": ""}
 MOST_NAMED = 3
@@ -45,6 +46,8 @@ def explanations(comparison: Comparison, quote: Callable[[str], str] = str) -> I
             yield f"The difference lies in {', '.join(_part(part, quote) for part in parts)}."
     yield from _about_communication(comparison)
     changed = [kernel for kernel in comparison["kernels"] if kernel["verdict"] in CHANGED]
+    if "communication" in comparison:  # NCCL's kernels grow with every wait, which the sentence above gives apart
+        changed = [kernel for kernel in changed if not NCCL_KERNEL.match(kernel["label"])]
     if changed:
         named = (f"{quote(k['label'][:80])} is {k['verdict']} ({k['change'] or 0:+.1%})" for k in changed[:MOST_NAMED])
         more = f", and {len(changed) - MOST_NAMED:,} more changed" * (len(changed) > MOST_NAMED)
@@ -62,6 +65,10 @@ def _about_communication(comparison: Comparison) -> Iterator[str]:
             yield f"{opening} exposed communication of {exposed}; how much of it is waiting is not known on both sides."
         else:
             yield f"{opening} waiting for peers of {wait}, and other exposed communication of {rest}."
+        for side in ("before", "after"):
+            if late := change[side]["straggler"]:
+                found, runs = change[side]["straggler_runs"], comparison[side]["runs"]
+                yield f"{side.capitalize()}{f', in {found} of {runs} runs' * (found < runs)}: {late}"
 
 
 def _for_other_work(comparison: Comparison) -> str:

@@ -23,4 +23,4 @@ def add_communication(
     """Adds the figures, and returns the findings for the caller to rank among its others."""
     waiting = Waiting(found, times)
     add_figures(analysis, waiting, lacks_ranks)
-    return Rules(analysis, waiting, limits, ledger_of).findings()
+    return Rules(analysis, waiting, limits, ledger_of, lacks_ranks).findings()

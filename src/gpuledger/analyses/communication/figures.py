@@ -112,7 +112,7 @@ def _groups(analysis: Analysis, waiting: Waiting) -> Iterator[Group]:
             kind=kind,
             size=size,
             seen=len(members),
-            ranks=_ranks_of(analysis, waiting, members),
+            ranks=ranks_of(analysis, waiting, members),
             count=len(rows),
             total_ns=int(total[rows].sum()),
             bytes=int(own.bytes.sum()),
@@ -129,7 +129,7 @@ def _bus_factor(kind: str, size: int | None) -> float | None:
     return by_kind.get(kind) if by_kind else None
 
 
-def _ranks_of(analysis: Analysis, waiting: Waiting, members: Column) -> list[int]:
+def ranks_of(analysis: Analysis, waiting: Waiting, members: Column) -> list[int]:
     ranks = (analysis["processes"][row].get("rank") for row in waiting.members.process_row[members])
     return sorted({rank for rank in ranks if rank is not None})
 

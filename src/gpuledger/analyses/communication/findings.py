@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuledger.analyses.communication.figures import members_in_words
+from gpuledger.analyses.communication.figures import members_in_words, ranks_of
 from gpuledger.analyses.communication.meanwhile import Doings, ScopePath, doings, explain, innermost_holding
 from gpuledger.analyses.communication.waiting import Waiting
 from gpuledger.analyses.findings.evidence import NEARLY_ALL, make_finding
@@ -30,6 +30,10 @@ _OVERLAP = (
     "NCCL_DEBUG=INFO that NCCL uses the fastest links."
 )
 _SEE_ALL_RANKS = "Analyse all ranks together, to see whether one is late. If none is, overlap it with compute."
+_SEE_WHY_UNKNOWN = (
+    "See `communication.unknown_because`, and capture all ranks over the same steps, to learn whether one is late. "
+    "If none is, overlap it with compute."
+)
 
 
 @dataclass
@@ -38,6 +42,7 @@ class Rules:
     waiting: Waiting
     limits: Thresholds
     ledger_of: Callable[[int], Ledger]  # by report
+    lacks_ranks: bool
 
     def __post_init__(self) -> None:
         self.collectives, self.members = self.waiting.collectives, self.waiting.members
@@ -62,14 +67,14 @@ class Rules:
     def _share(self, time: int) -> str:
         return f"{duration(time)} ({percent(time, self.window_ns)} of the steady state)"
 
-    def _lateness(self) -> tuple[Column, Column]:
-        """For each collective: its match's median arrival, and for how long that one waited for this one."""
+    def _lateness(self, quantile: float) -> tuple[Column, Column]:
+        """For each collective: the arrival at this quantile of its match, and for how long that one waited for this one."""
         waiting, start = self.waiting, self.waiting.times.start
         rows = np.flatnonzero(waiting.is_matched)
         rows = rows[np.lexsort((start[rows], waiting.match[rows]))]
         firsts = run_starts(waiting.match[rows])
         counts, usual = np.diff(firsts, append=len(rows)), np.arange(len(start))
-        usual[rows] = np.repeat(rows[firsts + (counts - 1) // 2], counts)
+        usual[rows] = np.repeat(rows[firsts + ((counts - 1) * quantile).astype(int)], counts)
         late = np.clip(start - start[usual], 0, waiting.wait[usual])
         uncertainty = waiting.times.uncertainty[self.collectives.member]
         is_real = late > uncertainty + uncertainty[usual]
@@ -85,12 +90,18 @@ class Rules:
         # Groups that run side by side lose their time at once.
         concerned = np.isin(self.waiting.match, self.waiting.match[rows])
         on_each = self._by_member(self.waiting.amounts["exposed_wait_ns"] + late, concerned)
-        return int(min(anywhere.lengths().sum(), on_each.max()))
+        # While the late rank still computes, its peers have nothing left to hide the transfer behind.
+        uncovered = self._by_member(self.waiting.hidden_on_a_peer, concerned).max()
+        return int(min(anywhere.lengths().sum(), on_each.max()) + uncovered)
 
-    def _straggler(self) -> Iterator[Finding]:
+    def _straggler(self) -> list[Finding]:
         if not self.waiting.match_count:
-            return
-        (usual, late), member, is_steady = self._lateness(), self.collectives.member, self.collectives.is_steady
+            return []
+        # Where most ranks are late, the median one is too, and only an early one shows it.
+        return [*self._later_than(0.5)] or [one for one in self._later_than(0.25) if one["evidence"]["late_count"]]
+
+    def _later_than(self, quantile: float) -> Iterator[Finding]:
+        (usual, late), member, is_steady = self._lateness(quantile), self.collectives.member, self.collectives.is_steady
         everyone = np.flatnonzero(late)
         if not everyone.size or (all_lost := self._lost_to(everyone, usual, late)) < self.floor:
             return
@@ -150,6 +161,8 @@ class Rules:
             ", with its GPU idle before them" if why.is_idle else ", after more time on its GPU" * bool(why.differences)
         )
         finding["cause"], finding["differences"] = f"{cause}{doing}.", why.differences
+        if ranks := ranks_of(self.analysis, self.waiting, blamed):
+            finding["ranks"] = ranks
         return finding
 
     def _run_up(self, rows: Column, late: Column) -> tuple[Column, Column]:
@@ -181,7 +194,7 @@ class Rules:
             collectives.member
         )
         is_left_out = self.waiting.at_edge & ~self.waiting.is_matched & is_mostly_matched[collectives.member]
-        remaining = (amounts["exposed_ns"] - amounts["exposed_wait_ns"]) * ~is_left_out
+        remaining = (amounts["exposed_ns"] - amounts["exposed_wait_ns"] - self.waiting.hidden_on_a_peer) * ~is_left_out
         by_member = self._by_member(remaining, collectives.is_steady)
         member = int(by_member.argmax())
         if (gain := int(by_member[member])) < self.floor:
@@ -198,15 +211,16 @@ class Rules:
         unmatched = int(remaining[rows][~self.waiting.is_matched[rows]].sum())
         cause, step = f"The GPU runs nothing but NCCL, mostly {code(kind)}.", _OVERLAP
         if unmatched > (1 - NEARLY_ALL) * gain:
-            cause, step = f"{cause} How much of that is waiting for a peer is unknown.", _SEE_ALL_RANKS
+            cause += " How much of that is waiting for a peer is unknown."
+            step = _SEE_ALL_RANKS if len(self.members) == 1 or self.lacks_ranks else _SEE_WHY_UNKNOWN
         elif self.analysis["communication"]["is_partial"]:
             cause, step = f"{cause} That may be waiting for a rank that is not here.", _SEE_ALL_RANKS
         else:
             cause += " Waiting for the peers in this analysis is not counted."
         exposed = int(amounts["exposed_ns"][rows].sum())
         message = (
-            f"On {self._named([member])}, NCCL runs with no other kernel for {duration(exposed)}. Without "
-            f"waits for peers, {self._share(gain)} remains. {cause}"
+            f"On {self._named([member])}, NCCL runs with no other kernel for {duration(exposed)}. Without what is "
+            f"known to be lost to peers, {self._share(gain)} remains. {cause}"
         )
         evidence = {"gain_ns": gain, "exposed_ns": exposed, "unmatched_ns": unmatched, "window_ns": self.window_ns}
         path = list(innermost_holding(by_path, NEARLY_ALL))

@@ -23,7 +23,7 @@ ScopePath = tuple[str, ...]
 MOST_OF_IT = 2 / 3
 _IDLE_CAUSES = {
     "not_launched_ns": "the host had not launched the next work yet",
-    "after_sync_ns": "a sync had drained the queue",
+    "after_sync_ns": "the host had launched nothing since its last sync",
     "queued_ns": "the next work was queued already",
 }
 

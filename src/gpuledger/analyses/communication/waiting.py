@@ -36,6 +36,17 @@ class Waiting:
         self.is_last = self.is_matched & (until_last == 0)
 
     @cached_property
+    def hidden_on_a_peer(self) -> Column:
+        """Exposed time, past the wait, in which a peer still computed. A faster network would not shorten the step."""
+        amounts, counts = self.amounts, self.is_matched & self.collectives.synchronises
+        exposed = amounts["exposed_ns"] - amounts["exposed_wait_ns"]
+        hidden = amounts["total_ns"] - amounts["wait_ns"] - exposed
+        most = np.zeros(len(hidden), np.int64)
+        most[counts] = max_by(self.match[counts], hidden[counts], self.match_count)[self.match[counts]]
+        surplus: Column = np.clip(most - hidden, 0, exposed)
+        return surplus
+
+    @cached_property
     def amounts(self) -> dict[str, Column]:
         """Where a member's NCCL kernels overlap, the time goes to the earlier one. So these add up in any grouping."""
         member, start, end = self.collectives.member, self.collectives.start, self.collectives.end

@@ -79,28 +79,30 @@ def _kernel_bound(evidence: Evidence, time: Column) -> Iterator[Finding]:
     busy, limits, category = evidence.wall_clock(evidence.kernel_busy_ns), evidence.limits, evidence.category_of_kernel
     if busy < limits.busy_share * evidence.window_ns:
         return
-    whole = evidence.all_kernels_ns
+    whole = int(time.sum())
+    of_all = "of kernel time" + " outside NCCL" * (whole < evidence.all_kernels_ns)
 
     def described(kernel: int) -> str:
-        return _label(evidence, kernel) + ("" if category[kernel] == OTHER else f" ({code(category[kernel])})")
+        label, kind = _label(evidence, kernel), code(category[kernel])
+        return label if category[kernel] == OTHER or label == kind else f"{label} ({kind})"
 
     order, enough = np.argsort(-time, kind="stable"), limits.kernel_bound_share * time.sum()
     few = order[: np.searchsorted(np.cumsum(time[order]), enough) + 1]
     if len(few) <= FEW_KERNELS:
         is_chosen, first = np.isin(np.arange(len(time)), few), few[0]
-        cause = f"{described(first)} takes {percent(time[first], whole)} of kernel time."
+        cause = f"{described(first)} takes {percent(time[first], whole)} {of_all}."
         others = [f"{described(kernel)} {percent(time[kernel], whole)}" for kernel in few[1:]]
         detail = f"{cause[:-1]}, {', '.join(others)}." if others else cause
         if time[first] < time[few[1:]].sum():
             together = percent(time[few].sum(), whole)
-            cause = f"{len(few)} kernels take {together} of kernel time, led by {described(first)}."
+            cause = f"{len(few)} kernels take {together} {of_all}, led by {described(first)}."
     else:
         name = max(sorted(set(category) - {OTHER}), key=lambda name: int(time[category == name].sum()), default="")
         is_chosen = category == name
         if time[is_chosen].sum() < enough:
             return
         first = (time * is_chosen).argmax()
-        cause = f"{code(name)} kernels take {percent(time[is_chosen].sum(), whole)} of kernel time."
+        cause = f"{code(name)} kernels take {percent(time[is_chosen].sum(), whole)} {of_all}."
         detail = f"{cause[:-1]}, led by {_label(evidence, first)}."
     place = _place(evidence, _launches_of(evidence, is_chosen), 1 - 1 / SUPPOSED_SPEEDUP)
     if place.gain_ns < max(limits.min_gain_ns, 1):

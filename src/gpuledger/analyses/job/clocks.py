@@ -134,17 +134,19 @@ def _aligned(
         return replace(moved, offset=offset, drift=moved.drift + fit.drift, pivot=pivot)
 
     for sequence, reference in pairs:
-        if (spread := _spread_if_together(sequence, reference)) is not None:
-            return (
-                adjusted("same_host", 0)
-                if is_same_host
-                else adjusted("confirmed" if has_time else "collectives", spread)
-            )
+        if (spread := _spread_if_together(sequence, reference)) is None:
+            continue
+        if has_time:
+            return adjusted("same_host", 0) if is_same_host else adjusted("confirmed", spread)
+        # With no date to back it, the fit may be whole steps off. Equal lengths then say more.
+        if len(sequence.end) != len(reference.end) or abs(np.median(reference.end - sequence.end)) <= TOGETHER_NS:
+            return adjusted("collectives", max(spread, END_SKEW_NS))
     loose = [spread for pair in pairs if (spread := _spread_if_overlapping(*pair)) is not None] if has_time else []
     if is_same_host and (loose or not pairs):
         return adjusted("same_host", 0)
     # Groups that merely keep step would each give another offset. Real peers are likeliest to give the smallest.
-    fit = min(filter(None, (_search(*pair) for pair in pairs)), key=lambda fit: abs(fit.correction), default=None)
+    fits = filter(None, (_search(*pair, has_time) for pair in pairs))
+    fit = min(fits, key=lambda fit: abs(fit.correction), default=None)
     if is_same_host and not (fit and abs(fit.correction) >= OTHER_HOST_NS):
         return adjusted("same_host", 0)
     if fit and has_time and not fit.drift and abs(fit.correction) <= fit.spread:
@@ -189,7 +191,7 @@ def _spread_if_overlapping(own: _Sequence, theirs: _Sequence) -> int | None:
     return _spread(theirs.end - own.end) if np.median(lengths) <= MOST * np.diff(own.end).mean() else None
 
 
-def _search(own: _Sequence, theirs: _Sequence) -> _Fit | None:
+def _search(own: _Sequence, theirs: _Sequence, has_time: bool) -> _Fit | None:
     """None unless one offset stands out, or the start times or equal lengths decide among several."""
     candidates = sorted(_candidates(own, theirs))
     if not candidates:
@@ -202,7 +204,7 @@ def _search(own: _Sequence, theirs: _Sequence) -> _Fit | None:
         ):
             good.append((correction, anchor))
     good.sort(key=lambda candidate: abs(candidate[0]))
-    is_near = len(good) == 1 or abs(good[0][0]) <= min(SYNCHRONISED_NS, abs(good[1][0]) / 3)
+    is_near = len(good) == 1 or (has_time and abs(good[0][0]) <= min(SYNCHRONISED_NS, abs(good[1][0]) / 3))
     if not is_near:
         whole = np.median(theirs.end - own.end) if len(own.end) == len(theirs.end) else np.inf
         good = [candidate for candidate in good if abs(candidate[0] - whole) <= same_ns]

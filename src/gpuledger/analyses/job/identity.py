@@ -23,11 +23,12 @@ class Named(NamedTuple):
 
 
 def ranks_in_names(names: Sequence[str]) -> list[int | None]:
-    """The number after `rank`; else the one number that tells all the names apart."""
+    """The number after `rank`; else the one number that tells all the names apart, and is no host's."""
     worded = [re.findall(r"(?i)rank[\W_]?(\d{1,7})(?!\d)", name) for name in names]
     if all(worded):
         return [int(found[-1]) for found in worded]
-    numbers = [list(map(int, re.findall(r"\d{1,18}", name.rpartition(".")[0])))[::-1] for name in names]
+    stems = (re.sub(r"(?i)(node|host|nid)[\W_]?\d+", "", name.rpartition(".")[0]) for name in names)
+    numbers = [list(map(int, re.findall(r"\d{1,18}", stem)))[::-1] for stem in stems]
     for own in zip(*numbers, strict=False):  # from the end, since a host's name may hold a number or not
         if len(set(own)) == len(own) and max(own) < max(LARGEST_BARE_RANK + 1, 2 * len(own)):
             return list(own)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from statistics import median
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -20,6 +21,7 @@ from gpuledger.analyses.job.identity import check_together, longest_gap
 from gpuledger.analyses.job.roster import Entry, Stored, take_roster
 from gpuledger.analyses.job.samples import Samples
 from gpuledger.analyses.job.sums import Sums
+from gpuledger.analyses.pace import measured_by_process, own_time
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, numbers_in_words, sentence
 from gpuledger.common.tuning import release_memory
@@ -76,7 +78,8 @@ def describe_job(stored: Sequence[Stored], settings: Settings, size: int | None 
     analysis["job"], job["ranks"] = job, list(_rank_reports(reports, clocks))
     analysis["findings"] = list(notices.merged_findings(of_ranks))
     analysis["warnings"] = [*notices.about_absent_ranks(job), *warnings, *_about_shared_gpus(reports)]
-    analysis["warnings"] += [*notices.about_loops(of_ranks), *notices.merged_warnings(of_ranks)]
+    analysis["warnings"] += [*notices.about_dates(job), *notices.about_loops(of_ranks)]
+    analysis["warnings"] += notices.merged_warnings(of_ranks)
     if any(found):
         analysis["findings"] += add_communication(
             analysis,
@@ -85,6 +88,7 @@ def describe_job(stored: Sequence[Stored], settings: Settings, size: int | None 
             ledger_of=lambda index: read_tables(reports[index].entry.tables),
             lacks_ranks=bool(job["missing"] or job["not_traced"] or job["damaged"]),
         )
+        notices.limit_to_lateness(analysis["findings"])
     conclude(analysis, settings, max(report.draft.window_ns for report in reports))
     analysis["checks"] = [*balance_checks(analysis), *notices.merged_checks(of_ranks)]
     placed = [
@@ -126,9 +130,15 @@ def _about_overlap(reports: list[_Report], clocks: list[Alignment], is_imported:
     gap = longest_gap([code(reports[index].entry.name) for index in spans], list(spans.values()))
     if is_imported:
         check_together(gap)
-    if gap[0] > 0:
-        message = f"{gap[1]}. If these are of one job, their hosts' clocks differ, and its whole time is too long."
-        yield ResultWarning(code="ranks_apart", message=message)
+    hosts = {report.entry.origin.host for report in reports}
+    has_one_clock = len(hosts) == 1 and None not in hosts
+    if gap[0] > 0 and (is_imported or not has_one_clock):
+        doubt = (
+            "They are of one host, so check that they are of one job."
+            if has_one_clock
+            else "If these are of one job, their hosts' clocks differ, and its whole time is too long."
+        )
+        yield ResultWarning(code="ranks_apart", message=f"{gap[1]}. {doubt}")
 
 
 def _about_shared_gpus(reports: list[_Report]) -> Iterator[ResultWarning]:
@@ -144,22 +154,25 @@ def _about_shared_gpus(reports: list[_Report]) -> Iterator[ResultWarning]:
 
 
 def _of_the_pacing_rank(reports: list[_Report], clocks: list[Alignment]) -> dict[str, Any]:
-    """What follows one thread through the run is of the rank with the slowest iterations, else of the last to end."""
+    """What follows one thread through the run is of the rank that would be slowest, or end last, but for NCCL."""
     spans = _spans(reports, clocks)
 
-    def pace(index: int) -> tuple[bool, int, int]:
+    def pace(index: int) -> tuple[bool, float, int]:
         own = reports[index].analysis
-        elapsed = own["iteration_summary"] and own["iteration_summary"]["elapsed_ns"]
-        return bool(own["window"]), figure(elapsed, "median"), spans[index][1]
+        usual = max((median(map(own_time, measured)) for measured in measured_by_process(own)), default=0)
+        together = max(
+            (figure(device.get("split"), "exposed_communication_ns") for device in own["devices"]), default=0
+        )
+        return bool(own["window"]), usual, spans[index][1] - together
 
     index = max(spans, key=pace, default=0)
     pacing, (since, until) = reports[index], spans.get(index, (0, 0))
     start, end = min((own[0] for own in spans.values()), default=0), max((own[1] for own in spans.values()), default=0)
-    elapsed = Counter({(row["phase"], tuple(row["path"])): row["self_ns"] for row in pacing.analysis["elapsed"]})
+    elapsed = {(row["phase"], *row["path"]): row for row in pacing.analysis["elapsed"]}
     edges: tuple[Phase, Phase] = ("before_loop", "after_loop") if pacing.analysis["iterations"] else ("whole", "whole")
-    elapsed[edges[0], ()] += since - start
-    elapsed[edges[1], ()] += end - until
-    rows = [Elapsed(phase=phase, path=list(path), self_ns=time) for (phase, path), time in elapsed.items() if time]
+    for phase, time in zip(edges, (since - start, end - until), strict=True):
+        elapsed.setdefault((phase,), Elapsed(phase=phase, path=[], self_ns=0))["self_ns"] += time
+    rows = [row for row in elapsed.values() if row["self_ns"]]
     if timeline := pacing.analysis["timeline"]:
         timeline["title"] += f", on {numbers_in_words('rank', pacing.ranks)}"
     return {**pacing.analysis, "span_ns": end - start or None, "elapsed": rows}

@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gpuledger.common.formatting import code, counted, listed, numbers_in_words, sentence
-from gpuledger.formats.analysis import OF_THE_WHOLE_RUN, Analysis, Check, Finding, ResultWarning
+from gpuledger.analyses.job.identity import LONGEST_GAP_NS
+from gpuledger.common.formatting import code, counted, duration, listed, numbers_in_words, sentence
+from gpuledger.formats.analysis import OF_THE_WHOLE_RUN, Analysis, Check, Finding, ResultWarning, figure
 from gpuledger.formats.communication import Job
 
 MOST_NAMED = 3
+UNLIKE_PACE = 1.2  # the ratio of two ranks' median iterations
 
 
 class OfRanks(NamedTuple):
@@ -41,6 +43,17 @@ def merged_findings(reports: Sequence[OfRanks]) -> Iterator[Finding]:
         if set(working) - set(merged["ranks"]):
             merged["cause"] = f"{finding.get('cause', '')} That is on {_in_words(having)} only.".lstrip()
         yield merged
+
+
+def limit_to_lateness(findings: list[Finding]) -> None:
+    """To mend what only late ranks have gains no more than they are late. After that, the others set the pace."""
+    for late in (one for one in findings if one["code"] == "straggler" and "ranks" in one):
+        for own in findings:
+            is_theirs = "ranks" in own and set(own["ranks"]) <= set(late["ranks"]) and own["code"] != "startup_cost"
+            if is_theirs and own["gain_ns"] > late["gain_ns"]:
+                if duration(own["gain_ns"]) != duration(late["gain_ns"]):
+                    own["message"] += f" Beyond {duration(late['gain_ns'])}, the other ranks set the pace."
+                own["gain_ns"] = late["gain_ns"]
 
 
 def merged_warnings(reports: Sequence[OfRanks]) -> Iterator[ResultWarning]:
@@ -96,6 +109,17 @@ def about_absent_ranks(job: Job) -> Iterator[ResultWarning]:
         yield ResultWarning(code="ranks_numbered", message=message)
 
 
+def about_dates(job: Job) -> Iterator[ResultWarning]:
+    errors = {own["rank"]: abs(own["clock"]["correction_ns"]) for own in job["ranks"]}
+    if far := [rank for rank, error in errors.items() if error > LONGEST_GAP_NS]:
+        message = (
+            f"By its date, the capture of {numbers_in_words('rank', far)} lies up to {duration(max(errors.values()))} "
+            "from the others. Its collectives fit theirs, so the date was taken to be wrong. If it is of another run "
+            "of this program, no wait is real."
+        )
+        yield ResultWarning(code="dates_differ", message=message)
+
+
 def about_loops(reports: Sequence[OfRanks]) -> Iterator[ResultWarning]:
     counts: defaultdict[int, list[OfRanks]] = defaultdict(list)
     for report in reports:
@@ -106,4 +130,11 @@ def about_loops(reports: Sequence[OfRanks]) -> Iterator[ResultWarning]:
             f"{counted(count, 'iteration')} on {_in_words(counts[count])}" for count in (max(counts), min(counts))
         )
         message = f"The ranks' loops differ: {', and '.join(extremes)}. Summaries of iterations pool them all."
+        yield ResultWarning(code="loops_differ", message=message)
+        return
+    summaries = ((report.analysis["iteration_summary"], report) for report in reports)
+    paces = {time: report for own, report in summaries if (time := figure(own and own["elapsed_ns"], "median"))}
+    if paces and max(paces) > UNLIKE_PACE * min(paces):
+        extremes = (f"{duration(time)} on {_in_words([paces[time]])}" for time in (max(paces), min(paces)))
+        message = f"The median iteration takes {', and '.join(extremes)}. Summaries of iterations pool all ranks."
         yield ResultWarning(code="loops_differ", message=message)

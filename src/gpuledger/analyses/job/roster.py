@@ -93,6 +93,8 @@ def _nccl_ranks(tables: Path) -> list[int]:
 def _expected(entries: list[Entry], present: set[int], size: int | None) -> range:
     if any(entry.rank_from == "order" for entry in entries):
         return range(0)
-    # Bare numbers in names may count from anywhere.
+    # Bare numbers in names may count from 1. Those that start higher may be anything, so a gap means nothing.
     counts_from_zero = all(entry.rank_from == "trace" or "rank" in entry.name.lower() for entry in entries)
-    return range(size) if size else range(0 if counts_from_zero else min(present), max(present))
+    if size or counts_from_zero:
+        return range(size or max(present))
+    return range(min(present), max(present)) if min(present) <= 1 else range(0)

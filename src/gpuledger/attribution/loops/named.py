@@ -18,6 +18,8 @@ MOST_CANDIDATES = 50
 # Of the work from one instance's start to the next one's. With less, the range is a stage of an iteration.
 LEAST_SHARE, LEAST_SHARE_IF_NAMED_SO = 0.8, 0.5
 LEAST_SHARE_OF_ALL = 1 / 3
+# With fewer of the launches from its first instance to its last, it is one heavy operator among many, such as a model's attention.
+LEAST_SHARE_OF_LAUNCHES = 0.1
 _NAMED_AS_ITERATION = re.compile(r"(?i)step|iter|batch|frame|request|tick")
 _NAMED_AS_OUTER_LOOP = re.compile(r"(?i)epoch|phase|stage|trial")
 _SERVING_STEP = re.compile(r"(?i)prefill|decode|extend|prompt|context|generat")
@@ -131,11 +133,15 @@ class _Work:
             return 0
         spans, _ = merge(Intervals(process, visits.start[rows], visits.end[rows]))
         offset = self.ledger.axis.offset(spans.lane)
-        before, after = (self.running[np.searchsorted(self.keys, time + offset)] for time in (spans.start, spans.end))
+        first, last = (np.searchsorted(self.keys, time + offset) for time in (spans.start, spans.end))
+        is_named_so = _NAMED_AS_ITERATION.search(families[0].name)
+        if not is_named_so and (last - first).sum() < LEAST_SHARE_OF_LAUNCHES * (last[-1] - first[0]):
+            return 0
+        before, after = self.running[first], self.running[last]
         until_next, lasts = np.append(before[1:], 0), run_starts(spans.lane) - 1
         until_next[lasts] = after[lasts]
         inside, turn = after - before, until_next - before
         if inside.sum() < max(LEAST_SHARE_OF_ALL * self.running[-1], 1):
             return 0
-        least = LEAST_SHARE_IF_NAMED_SO if _NAMED_AS_ITERATION.search(families[0].name) else LEAST_SHARE
+        least = LEAST_SHARE_IF_NAMED_SO if is_named_so else LEAST_SHARE
         return int(inside.sum()) if np.median(inside[turn > 0] / turn[turn > 0]) >= least else 0
