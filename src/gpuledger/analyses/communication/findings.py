@@ -68,7 +68,7 @@ class Rules:
         return f"{duration(time)} ({percent(time, self.window_ns)} of the steady state)"
 
     def _lateness(self, quantile: float) -> tuple[Column, Column]:
-        """For each collective: the arrival at this quantile of its match, and for how long that one waited for this one."""
+        """For each collective: the arrival at this quantile of its match, and how long that waited for this one."""
         waiting, start = self.waiting, self.waiting.times.start
         rows = np.flatnonzero(waiting.is_matched)
         rows = rows[np.lexsort((start[rows], waiting.match[rows]))]

@@ -18,7 +18,7 @@ MOST_CANDIDATES = 50
 # Of the work from one instance's start to the next one's. With less, the range is a stage of an iteration.
 LEAST_SHARE, LEAST_SHARE_IF_NAMED_SO = 0.8, 0.5
 LEAST_SHARE_OF_ALL = 1 / 3
-# With fewer of the launches from its first instance to its last, it is one heavy operator among many, such as a model's attention.
+# With fewer of the launches between its first and last instance, it is one heavy operator, such as attention.
 LEAST_SHARE_OF_LAUNCHES = 0.1
 _NAMED_AS_ITERATION = re.compile(r"(?i)step|iter|batch|frame|request|tick")
 _NAMED_AS_OUTER_LOOP = re.compile(r"(?i)epoch|phase|stage|trial")
