@@ -122,6 +122,15 @@ def test_a_stage_is_not_taken_for_the_iteration(trace, analyze, on_gpu):
     assert paths(result) == [("forward",), ("backward",), ("update",)]
 
 
+def test_a_heavy_operator_is_not_taken_for_the_iteration(trace, analyze):
+    for _ in range(6):
+        with trace.range("Attend"):
+            trace.kernel("attention", lasts=ms(20))
+        for number in range(20):
+            trace.kernel(f"small{number}", lasts=us(10))
+    assert analyze(trace)["suggested_iteration"] is None
+
+
 def test_a_given_pattern_wins_and_a_renamed_range_can_be_found(trace, analyze):
     nested(trace, ("turn {}", 3), ("part", 2))
     assert len(analyze(trace, find_iterations=True, iteration="part")["iterations"]) == 6

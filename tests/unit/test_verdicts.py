@@ -63,6 +63,21 @@ def edit(folders, change):
         (folder / "analysis.json").write_text(json.dumps(analysis))
 
 
+@pytest.mark.parametrize("count", [50, 2000])
+def test_many_small_changes_are_not_booked_outside_the_ranges(compare, tmp_path, count):
+    for side, each in (("before", 1), ("after", 2)):
+        trace = Timeline()
+        trace.kernel("first")
+        trace.work(ms(count // 5))
+        for number in range(count):
+            with trace.range(f"operator {number}"):
+                trace.work(ms(each))
+        trace.kernel("last")
+        gpuledger.analyze(trace.save(tmp_path / f"{side}.sqlite"), tmp_path / side)
+    account = compare(tmp_path / "before", tmp_path / "after")["account"]
+    assert account["scopes"] == [] and account["rest"]["after_ns"] - account["rest"]["before_ns"] == ms(count)
+
+
 def test_a_faster_loop_in_a_slower_run(runs, compare):
     gates = ["time", "whole_time", "time@epoch", "time@test", "time@load", "time@step"]
     before, after = runs(), runs(steps=(9,) * 10, first_wait=21, test=35)
