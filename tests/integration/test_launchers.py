@@ -103,7 +103,7 @@ def test_ranks_on_other_machines_get_the_environment_and_say_what_they_used(insi
 
 def test_a_launcher_that_starts_more_ranks_than_it_was_taken_to(inside, capsys):
     target = inside.target(f"command: sh work.sh, launcher: {executable(inside.tools / 'remote', REMOTE)}, ranks: 2")
-    assert "more than 2 ranks, and not 2. Set `ranks`" in failure(capsys, capture, target)
+    assert "started more ranks, but 2 should run. Make `ranks` agree" in failure(capsys, capture, target)
 
 
 def test_an_imported_job_through_snakemake(project):

@@ -171,13 +171,13 @@ def test_the_default_config_without_a_gpu(project, trace):
     index = project.text("README.md")
     assert project.analysis("cpu_only/local")["status"] == "cpu_only"
     assert "(example/synthetic/report.md) | **synthetic**" in index
-    assert index.count("| not run | it needs a GPU") == 10
+    assert index.count("| not run | it needs a GPU") == 11
     assert "is from another machine" not in index and project.text("known_launches/local/report.md") == "mine"
     assert "--configfile " in project.analysis("cpu_only/local")["provenance"]["reproduce"]
 
     assert project.run("gpuledger", "validate", STAND_IN_DEFAULT_TRACE=cpu_trace).returncode == 1
     report = (project.folder / "validation/validation.md").read_text()
-    assert "not passed" in report and report.count("**not run**") == 10
+    assert "not passed" in report and report.count("**not run**") == 11
 
 
 def test_a_typo_stops_everything_before_it_starts(project):

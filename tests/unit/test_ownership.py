@@ -126,8 +126,9 @@ def test_a_large_file_replaced_with_the_same_size_and_time_gets_a_new_digest(tmp
 
 def test_variants_and_ranks_of_a_run_get_paths_of_their_own():
     runs = [Run("w", "d", "1"), Run("w", "d", "1", variant="main"), Run("w", "d", "1", rank=0)]
-    assert [str(run.manifest("ab").parent) for run in runs] == [
-        "results/w/d/raw/1/capture",
-        "results/w/d/variants/main/raw/1/capture",
-        "results/w/d/raw/1.rank0/capture",
+    assert [str(run.built("export", "ab")) for run in runs] == [
+        "results/w/d/raw/1/export-ab",
+        "results/w/d/variants/main/raw/1/export-ab",
+        "results/w/d/raw/1.rank0/export-ab",
     ]
+    assert runs[2].manifest("ab") == runs[0].manifest("ab") != runs[1].manifest("ab")

@@ -8,7 +8,7 @@ import pytest
 import gpuledger
 from gpuledger.attribution.attribute import attribute
 from gpuledger.config.analysis import Scopes
-from gpuledger.store.tables import TABLE_TYPES, read_tables, write_tables
+from gpuledger.store.tables import TABLE_TYPES, TABLES_VERSION, read_tables, write_tables
 from gpuledger.synthetic.timeline import ms
 from gpuledger.trace.model import Capabilities
 from gpuledger.trace.reading import read_trace
@@ -88,6 +88,6 @@ def test_damaged_or_newer_tables_are_refused(analyze):
     (analyze.out / "tables/calls.parquet").write_bytes(b"cut short")
     with pytest.raises(gpuledger.InputError, match="missing or damaged"):
         read_tables(analyze.out / "tables")
-    (analyze.out / "tables/about.json").write_text(json.dumps({"tables_version": 3}))
+    (analyze.out / "tables/about.json").write_text(json.dumps({"tables_version": TABLES_VERSION + 1}))
     with pytest.raises(gpuledger.InputError, match="Upgrade gpuledger"):
         read_tables(analyze.out / "tables")
