@@ -1,12 +1,10 @@
 """Splits the whole run's wall-clock time by scope, along one thread, so that a change in it can be accounted for."""
 
-from statistics import median
-
 import numpy as np
 
 from gpuledger.analyses.idle import HostClock
 from gpuledger.analyses.iterations import by_process
-from gpuledger.analyses.pace import own_time, setting_the_pace
+from gpuledger.analyses.pace import own_pace, setting_the_pace
 from gpuledger.analyses.startup import main_thread
 from gpuledger.attribution.collectives import in_nccl
 from gpuledger.attribution.ledger import Ledger
@@ -25,7 +23,7 @@ def describe_elapsed(
     start, end = span
     phases: list[tuple[Phase, int, int]] = [("whole", start, end)]
     if looping := by_process(ledger, iterations):
-        own = max(setting_the_pace(list(looping.values())), key=lambda own: median(map(own_time, own)))
+        own = max(setting_the_pace(list(looping.values())), key=own_pace)
         thread = main_thread(ledger, next(process for process in looping if looping[process] is own))
         first, last = own[0]["start_ns"], max(one["start_ns"] + one["host_ns"] for one in own)
         first, last = (min(max(time, start), end) for time in (first, last))
@@ -40,10 +38,10 @@ def describe_elapsed(
         kept = _without_small_scopes(ledger, time, SMALLEST_SHARE * (end - start))
         in_small_scopes = kept[ROOT] - int(time[ROOT])
         kept[ROOT] += until - since - int(time.sum())
-        for scope, own_ns in filter(lambda item: item[1], kept.items()):
-            rows.append(Elapsed(phase=phase, path=ledger.scopes.paths[scope], self_ns=own_ns))
-            if scope == ROOT and in_small_scopes:
-                rows[-1]["in_small_scopes_ns"] = in_small_scopes
+        by_scope = {at: Elapsed(phase=phase, path=ledger.scopes.paths[at], self_ns=own) for at, own in kept.items()}
+        if in_small_scopes:
+            by_scope[ROOT]["in_small_scopes_ns"] = in_small_scopes
+        rows += [row for row in by_scope.values() if row["self_ns"]]
     return rows
 
 

@@ -1,7 +1,7 @@
 """How fast a job's loop runs. A job is as slow as its slowest process."""
 
 from collections.abc import Iterable
-from statistics import fmean
+from statistics import fmean, median
 
 from gpuledger.analyses.iterations import find_warmup
 from gpuledger.formats.analysis import Analysis, Iteration, Throughput
@@ -23,8 +23,12 @@ def setting_the_pace(processes: list[list[Iteration]]) -> list[list[Iteration]]:
     return [own for own in processes if any(one["gpu_projection"] for one in own)] or processes
 
 
-def own_time(iteration: Iteration) -> int:
+def own_pace(iterations: list[Iteration]) -> float:
     """Collectives make every rank's iteration as long as the slowest's. Without them, that rank stands out."""
+    return median(map(_outside_collectives, iterations))
+
+
+def _outside_collectives(iteration: Iteration) -> int:
     together = (one["cumulative_kernel_ns"] for one in iteration["categories"] if one["name"] == "communication")
     return iteration["elapsed_ns"] - sum(together)
 

@@ -14,7 +14,7 @@ from gpuledger.comparison.timing import compare_times
 from gpuledger.comparison.wording import about_lengths, by_item, runs_to_decide, subject_of
 from gpuledger.config.gates import Gate
 from gpuledger.formats.analysis import WITHOUT_GPU_DATA, figure
-from gpuledger.formats.communication import Job
+from gpuledger.formats.communication import Job, has_absent_ranks
 from gpuledger.formats.comparison import Basis, Comparison, GateResult, Timing
 
 Side = Sequence[AnalysedRun]
@@ -40,10 +40,7 @@ def _lacks_a_rank(jobs: list[Job]) -> bool:
     """A smaller job may be compared with a larger one, but only if it is known to be whole."""
     ranks = [{own["rank"] for own in job["ranks"]} for job in jobs]
     seen = set[int]().union(*ranks)
-    return any(
-        own != seen and (not job["size"] or job["missing"] or job["damaged"] or job["not_traced"])
-        for job, own in zip(jobs, ranks, strict=True)
-    )
+    return any(own != seen and (not job["size"] or has_absent_ranks(job)) for job, own in zip(jobs, ranks, strict=True))
 
 
 def _have_one_loop(runs: Side) -> bool:

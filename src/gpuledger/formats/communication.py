@@ -116,6 +116,10 @@ class Job(TypedDict):
     damaged: list[DamagedReport]
 
 
+def has_absent_ranks(job: Job) -> bool:
+    return bool(job["missing"] or job["not_traced"] or job["damaged"])
+
+
 def process_name(process: Mapping[str, Any]) -> str:
     if process.get("rank") is not None:
         return f"rank {process['rank']}"

@@ -113,6 +113,7 @@ class Target:
         """What is exported and attributed by itself: each traced rank, or else the run."""
         if not self.is_job:
             return [run]
+        # `size` is read even where `trace_ranks` is given, because it checks them.
         count = self.size if self.is_captured else len(self.imported_files)
         return [replace(run, rank=rank) for rank in sorted(set(self.workload.trace_ranks)) or range(count)]
 

@@ -86,7 +86,7 @@ def _kernel_bound(evidence: Evidence, time: Column) -> Iterator[Finding]:
         label, kind = _label(evidence, kernel), code(category[kernel])
         return label if category[kernel] == OTHER or label == kind else f"{label} ({kind})"
 
-    order, enough = np.argsort(-time, kind="stable"), limits.kernel_bound_share * time.sum()
+    order, enough = np.argsort(-time, kind="stable"), limits.kernel_bound_share * whole
     few = order[: np.searchsorted(np.cumsum(time[order]), enough) + 1]
     if len(few) <= FEW_KERNELS:
         is_chosen, first = np.isin(np.arange(len(time)), few), few[0]

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from statistics import median
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -21,13 +20,13 @@ from gpuledger.analyses.job.identity import check_together, longest_gap
 from gpuledger.analyses.job.roster import Entry, Stored, take_roster
 from gpuledger.analyses.job.samples import Samples
 from gpuledger.analyses.job.sums import Sums
-from gpuledger.analyses.pace import measured_by_process, own_time
+from gpuledger.analyses.pace import measured_by_process, own_pace
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, numbers_in_words, sentence
 from gpuledger.common.tuning import release_memory
 from gpuledger.config.analysis import Settings
 from gpuledger.formats.analysis import Analysis, Elapsed, Phase, ResultWarning, figure
-from gpuledger.formats.communication import Clock, RankReport
+from gpuledger.formats.communication import Clock, RankReport, has_absent_ranks
 from gpuledger.store.ledger_file import Placed
 from gpuledger.store.tables import read_tables
 from gpuledger.trace.model import NONE
@@ -86,7 +85,7 @@ def describe_job(stored: Sequence[Stored], settings: Settings, size: int | None 
             *_on_one_clock(reports, clocks, position),
             settings.thresholds,
             ledger_of=lambda index: read_tables(reports[index].entry.tables),
-            lacks_ranks=bool(job["missing"] or job["not_traced"] or job["damaged"]),
+            lacks_ranks=has_absent_ranks(job),
         )
         notices.limit_to_lateness(analysis["findings"])
     conclude(analysis, settings, max(report.draft.window_ns for report in reports))
@@ -159,7 +158,7 @@ def _of_the_pacing_rank(reports: list[_Report], clocks: list[Alignment]) -> dict
 
     def pace(index: int) -> tuple[bool, float, int]:
         own = reports[index].analysis
-        usual = max((median(map(own_time, measured)) for measured in measured_by_process(own)), default=0)
+        usual = max(map(own_pace, measured_by_process(own)), default=0)
         together = max(
             (figure(device.get("split"), "exposed_communication_ns") for device in own["devices"]), default=0
         )

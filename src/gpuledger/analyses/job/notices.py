@@ -121,6 +121,11 @@ def about_dates(job: Job) -> Iterator[ResultWarning]:
 
 
 def about_loops(reports: Sequence[OfRanks]) -> Iterator[ResultWarning]:
+    if message := _unlike_counts(reports) or _unlike_paces(reports):
+        yield ResultWarning(code="loops_differ", message=message)
+
+
+def _unlike_counts(reports: Sequence[OfRanks]) -> str | None:
     counts: defaultdict[int, list[OfRanks]] = defaultdict(list)
     for report in reports:
         counts[1 + max((one["index"] for one in report.analysis["iterations"]), default=-1)].append(report)
@@ -129,12 +134,14 @@ def about_loops(reports: Sequence[OfRanks]) -> Iterator[ResultWarning]:
         extremes = (
             f"{counted(count, 'iteration')} on {_in_words(counts[count])}" for count in (max(counts), min(counts))
         )
-        message = f"The ranks' loops differ: {', and '.join(extremes)}. Summaries of iterations pool them all."
-        yield ResultWarning(code="loops_differ", message=message)
-        return
+        return f"The ranks' loops differ: {', and '.join(extremes)}. Summaries of iterations pool them all."
+    return None
+
+
+def _unlike_paces(reports: Sequence[OfRanks]) -> str | None:
     summaries = ((report.analysis["iteration_summary"], report) for report in reports)
     paces = {time: report for own, report in summaries if (time := figure(own and own["elapsed_ns"], "median"))}
     if paces and max(paces) > UNLIKE_PACE * min(paces):
         extremes = (f"{duration(time)} on {_in_words([paces[time]])}" for time in (max(paces), min(paces)))
-        message = f"The median iteration takes {', and '.join(extremes)}. Summaries of iterations pool all ranks."
-        yield ResultWarning(code="loops_differ", message=message)
+        return f"The median iteration takes {', and '.join(extremes)}. Summaries of iterations pool all ranks."
+    return None
