@@ -92,13 +92,15 @@ def compare(
     margin: float = DEFAULT_MARGIN,
 ) -> Comparison:
     """Does what `gpuledger compare` does, and returns the content of comparison.json. A failed gate does not raise."""
-    from gpuledger.pipeline.comparing import compare_paths, write_comparison
+    from gpuledger.pipeline.comparing import compare_paths, locate_sides
+    from gpuledger.report.files import write_comparison
 
     if not 0 <= margin < 1:
         raise InputError(f"The margin is a fraction from 0 up to 1, such as 0.02 for 2%, not {margin}.")
     comparison = compare_paths(
         _paths(before), _paths(after), [fail_on] if isinstance(fail_on, str) else fail_on, margin
     )
+    locate_sides(comparison, _paths(before)[0], _paths(after)[0], Path(out))
     with scratch_folder(Path(out)) as built:
         write_comparison(built, comparison)
         OwnedFolder(Path(out)).publish_beside(built)

@@ -33,6 +33,7 @@ from gpuledger.analyses.iterations import (
 )
 from gpuledger.analyses.kinds import iteration_kinds
 from gpuledger.analyses.labels import kernel_labels
+from gpuledger.analyses.many_scopes import about_many_scopes
 from gpuledger.analyses.margins import describe_margins
 from gpuledger.analyses.numbered import fold_numbered
 from gpuledger.analyses.pace import throughput
@@ -41,7 +42,7 @@ from gpuledger.analyses.records import records, sparse_records
 from gpuledger.analyses.stacks import stacks_by_kernel
 from gpuledger.analyses.startup import find_steady_state
 from gpuledger.analyses.status import capture_status
-from gpuledger.analyses.timeline import sketch_timeline
+from gpuledger.analyses.timeline import show_first_finding, sketch_typical
 from gpuledger.analyses.warnings import collect_warnings
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.attribution.loops.named import find_iteration_pattern
@@ -90,6 +91,8 @@ def describe(ledger: Ledger, settings: Settings) -> Analysis:
             analysis, found, times, settings.thresholds, lambda _: ledger, lacks_ranks
         )
     conclude(analysis, settings, window_ns)
+    if analysis["findings"] and "example" in analysis["findings"][0]:
+        show_first_finding(analysis, ledger)
     if ledger.source.summary:
         return _from_summary(analysis, ledger.source.summary, settings)
     analysis["checks"] = [*balance_checks(analysis), *nsys_checks(ledger)]
@@ -99,6 +102,7 @@ def describe(ledger: Ledger, settings: Settings) -> Analysis:
 def conclude(analysis: Analysis, settings: Settings, window_ns: int) -> None:
     """Adds what follows from the other figures, be they of one report or of a job."""
     analysis["findings"] = in_order(analysis["findings"], window_ns, settings.thresholds)
+    analysis["warnings"] += about_many_scopes(analysis["scopes"], settings.scopes)
     if splits := [device["split"] for device in analysis["devices"] if "split" in device]:
         analysis["split"], analysis["outliers"] = whole_split(splits), find_outliers(analysis["devices"])
     if settings.items and (pace := throughput(analysis, settings.items)):
@@ -146,7 +150,8 @@ def draft(ledger: Ledger, settings: Settings, report: int | None = None) -> Draf
         scope_columns = _scope_columns(ledger, sums, categories, blocked, in_loop)
         kernels, about_stacks = _kernels(ledger, categories, labels, in_loop)
         span, calls = _span(ledger), describe_calls(ledger, blocked)
-        timeline, warnings = sketch_timeline(ledger, iterations, span), collect_warnings(ledger, settings.scopes)
+        timeline = sketch_typical(ledger, iterations, span, categories.of_kernel)
+        warnings = collect_warnings(ledger, settings.scopes)
         totals, processes = records(sums.by(everything, 1))[0], _processes(ledger, sums, iterations)
         by_reason, followed = _by_reason(ledger, sums), sums.of(operations.followed)
         idle = idle_job.result()

@@ -103,15 +103,12 @@ def split_idle_time(ledger: Ledger) -> IdleTime:
     busy = _busy_time(ledger, since)
     clock = HostClock(ledger)  # large, so not held while the busy time is merged
     gaps = _explain(ledger, busy.gaps, busy.ended_by)
-    parts = {
-        "not_launched_ns": (gaps.sync_end, gaps.queued_from),
-        "after_sync_ns": (gaps.start, gaps.sync_end),
-        "queued_ns": (gaps.queued_from, gaps.end),
-    }
+    parts = parts_by_cause(gaps)
     by_scope = {cause: clock.time_by_scope(gaps.thread, start, end) for cause, (start, end) in parts.items()}
     by_device = {cause: sum_by(busy.gaps.lane, end - start, device_count) for cause, (start, end) in parts.items()}
-    by_device["unknown_ns"], by_scope["unknown_ns"] = busy.unknown_ns, np.zeros(len(ledger.scopes), np.int64)
-    by_scope["unknown_ns"][ROOT] = busy.unknown_ns.sum()
+    by_device["unknown_ns"] = sum_by(busy.unknown.lane, busy.unknown.lengths(), device_count)
+    by_scope["unknown_ns"] = np.zeros(len(ledger.scopes), np.int64)
+    by_scope["unknown_ns"][ROOT] = by_device["unknown_ns"].sum()
     windows = records(
         {
             "window_ns": busy.window_ns,
@@ -123,13 +120,35 @@ def split_idle_time(ledger: Ledger) -> IdleTime:
     return IdleTime(since, gaps, {device: own for device, own in enumerate(windows) if own["busy_ns"]}, by_scope, clock)
 
 
+class AllGaps(NamedTuple):
+    known: Gaps
+    unknown: Intervals  # those whose next operation has no recorded launch, with a lane for each device
+    unknown_ended_by: Column
+
+
+def find_gaps(ledger: Ledger, with_warmup: bool = False) -> AllGaps:
+    """Without the split by scope, which takes most of the time."""
+    busy = _busy_time(ledger, EARLIEST if with_warmup else _end_of_warmup(ledger))
+    return AllGaps(_explain(ledger, busy.gaps, busy.ended_by), busy.unknown, busy.unknown_ended_by)
+
+
+def parts_by_cause(gaps: Gaps) -> dict[str, tuple[Column, Column]]:
+    """The start and end of each gap's part."""
+    return {
+        "not_launched_ns": (gaps.sync_end, gaps.queued_from),
+        "after_sync_ns": (gaps.start, gaps.sync_end),
+        "queued_ns": (gaps.queued_from, gaps.end),
+    }
+
+
 class _BusyTime(NamedTuple):
     gaps: Intervals  # those that a recorded launch ends, with a lane for each device
     ended_by: Column  # for each of them, the operation
+    unknown: Intervals  # the other gaps
+    unknown_ended_by: Column
     # For each device:
     window_ns: Column
     busy_ns: Column
-    unknown_ns: Column  # in the other gaps
 
 
 def _busy_time(ledger: Ledger, since: int) -> _BusyTime:
@@ -147,7 +166,8 @@ def _busy_time(ledger: Ledger, since: int) -> _BusyTime:
         ended_by=opener[known].astype(np.int32),
         window_ns=max_by(busy.lane, busy.end, count) - min_by(busy.lane, busy.start, count),
         busy_ns=sum_by(busy.lane, busy.end - busy.start, count),
-        unknown_ns=sum_by(busy.lane[unknown], busy.start[unknown] - busy.end[unknown - 1], count),
+        unknown=Intervals(busy.lane[unknown], busy.end[unknown - 1], busy.start[unknown]),
+        unknown_ended_by=opener[unknown],
     )
 
 

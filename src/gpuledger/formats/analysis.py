@@ -18,6 +18,15 @@ OF_THE_WHOLE_RUN = (
 )
 # The warnings by which a reader says that a trace could not have shown GPU work.
 NOT_TRACED_WARNINGS = ("gpu_not_traced", "no_cuda_events")
+CALLS_LANE = "CUDA calls"  # of a timeline
+_TITLES = {
+    "startup_cost": "Start-up cost",
+    "kernel_bound": "GPU bound",
+    "layout_conversion": "Layout conversions",
+    "no_tensor_cores": "Tensor cores unused",
+    "serial_gpus": "GPUs take turns",
+    "launch_latency": "Bound by launch latency",
+}
 
 
 class ResultWarning(TypedDict):
@@ -352,6 +361,16 @@ class Device(TypedDict):
     report: NotRequired[int]
 
 
+class Example(TypedDict):
+    """A stretch of the trace that shows a finding."""
+
+    start_ns: int
+    end_ns: int
+    pid: int
+    iteration: NotRequired[int]  # the index of the one that it ends with
+    report: NotRequired[int]  # in a job
+
+
 class Finding(TypedDict):
     """`gain_ns` is the most wall-clock time that a fix could save. Findings overlap, so gains do not add up."""
 
@@ -366,6 +385,7 @@ class Finding(TypedDict):
     host: NotRequired[list[HostActivity]]  # what the host did while the GPU was idle
     differences: NotRequired[list[Difference]]
     ranks: NotRequired[list[int]]  # in a job, those that have it. Its figures are of the one with the most to gain
+    example: NotRequired[Example]
 
 
 class UnexplainedWait(TypedDict):
@@ -418,6 +438,8 @@ class Bar(TypedDict):
     start_ns: int
     end_ns: int
     label: str
+    category: NotRequired[str]  # of a kernel
+    busy_share: NotRequired[float]  # of a bar that stands for many operations, if there are gaps between them
 
 
 class Lane(TypedDict):
@@ -498,6 +520,12 @@ class Provenance(TypedDict):
     conditions: NotRequired[list[GpuConditions]]
 
 
+class RunFinding(TypedDict):
+    code: str
+    path: list[str]
+    gain_ns: int
+
+
 class RunSummary(TypedDict):
     """One of a target's repeats. `analysis` is relative to this file's folder."""
 
@@ -507,6 +535,8 @@ class RunSummary(TypedDict):
     profiled_wall_ns: int | None
     unprofiled_wall_ns: int | None
     item_ns: NotRequired[float]
+    busy_share: NotRequired[float | None]  # of the window
+    findings: NotRequired[list[RunFinding]]
 
 
 class Analysis(TypedDict):
@@ -540,7 +570,8 @@ class Analysis(TypedDict):
     device_launched: list[DeviceLaunched]
     unexplained_waits: list[UnexplainedWait]
     metrics: list[ScopeMetrics]
-    timeline: Timeline | None
+    timeline: Timeline | None  # of the first finding's example, else of the median iteration or the whole capture
+    median_timeline: NotRequired[Timeline]  # where `timeline` shows something else
     steady: NotRequired[Steady | None]
     startup: NotRequired[Startup | None]
     margins: NotRequired[Margins | None]
@@ -579,6 +610,10 @@ def failed_checks(analysis: Analysis) -> list[Check]:
 
 def bytes_per_second(byte_count: int | None, nanoseconds: int | None) -> int | None:
     return min(byte_count * 10**9 // nanoseconds, 2**63 - 1) if byte_count is not None and nanoseconds else None
+
+
+def finding_title(finding: Finding | RunFinding) -> str:
+    return _TITLES.get(finding["code"], finding["code"].replace("_", " ").capitalize())
 
 
 def variant_label(parameters: dict[str, str], commit: str | None = None) -> str:

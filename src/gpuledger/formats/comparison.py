@@ -137,6 +137,7 @@ class Side(TypedDict):
     git_commits: list[str]
     trace_digests: list[str]
     items: NotRequired[float]  # in one iteration
+    analysis: NotRequired[str]  # its first run's analysis.json, relative to this file's folder
 
 
 class Comparison(TypedDict):

@@ -2,7 +2,8 @@
 
 ANALYSIS, REPORT, LEDGER, TABLES = "analysis.json", "report.md", "ledger.parquet", "tables"
 PERFETTO = "timeline.perfetto.json.gz"
-CHARTS = ("timeline.svg", "scopes.svg", "iterations.svg", "ranks.svg")
+SUMMARY = "summary.md"  # beside each report, and each comparison's
+CHARTS = ("timeline.svg", "scopes.svg", "iterations.svg", "ranks.svg", "median-iteration.svg")
 RUNS = "runs"
 RECORD = ".gpuledger.json"  # of the files that gpuledger wrote in a folder
 COMPARISON, COMPARISON_REPORT = "comparison.json", "comparison.md"

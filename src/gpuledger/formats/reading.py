@@ -2,9 +2,7 @@
 
 from functools import cache
 from pathlib import Path
-from typing import cast
-
-from pydantic import TypeAdapter, ValidationError
+from typing import Any, cast
 
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import read_json
@@ -13,8 +11,10 @@ from gpuledger.formats.filenames import ANALYSIS
 
 
 @cache
-def _validator() -> TypeAdapter[Analysis]:
-    return TypeAdapter(Analysis)
+def _validator(shape: type) -> Any:
+    from pydantic import TypeAdapter  # here, since it takes a fifth of a second and `show` does without
+
+    return TypeAdapter(shape)
 
 
 def analysis_path(path: Path) -> Path:
@@ -24,6 +24,13 @@ def analysis_path(path: Path) -> Path:
 def load_analysis(path: Path) -> Analysis:
     """`path` is an analysis.json or its folder."""
     file = analysis_path(path)
+    data = read_result(file)
+    check_shape(file, data, Analysis)
+    return cast(Analysis, data)
+
+
+def read_result(file: Path) -> Any:
+    """An analysis.json or a comparison.json, with only its version checked."""
     if file.suffix in (".sqlite", ".nsys-rep", ".qdrep", ".csv"):
         raise InputError(
             f"{file}: is a trace. Run `gpuledger analyze` on it first, and pass the folder that it writes."
@@ -34,16 +41,21 @@ def load_analysis(path: Path) -> Analysis:
         raise InputError(
             f"{file}: has schema version {version}, but this gpuledger reads up to {SCHEMA_VERSION}. Upgrade it."
         )
+    return data
+
+
+def check_shape(file: Path, data: object, shape: type) -> None:
+    from pydantic import ValidationError
+
+    what, remedy = ("an analysis", "Analyse the trace") if shape is Analysis else ("a comparison", "Compare")
     try:
-        _validator().validate_python(data, strict=True)
+        _validator(shape).validate_python(data, strict=True)
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"])) or "the top level"
         raise InputError(
-            f"{file}: is not an analysis.json as gpuledger writes it ({place}: {problem['msg']}). "
-            "Analyse the trace again."
+            f"{file}: is not {what}.json as gpuledger writes it ({place}: {problem['msg']}). {remedy} again."
         ) from None
-    return cast(Analysis, data)
 
 
 def load_runs(path: Path) -> list[Analysis]:

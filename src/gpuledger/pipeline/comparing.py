@@ -1,21 +1,19 @@
 """Compares stored analyses, and writes comparison.json and comparison.md."""
 
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from gpuledger.common.errors import InputError
-from gpuledger.common.files import write_json
-from gpuledger.common.formatting import code
+from gpuledger.common.privacy import public_text
 from gpuledger.comparison.build import compare_runs
-from gpuledger.comparison.changes import by_time_change
 from gpuledger.config.gates import parse_gate
 from gpuledger.formats.comparison import Comparison
-from gpuledger.formats.filenames import COMPARISON, COMPARISON_REPORT
-from gpuledger.formats.reading import load_runs
+from gpuledger.formats.filenames import ANALYSIS
+from gpuledger.formats.reading import analysis_path, load_runs
 from gpuledger.pipeline.targets import ComparisonJob
-from gpuledger.report.headline import LOUD_WARNINGS
-from gpuledger.report.markdown import render
-from gpuledger.report.verdict import PHASES, explanations
+from gpuledger.report.files import write_comparison
 
 
 def compare_paths(before: Sequence[Path], after: Sequence[Path], fail_on: Sequence[str], margin: float) -> Comparison:
@@ -27,20 +25,18 @@ def compare_paths(before: Sequence[Path], after: Sequence[Path], fail_on: Sequen
     return compare_runs(old, new, fail_on, margin)
 
 
-def write_comparison(folder: Path, comparison: Comparison) -> None:
-    write_json(folder / COMPARISON, comparison)
-    text = render(
-        "comparison.md.j2",
-        c=comparison,
-        explanations=list(explanations(comparison, code)),
-        by_time_change=by_time_change(comparison),
-        phases=PHASES,
-        loud_warnings=LOUD_WARNINGS,
-    )
-    (folder / COMPARISON_REPORT).write_text(text, encoding="utf-8")
+def locate_sides(comparison: Comparison, before: Path, after: Path, folder: Path) -> None:
+    """So that `view` finds them. A way that leads through someone's home folder is not published."""
+    for side, path in ((comparison["before"], before), (comparison["after"], after)):
+        way = os.path.relpath(analysis_path(path).resolve(), folder.resolve())
+        rooted = "/" + re.sub(r"^(\.\./)+", "", way)
+        if way.isprintable() and public_text(rooted) == rooted:
+            side["analysis"] = way
 
 
 def compare_targets(job: ComparisonJob) -> None:
     with job.reports.building() as folder:
         before, after = [job.before.reports.opened()], [job.after.reports.opened()]
-        write_comparison(folder, compare_paths(before, after, job.comparison.fail_on, job.comparison.margin))
+        comparison = compare_paths(before, after, job.comparison.fail_on, job.comparison.margin)
+        locate_sides(comparison, *(side.result.path / ANALYSIS for side in (job.before, job.after)), job.result.path)
+        write_comparison(folder, comparison)

@@ -14,8 +14,9 @@ from gpuledger.pipeline.plan import Plan
 from gpuledger.pipeline.status import Status, leftovers, status_of, still_stands
 from gpuledger.pipeline.targets import Target
 from gpuledger.report.markdown import render_whole
-from gpuledger.report.selection import heaviest_scopes
+from gpuledger.report.outline import Outline
 from gpuledger.report.sweeps import Cell, Sweep, draw_sweep
+from gpuledger.trace.names import LIBRARY_RANGE
 
 SCOPES_A_DEVICE = 12
 
@@ -67,7 +68,11 @@ def _side_by_side(analyses: list[Analysis]) -> list[tuple[list[str], list[Any]]]
     """Each device's heaviest scopes, with the same path on every device or None."""
     by_path = [{tuple(scope["path"]): scope for scope in analysis["scopes"]} for analysis in analyses]
     paths = dict.fromkeys(
-        tuple(scope["path"]) for analysis in analyses for scope in heaviest_scopes(analysis, SCOPES_A_DEVICE)
+        tuple(analysis["scopes"][index]["path"])
+        for analysis in analyses
+        for row in Outline(analysis).heaviest(SCOPES_A_DEVICE)
+        for index in row["indices"]
+        if index == row["indices"][0] or not LIBRARY_RANGE.match(analysis["scopes"][index]["path"][-1])
     )
 
     def times(scope: Any) -> dict[str, int] | None:

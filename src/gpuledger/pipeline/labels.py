@@ -5,11 +5,11 @@ from pathlib import Path
 
 from gpuledger.common.files import read_json, read_text, scratch_folder, write_json
 from gpuledger.formats.analysis import ResultWarning
-from gpuledger.formats.filenames import ANALYSIS, COMPARISON, COMPARISON_REPORT, REPORT
+from gpuledger.formats.filenames import ANALYSIS, COMPARISON, COMPARISON_REPORT, REPORT, SUMMARY
 from gpuledger.pipeline.ownership import OwnedFolder
 
 CODE = "out_of_date"
-_LABELLED = (ANALYSIS, REPORT, COMPARISON, COMPARISON_REPORT)
+_LABELLED = (ANALYSIS, REPORT, COMPARISON, COMPARISON_REPORT, SUMMARY)
 _BANNER = re.compile(r"\A> \[!WARNING\]\n> \*\*Out of date:.*\n\n")
 
 

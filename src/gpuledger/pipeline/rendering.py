@@ -9,7 +9,7 @@ from gpuledger.common.files import files_under, link_or_copy, read_json
 from gpuledger.common.formatting import code, counted, dotted, listed
 from gpuledger.common.privacy import public_text
 from gpuledger.config.analysis import Settings
-from gpuledger.formats.analysis import Analysis, ResultWarning, RunSummary, failed_checks
+from gpuledger.formats.analysis import Analysis, ResultWarning, RunFinding, RunSummary, failed_checks
 from gpuledger.formats.filenames import ANALYSIS, LEDGER, PERFETTO, RUNS, TABLES
 from gpuledger.formats.manifest import Stamp, read_manifest
 from gpuledger.pipeline.paths import CONTENTS, STACKS, Run
@@ -150,6 +150,12 @@ def _run_summary(analysis: Analysis, folder: Path) -> RunSummary:
         profiled_wall_ns=analysis["provenance"]["profiled_wall_ns"],
         unprofiled_wall_ns=analysis["provenance"]["unprofiled_wall_ns"],
     )
+    window = analysis["window"]
+    summary["busy_share"] = round(window["busy_ns"] / window["window_ns"], 6) if window else None
+    summary["findings"] = [
+        RunFinding(code=finding["code"], path=finding["path"], gain_ns=finding["gain_ns"])
+        for finding in analysis["findings"]
+    ]
     if "throughput" in analysis:
         summary["item_ns"] = analysis["throughput"]["item_ns"]
     return summary

@@ -4,6 +4,7 @@ They are rectangles and text, so a template draws them: importing matplotlib tak
 """
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -11,24 +12,17 @@ from typing import NamedTuple
 
 import jinja2
 
-from gpuledger.common.formatting import duration, printable, scope_label, shortened
+from gpuledger.common.formatting import duration, printable, shortened
 from gpuledger.common.locations import TEMPLATES
-from gpuledger.formats.analysis import Analysis, figure
+from gpuledger.formats.analysis import CALLS_LANE, Analysis, Timeline, figure
 from gpuledger.formats.communication import device_name
 from gpuledger.formats.filenames import CHARTS
-from gpuledger.report.selection import heaviest_scopes
+from gpuledger.report.colours import BLUE, CALL, GREY, GRID, ORANGE, SPLIT_PARTS, TEXT, colour_of
+from gpuledger.report.columns import telling_names
+from gpuledger.report.outline import Outline
 
 WIDTH, TOP, CHARACTER_WIDTH = 860, 44, 6.6
-MOST_SCOPES, MOST_COLUMNS = 10, 200
-TEXT, GRID = "#777e87", "#777e8740"
-BLUE, ORANGE, GREEN, PURPLE, GREY = "#2f81d6", "#cf6a10", "#1f9460", "#9566d8", "#6e7781"
-KIND_COLOURS = {"kernel": BLUE, "transfer": ORANGE, "memset": PURPLE, "graph": GREEN}
-SPLIT_PARTS = {
-    "compute_ns": ("compute", BLUE),
-    "exposed_transfer_ns": ("exposed transfers", ORANGE),
-    "exposed_communication_ns": ("exposed communication, with waits", PURPLE),
-    "idle_ns": ("idle", GREY),
-}
+MOST_SCOPES, MOST_COLUMNS = 12, 200
 
 
 class Box(NamedTuple):
@@ -56,10 +50,11 @@ class Chart:
     labels: list[Label] = field(default_factory=list)
 
 
-def write_charts(analysis: Analysis, folder: Path) -> list[str]:
+def write_charts(analysis: Analysis, outline: Outline, folder: Path) -> list[str]:
     """Writes the charts that this analysis has data for, and returns their names."""
-    written = []
-    for name, chart in zip(CHARTS, (draw(analysis) for draw in (_timeline, _scopes, _iterations, _ranks)), strict=True):
+    written, first, median = [], _timeline(analysis["timeline"]), _timeline(analysis.get("median_timeline"))
+    drawn = first, _scopes(outline), _iterations(analysis), _ranks(analysis), median
+    for name, chart in zip(CHARTS, drawn, strict=True):
         if chart:
             chart.title += " (synthetic)" if analysis["provenance"]["synthetic"] else ""
             (folder / name).write_text(as_svg(chart), encoding="utf-8")
@@ -83,44 +78,56 @@ def _ticks(limit: int) -> range:
     return range(0, limit + 1, step)
 
 
-def _legend(chart: Chart, left: float, entries: dict[str, str]) -> None:
+def _legend(chart: Chart, left: float, entries: dict[str, str], top: int = 24) -> int:
+    """Returns where it ends, which is further down if it took several lines."""
+    x = left
     for text, colour in entries.items():
-        chart.boxes.append(Box(left, 24, 10, 10, colour))
-        chart.labels.append(Label(left + 14, 33, text))
-        left += 30 + CHARACTER_WIDTH * len(text)
+        if x + 14 + CHARACTER_WIDTH * len(text) > WIDTH:
+            x, top = left, top + 16
+        chart.boxes.append(Box(x, top, 10, 10, colour))
+        chart.labels.append(Label(x + 14, top + 9, text))
+        x += 30 + CHARACTER_WIDTH * len(text)
+    return top + 14
 
 
-def _time_axis(chart: Chart, left: float, scale: float, limit: int) -> None:
+def _time_axis(chart: Chart, left: float, scale: float, limit: int, top: int = TOP) -> None:
     for tick in _ticks(limit):
-        chart.boxes.append(Box(left + tick * scale, TOP - 2, 1, chart.height - TOP - 16, GRID))
+        chart.boxes.append(Box(left + tick * scale, top - 2, 1, chart.height - top - 16, GRID))
         chart.labels.append(Label(left + tick * scale, chart.height - 5, duration(tick), "middle"))
 
 
-def _timeline(analysis: Analysis) -> Chart | None:
-    timeline = analysis["timeline"]
+def _timeline(timeline: Timeline | None) -> Chart | None:
     if not timeline or not timeline["length_ns"]:
         return None
     lanes, left, row = timeline["lanes"], 124, 20
-    chart, scale = Chart(timeline["title"], TOP + row * len(lanes) + 20), (WIDTH - left - 26) / timeline["length_ns"]
-    kinds = {bar["label"] for lane in lanes if lane["on_gpu"] for bar in lane["bars"]}
-    host = {"host scope": GREY} if not lanes[0]["on_gpu"] else {}
-    _legend(chart, left, host | {kind: colour for kind, colour in KIND_COLOURS.items() if kind in kinds})
-    _time_axis(chart, left, scale, timeline["length_ns"])
+    chart, scale = Chart(timeline["title"], 0), (WIDTH - left - 26) / timeline["length_ns"]
+    on_gpu, time = [bar for lane in lanes if lane["on_gpu"] for bar in lane["bars"]], Counter[str]()
+    for bar in on_gpu:
+        time[bar.get("category", bar["label"])] += bar["end_ns"] - bar["start_ns"]
+    legend = {shortened(printable(work), 30): colour_of(work) for work, _ in time.most_common()}
+    if any("busy_share" in bar for bar in on_gpu):
+        legend["(a low bar is partly idle)"] = "none"
+    first_row = _legend(chart, left, legend) + 6
+    chart.height = first_row + row * len(lanes) + 20
+    _time_axis(chart, left, scale, timeline["length_ns"], first_row)
     for index, lane in enumerate(lanes):
-        top = TOP + row * index
+        top = first_row + row * index
         if not index or lane["name"] != lanes[index - 1]["name"]:
             chart.labels.append(Label(left - 6, top + 12, lane["name"], "end"))
         for bar in lane["bars"]:
             x, width = left + bar["start_ns"] * scale, (bar["end_ns"] - bar["start_ns"]) * scale
-            colour = KIND_COLOURS[bar["label"]] if lane["on_gpu"] else GREY
-            chart.boxes.append(Box(x, top, max(width - (not lane["on_gpu"]), 0.8), row - 3, colour))
-            if not lane["on_gpu"] and (room := int((width - 6) / CHARACTER_WIDTH)) >= 4:
+            if lane["on_gpu"]:
+                height, colour = (row - 3) * bar.get("busy_share", 1), colour_of(bar.get("category", bar["label"]))
+                chart.boxes.append(Box(x, top + row - 3 - height, max(width, 0.8), height, colour))
+                continue
+            chart.boxes.append(Box(x, top, max(width - 1, 0.8), row - 3, CALL if lane["name"] == CALLS_LANE else GREY))
+            if (room := int((width - 6) / CHARACTER_WIDTH)) >= min(len(bar["label"]), 6):
                 chart.labels.append(Label(x + 3, top + 12, shortened(printable(bar["label"]), room), colour="#fff"))
     return chart
 
 
-def _scopes(analysis: Analysis) -> Chart | None:
-    scopes = heaviest_scopes(analysis, MOST_SCOPES)
+def _scopes(outline: Outline) -> Chart | None:
+    scopes = outline.notable(MOST_SCOPES)
     series = {"host time": (GREY, [scope["host_ns"] for scope in scopes])}
     if any(scope["gpu_projection"] for scope in scopes):
         series["projected time"] = ORANGE, [figure(scope["gpu_projection"], "projected_ns") for scope in scopes]
@@ -128,14 +135,15 @@ def _scopes(analysis: Analysis) -> Chart | None:
     longest = max((time for _, times in series.values() for time in times), default=0)
     if not longest:
         return None
-    names = [shortened(printable(scope_label(scope["path"], 46)), 48) for scope in scopes]
-    left, row = 12 + CHARACTER_WIDTH * max(map(len, names)), 28
+    names = [shortened(printable(telling_names(scope["names"])[0]), 64) for scope in scopes]
+    indents = [4 + 10 * min(scope["depth"], 12) for scope in scopes]
+    left, row = 8 + max(x + CHARACTER_WIDTH * len(name) for x, name in zip(indents, names, strict=True)), 28
     chart, scale = Chart("Time by scope", TOP + row * len(scopes) + 20), (WIDTH - left - 26) / longest
     _legend(chart, left, {name: colour for name, (colour, _) in series.items()})
     _time_axis(chart, left, scale, longest)
     thickness = 21 / len(series)
     for index, name in enumerate(names):
-        chart.labels.append(Label(left - 6, TOP + row * index + 14, name, "end"))
+        chart.labels.append(Label(indents[index], TOP + row * index + 14, name))
         for place, (colour, times) in enumerate(series.values()):
             if times[index]:
                 top = TOP + row * index + place * thickness

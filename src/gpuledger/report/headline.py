@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 
 from gpuledger.analyses.host_activity import in_words
 from gpuledger.common.formatting import code, duration, percent, scope_label
-from gpuledger.formats.analysis import Analysis, Finding, figure
+from gpuledger.formats.analysis import Analysis, figure, finding_title
+from gpuledger.report.repeats import disagreement
 from gpuledger.report.selection import place
 
 # Warnings that stand above the headline, because it cannot be trusted without them.
@@ -14,14 +15,6 @@ LOUD_WARNINGS = (
     *("workers_stopped", "same_captures", "same_code", "processes_differ", "revision_unverified", "stopped_early"),
     *("ranks_missing", "rank_damaged", "ranks_apart", "ranks_identical", "dates_differ"),
 )
-_TITLES = {
-    "startup_cost": "Start-up cost",
-    "kernel_bound": "GPU bound",
-    "layout_conversion": "Layout conversions",
-    "no_tensor_cores": "Tensor cores unused",
-    "serial_gpus": "GPUs take turns",
-    "launch_latency": "Bound by launch latency",
-}
 # Idle time that is mostly start-up is worth a word in the headline from this share of the window on.
 NOTABLE_IDLE_SHARE = 0.2
 NOTABLE_MARGIN_SHARE = 1 / 3  # of the run, outside the window
@@ -29,6 +22,10 @@ NOTABLE_MARGIN_SHARE = 1 / 3  # of the run, outside the window
 
 def headline(analysis: Analysis, quote: Callable[[str], str] = str) -> str:
     """`quote` is applied to the names of scopes."""
+    return f"{_of_one_run(analysis, quote)} {disagreement(analysis)}".rstrip()
+
+
+def _of_one_run(analysis: Analysis, quote: Callable[[str], str]) -> str:
     if analysis["findings"]:
         return " ".join(filter(None, [*_about_first_finding(analysis, quote), *_about_margins(analysis, quote)]))
     if analysis["window"]:
@@ -43,14 +40,10 @@ def headline(analysis: Analysis, quote: Callable[[str], str] = str) -> str:
     return "CPU only: this capture launched no GPU work."
 
 
-def _title(finding: Finding) -> str:
-    return _TITLES.get(finding["code"], finding["code"].replace("_", " ").capitalize())
-
-
 def _about_first_finding(analysis: Analysis, quote: Callable[[str], str]) -> Iterator[str]:
     (first, *others), window = analysis["findings"], analysis["window"]
     name, evidence, gain = first["code"], first["evidence"], duration(first["gain_ns"])
-    subject = _title(first) + place(analysis, first, quote)
+    subject = finding_title(first) + place(analysis, first, quote)
     if name == "kernel_bound":
         yield f"{subject}: {first.get('cause', '')}"
     else:

@@ -1,9 +1,9 @@
 """Renders Jinja templates to Markdown that fits in a GitHub comment."""
 
 import re
-import shlex
 from collections.abc import Collection
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,58 +12,26 @@ import jinja2.bccache
 import jinja2.sandbox
 
 from gpuledger import __version__
-from gpuledger.analyses.host_activity import in_words
 from gpuledger.common import formatting
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import read_text
 from gpuledger.common.locations import TEMPLATES
-from gpuledger.formats.analysis import Analysis, operation_count, title
-from gpuledger.formats.communication import device_name, process_name
+from gpuledger.comparison.changes import by_time_change
+from gpuledger.formats.analysis import Analysis, title
+from gpuledger.formats.comparison import Comparison
 from gpuledger.report import selection
+from gpuledger.report.filters import FILTERS, unbroken
 from gpuledger.report.headline import LOUD_WARNINGS, headline
+from gpuledger.report.outline import Outline
 from gpuledger.report.ranks import row_choosers
+from gpuledger.report.repeats import across_runs
+from gpuledger.report.verdict import PHASES, explanations
 
 MOST_CHARACTERS = 60_000
 # Rows shown of each table, and rows more inside its <details>. Tried in order until the text fits.
 ROW_BUDGETS = ((12, 60), (12, 30), (12, 12), (8, 4), (4, 0), (1, 0))
-
-
-def cell(text: str) -> str:
-    """In a table a pipe ends the cell, even inside a code span."""
-    return text.replace("|", "\\|")
-
-
-def _code_in_table(text: object, limit: int = 100) -> str:
-    return cell(formatting.code(text, limit))
-
-
-def _block(text: str, language: str = "sh") -> str:
-    shown = formatting.printable(text)
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", shown)), default=0))
-    return f"{fence}{language}\n{shown}\n{fence}"
-
-
-FILTERS: dict[str, Any] = {
-    name: getattr(formatting, name)
-    for name in ("bandwidth", "counted", "dotted", "duration", "listed", "number", "percent", "scope_label", "size")
-} | {
-    "code": _code_in_table,
-    "span": formatting.code,  # outside tables, where an escaped pipe would show its backslash
-    "scope": lambda path: cell(formatting.code(formatting.scope_label(path))) if path else formatting.OUTSIDE,
-    "unscoped_place": selection.unscoped_place,
-    "activity": lambda activity: cell(in_words(activity)),
-    "rename_setting": formatting.rename_setting,
-    "numbers_in_words": formatting.numbers_in_words,
-    "process_name": process_name,
-    "device_name": device_name,
-    "signed": formatting.signed,
-    "rate": formatting.rate,
-    "cell": cell,
-    "block": _block,
-    "quoted": shlex.quote,
-    "command": shlex.join,
-    "operation_count": operation_count,
-}
+# A summary has at most 6,000 characters. This leaves room for the label that says that it is out of date.
+MOST_IN_A_SUMMARY, SUMMARY_BUDGETS = 5_500, (9, 6, 3, 1)
 
 
 class _OptionalCache(jinja2.FileSystemBytecodeCache):
@@ -80,6 +48,7 @@ def _bytecode_cache() -> jinja2.BytecodeCache | None:
         return None
 
 
+@cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.sandbox.SandboxedEnvironment(
         loader=jinja2.FileSystemLoader(TEMPLATES),
@@ -93,12 +62,23 @@ def _environment() -> jinja2.Environment:
 
 
 def render(name: str, **context: Any) -> str:
-    return _fit(_environment().get_template(name), context)
+    return unbroken(_fit(_environment().get_template(name), context))
 
 
 def render_whole(name: str, **context: Any) -> str:
     """For pages that are read in the repository and not pasted, and so need not fit a comment."""
-    return _tidy(_environment().get_template(name).render(context, shown=10**9, folded=0))
+    return unbroken(_tidy(_environment().get_template(name).render(context, shown=10**9, folded=0)))
+
+
+def render_summary(name: str, context: dict[str, Any]) -> str:
+    template = _environment().get_template(name)
+    for shown in SUMMARY_BUDGETS:
+        text = unbroken(_tidy(template.render(context, shown=shown, folded=0)))
+        if len(text) <= MOST_IN_A_SUMMARY:
+            return text
+    # Only very long names come to this. The verdict stands first, and the provenance last.
+    body, _, provenance = text.rstrip().rpartition("\n")
+    return _cut(body, MOST_IN_A_SUMMARY, f"\n\n*The rest is left out of this summary.*\n\n{provenance}\n")
 
 
 def _tidy(text: str) -> str:
@@ -111,8 +91,14 @@ def _fit(template: jinja2.Template, context: dict[str, Any]) -> str:
         if len(text) < MOST_CHARACTERS:
             return text
     notice = "\n\n*The rest is left out to fit a GitHub comment. The JSON file beside this one is complete.*\n"
-    # Whole lines only: half a code span would turn a name into markup.
-    return text[: MOST_CHARACTERS - len(notice) - 1].rpartition("\n")[0] + notice
+    return _cut(text, MOST_CHARACTERS, notice)
+
+
+def _cut(text: str, limit: int, ending: str) -> str:
+    """Whole lines and whole code blocks only: half a code span would turn a name into markup."""
+    kept = text[: limit - len(ending) - 1].rpartition("\n")[0]
+    fences = list(re.finditer(r"(?m)^`{3,}\w*$", kept))
+    return (kept[: fences[-1].start()] if len(fences) % 2 else kept).rstrip() + ending
 
 
 def load_template(path: Path) -> jinja2.Template:
@@ -122,22 +108,39 @@ def load_template(path: Path) -> jinja2.Template:
         raise InputError(f"{path}, line {error.lineno}: {error.message} Correct the template.") from None
 
 
-def render_report(analysis: Analysis, charts: Collection[str], template: Path | None = None) -> str:
-    context = {
+def analysis_context(analysis: Analysis, outline: Outline, charts: Collection[str]) -> dict[str, Any]:
+    return {
         "analysis": analysis,
         "charts": charts,
         "title": title(analysis),
         "headline": headline(analysis, formatting.code),
+        "across_runs": list(across_runs(analysis)),
         "loud_warnings": LOUD_WARNINGS,
         "kernel_labels": {kernel["name"]: kernel["label"] for kernel in analysis["kernels"]},
         "place": lambda finding: selection.place(analysis, finding, formatting.code),
-        "sampled_scopes": lambda count: selection.sampled_scopes(analysis, count),
-        "heaviest_scopes": lambda count: selection.heaviest_scopes(analysis, count),
+        "heaviest_scopes": outline.heaviest,
+        "notable_scopes": outline.notable,
+        "with_entries": outline.with_entries,
+        "idle_rows": lambda count: selection.idle_rows(analysis, outline, count),
         "scope_kernels": selection.rows_by_scope(analysis, "kernels"),
         "scope_transfers": selection.rows_by_scope(analysis, "transfers"),
-        "idle_rows": lambda count: selection.idle_rows(analysis, count),
         **row_choosers(analysis),
     }
+
+
+def comparison_context(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "c": comparison,
+        "explanations": list(explanations(comparison, formatting.code)),
+        "brief_explanations": list(explanations(comparison, formatting.code, with_account=False)),
+        "by_time_change": by_time_change(comparison),
+        "phases": PHASES,
+        "version": __version__,
+        "loud_warnings": LOUD_WARNINGS,
+    }
+
+
+def render_report(context: dict[str, Any], template: Path | None = None) -> str:
     if template is None:
         return render("report.md.j2", **context)
     compiled = load_template(template)

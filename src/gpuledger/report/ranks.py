@@ -6,12 +6,11 @@ from functools import partial
 from typing import Any
 
 from gpuledger.formats.analysis import Analysis
-from gpuledger.trace.names import LIBRARY_RANGE
 
 
 def row_choosers(analysis: Analysis) -> dict[str, Callable[[int], list[Any]]]:
     """By the names that the template calls them. Each takes the number of rows that will be shown."""
-    choosers = telling_devices, telling_processes, telling_reports, communicating_scopes, longest_waits
+    choosers = telling_devices, telling_processes, telling_reports, longest_waits
     return {chooser.__name__: partial(chooser, analysis) for chooser in choosers}
 
 
@@ -37,18 +36,6 @@ def telling_reports(analysis: Analysis, count: int) -> list[Any]:
 
     reports = analysis["job"]["ranks"]
     return sorted(reports, key=doubt, reverse=True) if len(reports) > count else reports
-
-
-def communicating_scopes(analysis: Analysis, count: int) -> list[Any]:
-    """In tree order, the user's own with the most time in NCCL."""
-    scopes = analysis["scopes"]
-    own = [
-        index
-        for index, scope in enumerate(scopes)
-        if "communication" in scope and not LIBRARY_RANGE.match(scope["path"][-1])
-    ]
-    most = heapq.nlargest(count, own, key=lambda index: scopes[index]["communication"]["total_ns"])
-    return [scopes[index] for index in sorted(most)]
 
 
 def longest_waits(analysis: Analysis, count: int) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from gpuledger.common.formatting import UNKNOWN, duration, printable, rate, shortened
 from gpuledger.formats.analysis import Analysis
-from gpuledger.report import charts
+from gpuledger.report import charts, colours
 from gpuledger.report.charts import Box, Chart, Label
 
 _TITLES = {
@@ -15,7 +15,7 @@ _TITLES = {
     "median_iteration_ns": "The median iteration",
     "span_ns": "The whole run",
 }
-_COLOURS = (charts.BLUE, charts.ORANGE, charts.GREEN, charts.PURPLE, charts.GREY)
+_COLOURS = (colours.BLUE, colours.ORANGE, colours.GREEN, colours.PURPLE, colours.GREY)
 BAR, ROOM_FOR_TEXT = 14, 330
 
 

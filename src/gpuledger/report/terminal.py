@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from statistics import median
 
 from gpuledger.common.errors import InputError, nearest
@@ -10,6 +11,7 @@ from gpuledger.comparison.wording import by_item, subject_of
 from gpuledger.formats.analysis import Analysis, Kernel, ResultWarning, title
 from gpuledger.formats.comparison import Comparison
 from gpuledger.report.headline import LOUD_WARNINGS, headline
+from gpuledger.report.repeats import across_runs
 from gpuledger.report.selection import place
 from gpuledger.report.verdict import became, deciding, explanations
 
@@ -18,7 +20,7 @@ MOST_FINDINGS = 3
 _SHOWN_WARNINGS = {
     *(code for code in LOUD_WARNINGS if code != "synthetic"),
     *("iteration_not_found", "scope_not_found", "all_warmup", "nested_iterations", "interleaved_ranges"),
-    *("waiting_unknown", "ranks_not_traced", "ranks_share_gpu", "loops_differ"),
+    *("waiting_unknown", "ranks_not_traced", "ranks_share_gpu", "loops_differ", "many_scopes"),
     *("forks_not_traced", "helpers_stopped", "times_outside_capture", "work_not_recorded"),
     *("iterations_inferred", "excerpt", "items_without_iterations", "items_missing", "not_captured_together"),
     *(
@@ -52,7 +54,7 @@ def summary_lines(analysis: Analysis) -> Iterator[str]:
     yield from (f"  {line}" for line in _throughput_lines(analysis))
     yield f"  {headline(analysis)}"
     for finding in analysis["findings"][:MOST_FINDINGS]:
-        where = place(analysis, finding, limit=50)
+        where = place(analysis, finding)
         yield f"  {finding['code']}{where}: up to {duration(finding['gain_ns'])}. {finding['next_step']}"
     if warmup := analysis.get("suggested_warmup"):
         yield f"  The first iterations are slow. To set them apart: --warmup {warmup}"
@@ -73,6 +75,7 @@ def _iteration_lines(analysis: Analysis) -> Iterator[str]:
 def headline_lines(analysis: Analysis) -> Iterator[str]:
     yield headline(analysis) + " (synthetic)" * analysis["provenance"]["synthetic"]
     yield from _throughput_lines(analysis)
+    yield from islice(across_runs(analysis), 1)
     yield from _warning_lines(analysis["warnings"])
 
 

@@ -22,7 +22,7 @@ def became(timing: Timing) -> str:
     return f"{duration(timing['before_ns'])} became {duration(timing['after_ns'])}{change}"
 
 
-def explanations(comparison: Comparison, quote: Callable[[str], str] = str) -> Iterator[str]:
+def explanations(comparison: Comparison, quote: Callable[[str], str] = str, with_account: bool = True) -> Iterator[str]:
     """The sentences that follow the verdict. `quote` is applied to the names of scopes and kernels."""
     if "undecidable" in comparison:
         yield f"No verdict can be given: {comparison['undecidable']}."
@@ -40,7 +40,7 @@ def explanations(comparison: Comparison, quote: Callable[[str], str] = str) -> I
     whole = timing["whole"]
     if comparison["measure"] != "span":
         yield f"The whole run: {became(whole)}{_for_other_work(comparison)}."
-    if whole["verdict"] != "unchanged" and abs(whole["change"] or 0) > comparison["margin"]:
+    if with_account and whole["verdict"] != "unchanged" and abs(whole["change"] or 0) > comparison["margin"]:
         parts = comparison["account"]["scopes"][:MOST_NAMED]
         if any(part["path"] or part["phase"] != "whole" for part in parts):
             yield f"The difference lies in {', '.join(_part(part, quote) for part in parts)}."

@@ -1,6 +1,8 @@
 """tables/: a whole Ledger, as one Parquet file for each of its tables. Every later stage reads this, not the trace."""
 
-from dataclasses import asdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -68,26 +70,50 @@ def read_source(folder: Path) -> Source:
 
 
 def read_tables(folder: Path) -> Ledger:
-    about = _about(folder)
-    tables: dict[str, Any] = {
-        name: kind.from_rows()
-        if about["tables_version"] < _SINCE_VERSION.get(name, 1)
-        else read_table(folder, name, kind)
-        for name, kind in TABLE_TYPES.items()
-    }
-    return Ledger(
-        _source(about["source"]),
-        Axis(**about["axis"]),
-        RangeCounts(**about["range_counts"]),
-        loop=LoopSearch(**about.get("loop", {})),
-        is_excerpt=about.get("is_excerpt", False),
-        **tables,
-    )
+    stored = _StoredLedger(folder)
+    return Ledger(**{field.name: getattr(stored, field.name) for field in fields(Ledger)})
+
+
+def open_tables(folder: Path) -> Ledger:
+    """Reads each table when it is first used, for a question that needs only a few."""
+    return _StoredLedger(folder)
+
+
+class _StoredLedger(Ledger):
+    def __init__(self, folder: Path) -> None:
+        about = _about(folder)
+        vars(self).update(
+            _folder=folder,
+            _version=about["tables_version"],
+            source=_source(about["source"]),
+            axis=Axis(**about["axis"]),
+            range_counts=RangeCounts(**about["range_counts"]),
+            loop=LoopSearch(**about.get("loop", {})),
+            is_excerpt=about.get("is_excerpt", False),
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in TABLE_TYPES:
+            raise AttributeError(name)
+        kind, is_stored = TABLE_TYPES[name], self._version >= _SINCE_VERSION.get(name, 1)
+        vars(self)[name] = table = read_table(self._folder, name, kind) if is_stored else kind.from_rows()
+        return table
+
+
+def sum_of_column(folder: Path, table: str, column: str) -> int:
+    with _reading(folder), (folder / f"{table}.parquet").open("rb") as file:
+        return int(np.asarray(pq.ParquetFile(file).read([column], use_threads=False)[column]).sum())
 
 
 def read_table(folder: Path, name: str, kind: type[AnyTable]) -> AnyTable:
-    try:
+    with _reading(folder):
         return _read_table(folder / f"{name}.parquet", kind)
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except (OSError, KeyError, pa.ArrowException) as error:
         raise InputError(f"{folder}: a table is missing or damaged ({error}). Analyse the trace again.") from None
 

@@ -54,13 +54,18 @@ def name_family(name: str) -> str:
     return _NUMBER.sub("0", name)
 
 
+def literal_pattern(text: str) -> str:
+    """Unlike `re.escape`, it leaves spaces and dashes readable."""
+    return re.sub(r"[][\\.^$*+?{}|()]", r"\\\g<0>", text)
+
+
 def family_pattern(names: Collection[str]) -> str:
     """A regular expression for names of one family. Numbers that they all share stay as they are."""
 
     def pattern(texts: set[str]) -> str:
         if len(texts) > 1:
             return r"\d+" if all(map(str.isdigit, texts)) else "[0-9a-f-]+"
-        return re.sub(r"[][\\.^$*+?{}|()]", r"\\\g<0>", min(texts))
+        return literal_pattern(min(texts))
 
     return "".join(map(pattern, _parts(names)))
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuledger.analyses.calls import QueueWaits
+from gpuledger.analyses.findings.examples import choose_example, finish_times
 from gpuledger.analyses.host_activity import host_activity
 from gpuledger.analyses.host_costs import OverlongSyncs
 from gpuledger.analyses.idle import Gaps, IdleTime
@@ -38,6 +39,10 @@ class Place(NamedTuple):
     amounts: dict[str, int]
     scopes: Column  # for each scope, whether the finding covers it
     device: int  # the one with the most to gain
+    moments: Intervals | None = None  # when its time passed, with a lane for each process
+
+    def at(self, moments: Intervals) -> "Place":
+        return self._replace(moments=moments)
 
     @property
     def gain_ns(self) -> int:
@@ -226,6 +231,18 @@ class Evidence:
     def share(self, time: int) -> str:
         return f"{duration(time)} ({percent(time, self.window_ns)} of the steady state)"
 
+    @cached_property
+    def _finish_times(self) -> Column:
+        return finish_times(self.ledger)
+
+    def while_running(self, rows: Column) -> Intervals:
+        """Of these operations, with a lane for each process."""
+        return Intervals(self.operations.process, self.operations.start, self.operations.end).take(rows)
+
+    def while_idle(self, gap: Column, start: Column, end: Column) -> Intervals:
+        """These parts of these gaps, with a lane for each process."""
+        return Intervals(self.operations.process[self.gaps.operation[gap]], start, end)
+
     def finding(self, name: str, place: Place, message: str, next_step: str, *limits: str) -> Finding:
         renames = [rule for rule in self.stages.renames if rule["name"] in place.path[-1:]]
         for rule in renames:
@@ -234,7 +251,10 @@ class Evidence:
             )
             next_step += f" To make them one scope, set {code(rename_setting(renames), 2000)}."
         evidence = place.amounts | {"window_ns": self.window_ns}
-        return make_finding(name, place.path, evidence, message, next_step, self.limits, limits)
+        finding = make_finding(name, place.path, evidence, message, next_step, self.limits, limits)
+        if place.moments and (example := choose_example(self.ledger, name, place.moments, self._finish_times)):
+            finding["example"] = example
+        return finding
 
 
 def make_finding(

@@ -53,7 +53,7 @@ def _place(evidence: Evidence, rows: Column, saved: Column | float) -> Place:
         cumulative_ns=int(evidence.operations.duration[rows].sum()),
         all_kernels_ns=evidence.all_kernels_ns,
         kernel_busy_ns=int(evidence.wall_clock(evidence.kernel_busy_ns)),
-    )
+    ).at(evidence.while_running(rows))
 
 
 def _is_enough(evidence: Evidence, place: Place) -> bool:

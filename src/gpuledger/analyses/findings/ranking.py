@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gpuledger.analyses.findings.advice import about_start_up
 from gpuledger.analyses.findings.evidence import Evidence, make_finding, most_specific
+from gpuledger.analyses.findings.examples import with_margins
 from gpuledger.analyses.findings.kernels import about_kernels
 from gpuledger.analyses.findings.transfers import about_transfers
 from gpuledger.analyses.findings.turns import gpus_taking_turns
@@ -13,6 +14,7 @@ from gpuledger.columns.trees import ROOT
 from gpuledger.common.formatting import duration, percent
 from gpuledger.config.analysis import Thresholds
 from gpuledger.formats.analysis import Finding
+from gpuledger.trace.model import NONE
 
 # Start-up leads only if it idles the GPU for this many times the best other gain.
 DWARFS = 10
@@ -88,4 +90,9 @@ def _startup_cost(evidence: Evidence) -> Iterator[Finding]:
     path = evidence.ledger.scopes.paths[most_specific(evidence.ledger.scopes, own)]
     finding = make_finding("startup_cost", path, amounts, message, step, limits, ("min_startup_share",))
     finding["cause"], finding["host"] = f"It is paid once: {spent_in_words(causes, 2)}.", causes
+    if (steady.host_time.lane != NONE).any():
+        process = evidence.ledger.threads.process[steady.host_time.lane[0]]
+        finding["example"] = with_margins(
+            evidence.ledger, process, steady.host_time.start.min(), steady.host_time.end.max()
+        )
     yield finding

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpuledger.analyses.findings.evidence import Evidence
+from gpuledger.analyses.findings.evidence import Evidence, Place
 from gpuledger.columns.grouping import positions_in, sum_by
 from gpuledger.columns.intervals import Intervals, covered, disjoint
 from gpuledger.columns.table import Column
@@ -58,6 +58,10 @@ def _main_direction(evidence: Evidence, rows: Column) -> str:
     return DIRECTIONS[sum_by(operations.direction[rows], operations.duration[rows], len(DIRECTIONS)).argmax()]
 
 
+def _at_its_copies(evidence: Evidence, place: Place, rows: Column) -> Place:
+    return place.at(evidence.while_running(rows[place.scopes[evidence.operations.scope[rows]]]))
+
+
 def _small_transfers(evidence: Evidence, rows: Column, exposed: Column) -> Iterator[Finding]:
     start, end = _gap_before(evidence, rows)
     gain = evidence.booked_to_operations(
@@ -74,7 +78,7 @@ def _small_transfers(evidence: Evidence, rows: Column, exposed: Column) -> Itera
         if _main_direction(evidence, rows[place.scopes[evidence.operations.scope[rows]]]) in ("DtoD", "PtoP"):
             step = "Pack the values into one buffer and copy once, or let one kernel move them all."
         limits = "min_transfer_share", "min_small_transfers", "small_transfer_bytes"
-        yield evidence.finding("small_transfers", place, message, step, *limits)
+        yield evidence.finding("small_transfers", _at_its_copies(evidence, place, rows), message, step, *limits)
 
 
 def _pinned_rates(evidence: Evidence, rows: Column) -> tuple[Column, bool]:
@@ -107,6 +111,7 @@ def _pageable_transfers(evidence: Evidence, rows: Column, exposed: Column) -> It
             f"{evidence.share(place.gain_ns)}."
         )
         step = "Pin the host memory of these copies (`cudaMallocHost`, `pin_memory=True`) and copy asynchronously."
+        place = _at_its_copies(evidence, place, rows)
         yield evidence.finding("pageable_transfers", place, message, step, "min_transfer_share", "min_pageable_bytes")
 
 
@@ -138,7 +143,9 @@ def _transfer_bound(evidence: Evidence, rows: Column, exposed: Column) -> Iterat
     hideable = kernels - int(kernels * overlapped / max(evidence.kernel_busy_ns.sum(), 1))
     if hideable >= max(kernels / 2, evidence.idle_floor()):
         step += f" Overlapping them with kernels, on another stream, would save at most {duration(hideable)}."
-    finding = evidence.finding("transfer_bound", place, message, step, "transfer_bound_share")
+    finding = evidence.finding(
+        "transfer_bound", _at_its_copies(evidence, place, rows), message, step, "transfer_bound_share"
+    )
     finding["cause"] = cause
     yield finding
 
@@ -169,6 +176,7 @@ def _migrations(evidence: Evidence, rows: Column) -> Iterator[Finding]:
         cause = int(sum_by(inside.migration_cause, inside.duration, model.EVICTION + 1).argmax())
         message += " They are the program's own prefetches." if cause == model.PREFETCH else ""
         message += " The time to handle their page faults comes on top." if cause != model.PREFETCH else ""
+        place = place.at(evidence.while_running(rows[place.scopes[scope]]))
         yield evidence.finding(
             "unified_memory_migration", place, message, _about_migrations(evidence, cause), "min_transfer_share"
         )

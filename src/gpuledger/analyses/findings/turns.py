@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpuledger.analyses.findings.evidence import Evidence, make_finding
+from gpuledger.analyses.findings.examples import choose_example, finish_times
 from gpuledger.columns.grouping import group_rows
 from gpuledger.columns.intervals import Intervals, covered, disjoint, joined
 from gpuledger.common.formatting import duration, percent
@@ -42,6 +43,8 @@ def gpus_taking_turns(evidence: Evidence) -> tuple[list[Finding], Evidence]:
         amounts = {"gain_ns": gain, "pid": pid, "device_count": count, "any_busy_ns": any_ns}
         findings.append(make_finding("serial_gpus", [], amounts, message, step, evidence.limits, ("min_share",)))
         findings[-1]["cause"] = cause
+        if example := choose_example(evidence.ledger, "serial_gpus", on_any, finish_times(evidence.ledger)):
+            findings[-1]["example"] = example
     if not findings:
         return [], evidence
     idle = Intervals(operations.process[gaps.operation], gaps.start, gaps.end)

@@ -7,9 +7,10 @@ import numpy as np
 
 from gpuledger.analyses.findings.advice import RECOMPILING
 from gpuledger.analyses.findings.evidence import CONCENTRATED, make_finding
+from gpuledger.analyses.findings.examples import example_at, finish_times
 from gpuledger.analyses.iterations import Warmup, iteration_scope, summarize
 from gpuledger.attribution.ledger import Ledger
-from gpuledger.columns.grouping import factorize, max_by, sum_by
+from gpuledger.columns.grouping import factorize, sum_by
 from gpuledger.columns.intervals import Intervals, covered, disjoint
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, dotted, duration, scope_label
@@ -45,9 +46,7 @@ def unstable_iterations(
     spans = Intervals(ledger.iterations.process, ledger.iterations.start, ledger.iterations.end)
     elapsed = np.array([iteration["elapsed_ns"] for iteration in iterations], np.int64)
     elapsed = np.maximum(elapsed - covered(spans, one_off_costs), 0)
-    operations = ledger.operations
-    finish = max_by((operations.iteration + 1) * operations.timed, operations.end, len(iterations) + 1)[1:]
-    finish = np.maximum(finish, spans.end)
+    finish = finish_times(ledger)
     for (process, kind), members in groups.items():
         rows = np.array(members)
         spread = summarize(elapsed[rows].tolist())
@@ -81,6 +80,8 @@ def unstable_iterations(
             ("unstable_ratio", "min_iterations"),
         )
         finding["differences"] = differences
+        finding["example"] = example_at(ledger, process, spans.start[slowest], finish[slowest])
+        finding["example"]["iteration"] = index
         if words:
             finding["cause"] = f"In the slowest, {words[0]}."
         yield finding
@@ -114,7 +115,7 @@ def _differences(
         if kind == "scope":
             column = int(np.where(grown >= CONCENTRATED * grown.max(), ledger.scopes.depth[ids], -1).argmax())
             path = ledger.scopes.paths[ids[column]]
-            name, shown = dotted(path), scope_label(path)
+            name, shown = dotted(path), scope_label(path, 90)
         else:
             name = shown = (
                 labels[ledger.kernels.name[ids[column]]] if kind == "kernel" else ledger.call_names.name[ids[column]]

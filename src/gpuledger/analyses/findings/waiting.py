@@ -50,6 +50,11 @@ def _host_in_gaps(evidence: Evidence, place: Place, gap: Column, scope: Column, 
     return evidence.host_during(place, gap[own], evidence.gaps.start[gap[own]], end[own])
 
 
+def _at_its_gaps(evidence: Evidence, place: Place, gap: Column, scope: Column, end: Column) -> Place:
+    own = place.scopes[scope]
+    return place.at(evidence.while_idle(gap[own], evidence.gaps.start[gap[own]], end[own]))
+
+
 def _host_work(evidence: Evidence) -> tuple[Intervals, Column]:
     """The parts of gaps in which the host worked, on its threads; and each part's gap."""
     gaps, operations, calls, limits = evidence.gaps, evidence.operations, evidence.ledger.calls, evidence.limits
@@ -73,6 +78,7 @@ def _host_bound(evidence: Evidence) -> Iterator[Finding]:
     for place in evidence.places(gain, {"idle_ns": gain.sum(axis=0)}, gain_ns=evidence.idle_floor()):
         rows, start, end = evidence.idle.clock.time_in(place.scopes, *working)
         activities = evidence.host_during(place, gap[rows], start, end)
+        place = place.at(evidence.while_idle(gap[rows], start, end))
         advice = about_host_work(evidence.ledger, place, activities)
         message = f"The GPU had nothing to do for {evidence.share(place.gain_ns)}."
         finding = _with_host(evidence.finding("host_bound", place, message, advice.next_step, "min_share"), activities)
@@ -138,6 +144,7 @@ def _sync_stall(evidence: Evidence) -> Iterator[Finding]:
         step = about_hidden_sync(name) or (
             "Wait less often or later: queue the next work first, and read results back in batches."
         )
+        place = _at_its_gaps(evidence, place, gap, scope, gaps.sync_end[gap])
         finding = evidence.finding("sync_stall", place, message, step, "min_share", "min_syncs", "long_work_ns")
         finding["cause"] = f"The host waits in {code(name)}."
         yield _with_host(finding, activities)
@@ -191,6 +198,7 @@ def _sync_after_every_kernel(evidence: Evidence) -> tuple[Finding, Column] | Non
     step = about_hidden_sync(name) or (
         "Kernels in a stream already run in order. Wait only where the host needs a result; look for a debug setting."
     )
+    place = _at_its_gaps(evidence, place, gap, scope, end)
     finding = evidence.finding(
         "sync_stall", place, message, step, "every_kernel_share", "min_sync_share", "min_short_kernels"
     )
@@ -233,6 +241,7 @@ def _short_gap_places(evidence: Evidence, gap: Column) -> Iterator[tuple[Place, 
             )
         if 2 * in_graphs >= length.sum(where=place.scopes[scope]):
             step = "They run as CUDA graphs already. Fuse the kernels, give each more work, or put more into one graph."
+        place = _at_its_gaps(evidence, place, gap, scope, gaps.end[gap])
         yield place, step, _host_in_gaps(evidence, place, gap, scope, gaps.end[gap])
 
 
@@ -281,6 +290,7 @@ def _queue_stall(evidence: Evidence, gap: Column) -> Iterator[Finding]:
             "Look for a wait on another GPU's event, a host callback in the stream, kernels launched from the device, "
             "or another program on this GPU."
         )
+        place = _at_its_gaps(evidence, place, gap, scope, queued.end)
         finding = evidence.finding("queue_stall", place, message, step, "min_share", "min_syncs", "dispatch_gap_ns")
         own = place.scopes[scope]
         finding["cause"] = "Work was queued, but something outside the trace held it."

@@ -21,6 +21,7 @@ from gpuledger.analyses.job.roster import Entry, Stored, take_roster
 from gpuledger.analyses.job.samples import Samples
 from gpuledger.analyses.job.sums import Sums
 from gpuledger.analyses.pace import measured_by_process, own_pace
+from gpuledger.analyses.timeline import show_first_finding
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, numbers_in_words, sentence
 from gpuledger.common.tuning import release_memory
@@ -66,6 +67,8 @@ def describe_job(stored: Sequence[Stored], settings: Settings, size: int | None 
     found = [report.draft.communicating for report in reports]
     clocks = align_clocks([report.entry.origin for report in reports], [own and own.collectives for own in found])
     warnings = [*roster.warnings, *_about_overlap(reports, clocks, size is None)]
+    for report, clock in zip(reports, clocks, strict=True):
+        _move_examples(report, clock.offset)
     tree, position = sums.tree()
     analysis = cast(
         Analysis, {**_of_the_pacing_rank(reports, clocks), **sums.figures(tree), **_listed(reports, clocks)}
@@ -89,6 +92,9 @@ def describe_job(stored: Sequence[Stored], settings: Settings, size: int | None 
         )
         notices.limit_to_lateness(analysis["findings"])
     conclude(analysis, settings, max(report.draft.window_ns for report in reports))
+    if analysis["findings"] and (example := analysis["findings"][0].get("example")):
+        shown = [report.entry.rank for report in reports].index(example["report"])
+        show_first_finding(analysis, read_tables(reports[shown].entry.tables), clocks[shown].offset)
     analysis["checks"] = [*balance_checks(analysis), *notices.merged_checks(of_ranks)]
     placed = [
         Placed(report.entry.tables, report.entry.rank, report.process_ranks, clock.offset, position[report.scope_ids])
@@ -113,6 +119,13 @@ def _describe_report(entry: Entry, settings: Settings, sums: Sums, samples: Samp
     samples.add(ledger, scope_ids)
     own.analysis.update({"scopes": [], "kernels": [], "calls": []})
     return _Report(entry, own, scope_ids, ranks)
+
+
+def _move_examples(report: _Report, offset: int) -> None:
+    """To the job's clock."""
+    for example in (finding["example"] for finding in report.analysis["findings"] if "example" in finding):
+        example["start_ns"], example["end_ns"] = example["start_ns"] + offset, example["end_ns"] + offset
+        example["report"] = report.entry.rank
 
 
 def _spans(reports: list[_Report], clocks: list[Alignment]) -> dict[int, tuple[int, int]]:

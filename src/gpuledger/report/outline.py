@@ -1,0 +1,141 @@
+"""Chooses the few scopes, out of possibly a million, that a person should see, and arranges them as a tree.
+
+A row is a scope's record with three more keys. `depth` is its level among the rows. `names` and `indices` are of the
+scope and of those that it merely wraps:
+
+    Copy to device
+    └ aten::to, aten::_to_copy, aten::copy_        one row, with the figures of `aten::to`
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from itertools import zip_longest
+from typing import Any
+
+from gpuledger.formats.analysis import Analysis, Scope, figure
+from gpuledger.trace.names import LIBRARY_RANGE
+
+Row = dict[str, Any]
+Measure = Callable[[Scope], float]  # a share of the whole, with descendants
+TOP = -1
+CANDIDATES, NOTABLE_SHARE = 400, 0.01
+NEARLY_ALL, MOST = 0.95, 0.8
+
+
+def gpu_time(scope: Scope) -> int:
+    return figure(scope["total"], "gpu_busy_ns")
+
+
+def wraps(outer: Scope, inner: Scope) -> bool:
+    """Whether a row for `inner` would only repeat the one for `outer`."""
+    if gpu_time(inner) < NEARLY_ALL * gpu_time(outer):
+        return False
+    if LIBRARY_RANGE.match(outer["path"][-1]) and LIBRARY_RANGE.match(inner["path"][-1]):
+        # Each of a library's layers adds some host time of its own.
+        return gpu_time(outer) > 0 or inner["host_ns"] >= MOST * outer["host_ns"]
+    return inner["instances"] == outer["instances"] and inner["host_ns"] >= NEARLY_ALL * outer["host_ns"]
+
+
+def _heaviest_first(rows: list[Row], weight: Callable[[Any], float]) -> list[Row]:
+    """Orders siblings, and keeps each one's descendants under it."""
+    keys, above = [], list[tuple[float, int]]()
+    for position, row in enumerate(rows):
+        above = [*above[: row["depth"]], (-weight(row), position)]
+        keys.append(above)
+    return [rows[key[-1][1]] for key in sorted(keys)]
+
+
+class Outline:
+    def __init__(self, analysis: Analysis) -> None:
+        self.scopes = analysis["scopes"]
+        busy, idle = figure(analysis["totals"], "gpu_busy_ns") or 1, figure(analysis["window"], "idle_ns") or 1
+        span = (analysis["span_ns"] or 1) * max(len(analysis["processes"]), 1)
+        self.measures: dict[str, Measure] = {
+            "gpu": lambda scope: gpu_time(scope) / busy,
+            "host": lambda scope: scope["host_ns"] / span,
+            "idle": lambda scope: sum(figure(scope["idle"], cause) for cause in scope["idle"]) / idle,
+            "kernels": lambda scope: figure(scope["total"], "cumulative_kernel_ns") / busy,
+            "sampled": lambda scope: gpu_time(scope) / busy * ("gpu_metrics" in scope),
+            "calls": lambda scope: (scope["host"]["launch_ns"] + scope["host"]["sync_ns"]) / span,
+            "communication": lambda scope: (
+                figure(scope.get("communication"), "total_ns") / busy * (not LIBRARY_RANGE.match(scope["path"][-1]))
+            ),
+        }
+        self._rankings: dict[str, list[tuple[float, int]]] = {}
+
+    @cached_property
+    def parent(self) -> list[int]:
+        parents, latest = [], {0: TOP}
+        for index, scope in enumerate(self.scopes):
+            latest[len(scope["path"])] = index
+            parents.append(latest[len(scope["path"]) - 1])
+        return parents
+
+    def heaviest(self, count: int, *measures: str, least_share: float = 0) -> list[Row]:
+        """Up to `count` rows. The measures take turns, so that the host's time cannot crowd out the GPU's."""
+        chosen, measures = set[int](), measures or ("gpu", "host")
+        for index in self._in_turns(measures, least_share):
+            if index not in chosen and len(self._chains(more := chosen.union(self._up_from(index)))) <= count:
+                chosen = more
+        rows = [self._row(chain[0], chain, depth) for chain, depth in self._chains(chosen)]
+        return _heaviest_first(rows, lambda row: max(self.measures[name](row) for name in measures))
+
+    def notable(self, count: int) -> list[Row]:
+        """By GPU and host time. Where not all scopes fit, small ones do not fill up the rows."""
+        least = NOTABLE_SHARE if len(self.scopes) > count else 0
+        return self.heaviest(count, least_share=least) or self.heaviest(count)
+
+    def with_entries(self, key: str, count: int) -> list[Row]:
+        """The `kernels` or `transfers` with the most time, each as a row with `entry`, under its own scope's row."""
+        scopes: list[Any] = self.scopes
+        entries = ((index, entry) for index, scope in enumerate(scopes) for entry in scope[key])
+        chosen = defaultdict(list)
+        for index, entry in heapq.nlargest(count, entries, key=lambda pair: pair[1]["cumulative_ns"]):
+            chosen[index].append(entry)
+        on_the_way = {step for index in chosen for step in self._up_from(index)}
+        rows = []
+        for chain, depth in self._chains(on_the_way, joins=lambda outer, _: outer not in chosen):
+            rows += [self._row(chain[-1], chain, depth)]
+            rows += [{"entry": entry, "depth": depth + 1} for entry in chosen.get(chain[-1], [])]
+        return rows
+
+    def _ranking(self, measure: str) -> list[tuple[float, int]]:
+        if measure not in self._rankings:
+            shares = enumerate(map(self.measures[measure], self.scopes))
+            most = heapq.nlargest(CANDIDATES, shares, key=lambda pair: pair[1])
+            self._rankings[measure] = [(share, index) for index, share in most if share > 0 or measure == "host"]
+        return self._rankings[measure]
+
+    def _in_turns(self, measures: Iterable[str], least_share: float) -> Iterator[int]:
+        """Those with a notable share take turns. The small ones follow, by size alone."""
+        rankings = [[pair for pair in self._ranking(name) if pair[0] >= least_share] for name in measures]
+        notable = ([index for share, index in own if share >= NOTABLE_SHARE] for own in rankings)
+        yield from (index for turn in zip_longest(*notable) for index in turn if index is not None)
+        yield from (index for _, index in heapq.merge(*rankings, key=lambda pair: -pair[0]))
+
+    def _up_from(self, index: int) -> Iterator[int]:
+        while index != TOP:
+            yield index
+            index = self.parent[index]
+
+    def _chains(self, chosen: set[int], joins: Callable[[int, int], bool] | None = None) -> list[tuple[list[int], int]]:
+        """In tree order, each with its depth. A scope joins its parent's chain if it is the only child, and `joins`."""
+        joins = joins or (lambda outer, inner: wraps(self.scopes[outer], self.scopes[inner]))
+        children = defaultdict[int, int](int)
+        for index in chosen:
+            children[self.parent[index]] += 1
+        chains, depth = list[tuple[list[int], int]](), {TOP: -1}
+        for index in sorted(chosen):
+            parent = self.parent[index]
+            if parent != TOP and children[parent] == 1 and joins(parent, index):
+                chains[-1][0].append(index)
+            else:
+                chains.append(([index], depth[parent] + 1))
+            depth[index] = chains[-1][1]
+        return chains
+
+    def _row(self, index: int, chain: list[int], depth: int) -> Row:
+        names = [self.scopes[step]["path"][-1] for step in chain]
+        return {**self.scopes[index], "depth": depth, "names": names, "indices": chain}
