@@ -3,26 +3,22 @@
 import re
 import shlex
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
 import gpuledger
+from gpuledger.cli import exploring
+from gpuledger.cli.terminal import PATH, show_lines
 from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import printable
 from gpuledger.common.tuning import one_big_job
-from gpuledger.formats.filenames import COMPARISON_REPORT, REPORT
+from gpuledger.formats.filenames import COMPARISON_REPORT, REPORT, SUMMARY
 
 FAILED, BAD_INPUT = 1, 2
-PATH = click.Path(path_type=Path, readable=False)
 PASS_THROUGH = {"ignore_unknown_options": True, "allow_interspersed_args": False}
-
-
-def _show(lines: Iterable[str], err: bool = False) -> None:
-    for line in lines:
-        click.echo(printable(line), err=err)
 
 
 def _time(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
@@ -60,9 +56,9 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except InputError as error:
-            _show(f"error: {error}".split("\n"), err=True)
+            show_lines(f"error: {error}".split("\n"), err=True)
         except MemoryError:
-            _show(["error: out of memory. Capture a shorter window, or use a machine with more."], err=True)
+            show_lines(["error: out of memory. Capture a shorter window, or use a machine with more."], err=True)
         sys.exit(BAD_INPUT)
 
 
@@ -73,6 +69,10 @@ def main() -> None:
 
     Exit status: 0 done, 1 a gate or validation failed, 2 bad input or usage.
     """
+
+
+for _command in (exploring.show, exploring.query, exploring.view):
+    main.add_command(_command)
 
 
 @main.command()
@@ -87,8 +87,8 @@ def analyze(trace: tuple[Path, ...], out: Path, **options: Any) -> None:
     from gpuledger.report.terminal import summary_lines
 
     analysis = gpuledger.analyze(trace, out, **options)
-    _show([*summary_lines(analysis), f"Report: {out / REPORT}"])
-    _show((f"warning: {warning['message']}" for warning in analysis["warnings"]), err=True)
+    show_lines([*summary_lines(analysis), f"Summary: {out / SUMMARY}", f"Report: {out / REPORT}"])
+    show_lines((f"warning: {warning['message']}" for warning in analysis["warnings"]), err=True)
     if failed_checks(analysis):
         sys.exit(FAILED)
 
@@ -133,8 +133,8 @@ def compare(
     comparison = gpuledger.compare(
         before, after, out, fail_on=fail_on, margin=DEFAULT_MARGIN if margin is None else margin
     )
-    _show([*comparison_lines(comparison), f"Report: {out / COMPARISON_REPORT}"])
-    _show((f"warning: {warning['message']}" for warning in comparison["warnings"]), err=True)
+    show_lines([*comparison_lines(comparison), f"Summary: {out / SUMMARY}", f"Report: {out / COMPARISON_REPORT}"])
+    show_lines((f"warning: {warning['message']}" for warning in comparison["warnings"]), err=True)
     if not all(gate["passed"] for gate in comparison["gates"]):
         sys.exit(FAILED)
 
@@ -150,7 +150,7 @@ def kernel(pattern: str, path: Path) -> None:
     from gpuledger.formats.reading import load_analysis
     from gpuledger.report.terminal import kernel_lines
 
-    _show(kernel_lines(load_analysis(path), pattern))
+    show_lines(kernel_lines(load_analysis(path), pattern))
 
 
 @main.command()
@@ -176,7 +176,7 @@ def init(folder: Path) -> None:
     """Write a commented config and ignore rules. Overwrites nothing."""
     from gpuledger.pipeline.project import initialize
 
-    _show(initialize(folder))
+    show_lines(initialize(folder))
 
 
 @main.command("device-marks")
@@ -185,7 +185,7 @@ def device_marks(folder: Path) -> None:
     """Copy the header and helper that time kernels launched from the device."""
     from gpuledger.pipeline.project import copy_device_marks
 
-    _show(copy_device_marks(folder))
+    show_lines(copy_device_marks(folder))
 
 
 @main.command(context_settings=PASS_THROUGH)
@@ -245,7 +245,7 @@ def profile(
     workload = {name: given.pop(name) for name in keys if name in given}
     status = profile_command(command, out, workload, given, against, config, flags)
     if status in (0, FAILED):
-        _show([f"To repeat it: gpuledger run --directory {shlex.quote(str(out))}"])
+        show_lines([f"To repeat it: gpuledger run --directory {shlex.quote(str(out))}"])
     sys.exit(status)
 
 
@@ -256,7 +256,7 @@ def validate(out: Path) -> None:
     from gpuledger.pipeline.validation import validate_machine
 
     passed, report = validate_machine(out)
-    _show([f"Validation {'passed' if passed else 'did not pass'}. Report: {report}"])
+    show_lines([f"Validation {'passed' if passed else 'did not pass'}. Report: {report}"])
     sys.exit(0 if passed else FAILED)
 
 
@@ -267,5 +267,5 @@ def doctor(config: Path | None) -> None:
     from gpuledger.pipeline.doctor import examine
 
     results = examine(config)
-    _show(line for result in results for line in result.lines())
+    show_lines(line for result in results for line in result.lines())
     sys.exit(FAILED if any(result.state == "FAIL" for result in results) else 0)

@@ -38,5 +38,5 @@ def compare_targets(job: ComparisonJob) -> None:
     with job.reports.building() as folder:
         before, after = [job.before.reports.opened()], [job.after.reports.opened()]
         comparison = compare_paths(before, after, job.comparison.fail_on, job.comparison.margin)
-        locate_sides(comparison, *(side.result.path / ANALYSIS for side in (job.before, job.after)), job.result.path)
+        locate_sides(comparison, job.before.result.path / ANALYSIS, job.after.result.path / ANALYSIS, job.result.path)
         write_comparison(folder, comparison)

@@ -1,7 +1,7 @@
 """Tables in fixed-width text: figures first, and last a name or a tree, which can wrap without moving any figure."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -23,12 +23,14 @@ def pieces(name: str, width: int) -> list[str]:
     return [*parts, name]
 
 
-def text_table(headings: Sequence[str], cells: Sequence[Sequence[str]], labels: Sequence[list[str]]) -> list[str]:
-    """Each row's label is a list of lines. The last heading is theirs."""
-    widths = _widths(headings, cells)
+def text_table(
+    headings: Sequence[str], cells: Sequence[Sequence[str]], labels: Sequence[list[str]], words: Collection[int] = ()
+) -> list[str]:
+    """Each row's label is a list of lines, and the last heading is theirs. The columns `words` are set flush left."""
+    layouts = [f"{'<' if at in words else '>'}{width}" for at, width in enumerate(_widths(headings, cells))]
 
     def line(row: Sequence[str], label: str) -> str:
-        return ("".join(f"{text:>{width}}  " for text, width in zip(row, widths, strict=True)) + label).rstrip()
+        return ("".join(f"{text:{layout}}  " for text, layout in zip(row, layouts, strict=True)) + label).rstrip()
 
     lines = [line(headings[:-1], headings[-1])]
     for row, (first, *others) in zip(cells, labels, strict=True):

@@ -28,6 +28,10 @@ def gpu_time(scope: Scope) -> int:
     return figure(scope["total"], "gpu_busy_ns")
 
 
+def longer_time(scope: Scope) -> int:
+    return max(scope["host_ns"], gpu_time(scope))
+
+
 def wraps(outer: Scope, inner: Scope) -> bool:
     """Whether a row for `inner` would only repeat the one for `outer`."""
     if gpu_time(inner) < NEARLY_ALL * gpu_time(outer):
@@ -80,7 +84,8 @@ class Outline:
             if index not in chosen and len(self._chains(more := chosen.union(self._up_from(index)))) <= count:
                 chosen = more
         rows = [self._row(chain[0], chain, depth) for chain, depth in self._chains(chosen)]
-        return _heaviest_first(rows, lambda row: max(self.measures[name](row) for name in measures))
+        is_by_time = len(measures) > 1
+        return _heaviest_first(rows, longer_time if is_by_time else self.measures[measures[0]])
 
     def notable(self, count: int) -> list[Row]:
         """By GPU and host time. Where not all scopes fit, small ones do not fill up the rows."""

@@ -1,0 +1,70 @@
+"""The commands that answer questions about a stored result."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpuledger.cli.terminal import PATH, show_lines
+from gpuledger.common.tuning import one_big_job
+
+_RESULT = click.argument("result", type=PATH)
+_JSON = click.option("--json", "wants_json", is_flag=True, help="Print JSON, under 10 kB unless --limit is given.")
+_LIMIT = click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Give up to N rows, and no text cut.")
+
+
+@click.command()
+@_RESULT
+@click.option("--scope", metavar="PATH", help="A scope's dotted path, the end of it, or its number.")
+@click.option("--iteration", type=int, metavar="N", help="An iteration's index. It is compared with the median one.")
+@click.option("--kernel", metavar="PATTERN", help="A kernel's label, a part of its name, or a regular expression.")
+@click.option("--process", type=int, metavar="N", help="With --iteration: a rank or pid. The slowest by default.")
+@_JSON
+@_LIMIT
+def show(result: Path, wants_json: bool, **question: Any) -> None:
+    """Give an overview of a result, or look into one scope, iteration or kernel.
+
+    RESULT is a folder that analyze, compare or the pipeline wrote.
+    """
+    if sum(question[name] is not None for name in ("scope", "iteration", "kernel")) > 1:
+        raise click.UsageError(
+            "Give only one of --scope, --iteration and --kernel. `gpuledger query` can combine them."
+        )
+    if question["process"] is not None and question["iteration"] is None:
+        raise click.UsageError("--process goes with --iteration.")
+    click.get_current_context().with_resource(one_big_job())
+    from gpuledger.explore import show as showing
+
+    show_lines(showing.show(result, showing.Question(**question), wants_json))
+
+
+@click.command(context_settings={"ignore_unknown_options": True})  # SQL can begin with a comment
+@_RESULT
+@click.argument("sql")
+@_JSON
+@_LIMIT
+def query(result: Path, sql: str, wants_json: bool, limit: int | None) -> None:
+    """Run one read-only SQL query, in DuckDB's dialect, on a result's tables.
+
+    They are operations, calls, ranges, idle, os_calls, gpu_samples and payloads; and, also in a clone, scopes,
+    iterations, kernels and findings. 'DESCRIBE calls' lists a table's columns. Times are in nanoseconds.
+    """
+    click.get_current_context().with_resource(one_big_job())
+    from gpuledger.explore.sql.query import run_query
+
+    printed = run_query(result, sql, wants_json, limit)
+    show_lines(printed.lines)
+    show_lines(printed.remarks, err=True)
+
+
+@click.command()
+@_RESULT
+@click.option("--out", type=PATH, metavar="FILE", help="RESULT/view/index.html by default, which git ignores.")
+def view(result: Path, out: Path | None) -> None:
+    """Write one HTML page for exploring an analysis or a comparison. It needs no network."""
+    click.get_current_context().with_resource(one_big_job())
+    from gpuledger.explore.page.writing import write_page
+
+    written = write_page(result, out)
+    show_lines((f"note: {note}" for note in written.notes), err=True)
+    show_lines([f"Page: {written.file}"])

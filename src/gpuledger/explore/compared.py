@@ -1,0 +1,101 @@
+"""`show` on a comparison: its verdict, or the change in one scope or kernel."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from gpuledger.common.errors import InputError
+from gpuledger.common.formatting import dotted
+from gpuledger.comparison.changes import by_time_change
+from gpuledger.explore.answers import Answer, new_answer, rows_of
+from gpuledger.explore.naming import find_kernels, find_scopes
+from gpuledger.explore.records import Record, picked
+from gpuledger.explore.result import Compared
+from gpuledger.formats.comparison import Comparison, ScopeChange
+from gpuledger.report.verdict import PHASES, explanations
+
+
+def comparison_title(comparison: Comparison) -> str:
+    return f"{comparison['before']['name']} → {comparison['after']['name']}"
+
+
+def verdict_of(comparison: Comparison, quote: Callable[[str], str] = str) -> tuple[str, list[str]]:
+    """The headline and the sentences after it. The first release stored only the verdict's word."""
+    if "headline" not in comparison:
+        return f"{comparison['verdict'].capitalize()}.", []
+    return comparison["headline"], list(explanations(comparison, quote))
+
+
+def only_of_a_side(compared: Compared, what: str) -> InputError:
+    sides = [compared.comparison["before"].get("analysis"), compared.comparison["after"].get("analysis")]
+    folders = " or ".join(str((compared.folder / side).resolve().parent) for side in sides if side)
+    return InputError(
+        f"{compared.folder}: is a comparison, and {what} is for one analysis. Name {folders or 'a side'}."
+    )
+
+
+def about_comparison(compared: Compared, scope: str | None, kernel: str | None) -> Answer:
+    comparison = compared.comparison
+    subject = "comparison" + "_scope" * (scope is not None) + "_kernel" * (kernel is not None)
+    answer = new_answer(subject, comparison_title(comparison), comparison["synthetic"], comparison["warnings"])
+    answer["headline"], notes = verdict_of(comparison)
+    kernels = comparison.get("kernels", [])
+    if scope is not None:
+        return answer | _of_scope(comparison, scope)
+    if kernel is not None:
+        found = find_kernels(kernels, {own["name"]: own["label"] for own in kernels}, kernel)
+        return answer | {"kernels": rows_of(found, lambda own: _work(own, "kernel") | {"full_name": own["name"]})}
+    account: Any = comparison.get("account", {})
+    return answer | {
+        "notes": notes
+        + [
+            f"{comparison['overall']['basis'].replace('_', ' ').capitalize()}: {said}."
+            for said in comparison["overall"]["statements"]
+        ],
+        "verdict": comparison["verdict"],
+        "gates": rows_of(sorted(comparison["gates"], key=lambda gate: gate["passed"])),
+        "timing": rows_of(list(comparison["timing"].items()), _timing),
+        "account": rows_of(account.get("scopes", []), _part),
+        "categories": rows_of(comparison.get("categories", []), lambda own: _work(own, "category")),
+        "kernels": rows_of(kernels, lambda own: _work(own, "kernel")),
+        "scopes": rows_of(by_time_change(comparison), _scope),
+    }
+
+
+def _timing(entry: tuple[str, Any]) -> Record:
+    name, timing = entry
+    return picked(timing, "before_ns", "after_ns", "change", "interval", "verdict") | {"name": name}
+
+
+def _part(part: Any) -> Record:
+    where = {"phase": PHASES[part["phase"]] or None, "scope": ".".join(part["path"]) or None}
+    return picked(part, "before_ns", "after_ns") | {"change_ns": part["after_ns"] - part["before_ns"]} | where
+
+
+def _work(change: Any, key: str) -> Record:
+    counts = {f"{side}_count": count for side, count in change["count"].items()}
+    verdict = change["verdict"] if change["presence"] == "both" else change["presence"]
+    return picked(change, "before_ns", "after_ns", "change") | counts | {"verdict": verdict, key: change["label"]}
+
+
+def _scope(change: ScopeChange) -> Record:
+    figures: Any = change["figures"]
+    times = {f"{side}_{key}": figures[key][side] for key in ("host_ns", "projected_ns") for side in ("before", "after")}
+    return times | picked(change, "basis", "presence") | {"scope": dotted(change["path"])}
+
+
+def _of_scope(comparison: Comparison, name: str) -> Answer:
+    ordered, scopes = by_time_change(comparison), comparison["scopes"]
+    rank = {tuple(scope["path"]): position for position, scope in enumerate(ordered)}
+    paths = [scope["path"] for scope in scopes]
+    found = sorted(find_scopes(paths, name, lambda at: -rank[tuple(paths[at])]), key=lambda at: rank[tuple(paths[at])])
+    if len(found) > 1:
+        return {"scope": name, "scopes": rows_of([scopes[at] for at in found], _scope)}
+    own = scopes[found[0]]
+    figures: Iterable[tuple[str, Any]] = own["figures"].items()
+    return picked(own, "basis", "presence") | {
+        "scope": dotted(own["path"]),
+        "notes": own["statements"],
+        "before": {key: pair["before"] for key, pair in figures},
+        "after": {key: pair["after"] for key, pair in figures},
+        "children": rows_of([scope for scope in ordered if scope["path"][:-1] == own["path"]], _scope),
+    }

@@ -1,0 +1,1 @@
+"""`gpuledger view`: one HTML file. Python gathers the data, and the scripts in assets/ draw it with plotly.js."""

@@ -1,0 +1,64 @@
+"""What the page shows of a comparison, and of its two sides where they can be found."""
+
+from contextlib import suppress
+from typing import Any
+
+from gpuledger.common.errors import InputError
+from gpuledger.common.formatting import code, printable
+from gpuledger.comparison.scope_stats import AnalysedRun
+from gpuledger.comparison.wording import subject_of
+from gpuledger.explore.compared import comparison_title, verdict_of
+from gpuledger.explore.page.analysis import MOST_SCOPES, analysis_data, warnings_data
+from gpuledger.explore.records import Record, picked
+from gpuledger.explore.result import Compared, Result, opened
+from gpuledger.report.verdict import PHASES
+
+
+def side_of(compared: Compared, name: str) -> Record | None:
+    """Its first run, if that still lies where it did."""
+    side: Any = compared.comparison["before" if name == "before" else "after"]
+    if "analysis" in side and (file := compared.folder / side["analysis"]).is_file():
+        with suppress(InputError), opened(file) as result:
+            if isinstance(result, Result) and AnalysedRun(result.analysis).digest == side["trace_digests"][0]:
+                return analysis_data(result)
+    return None
+
+
+def comparison_data(compared: Compared, sides: dict[str, Record | None]) -> Record:
+    comparison: Any = compared.comparison
+    headline, notes = verdict_of(comparison, code)
+    absent = " and ".join(name for name, side in sides.items() if not side)
+    basis = comparison["overall"]["basis"].replace("_", " ").capitalize()
+    return {
+        "title": printable(comparison_title(comparison)),
+        "headline": headline,
+        "notes": notes + [f"{basis}: {statement}." for statement in comparison["overall"]["statements"]],
+        "warnings": warnings_data(comparison["warnings"]),
+        **picked(comparison, "synthetic", "gates", "before", "after", "margin"),
+        "timing": [{**timing, "name": subject_of(name)} for name, timing in comparison["timing"].items()],
+        "account": [
+            {**part, "path": printable(".".join(part["path"])), "phase": PHASES[part["phase"]]}
+            for part in comparison.get("account", {}).get("scopes", [])
+        ],
+        "rest": comparison.get("account", {}).get("rest"),
+        "categories": [_work(change) for change in comparison.get("categories", [])],
+        "kernels": [_work(change) for change in comparison.get("kernels", [])],
+        "scopes": _scopes(comparison["scopes"][:MOST_SCOPES]),
+        "scope_count": len(comparison["scopes"]),
+        "missing": absent and f"The analysis {absent} has moved or changed since the comparison, so the page has none.",
+    }
+
+
+def _work(change: Any) -> Record:
+    return {**change, "name": printable(change["name"]), "label": printable(change["label"])}
+
+
+def _scopes(changes: list[Any]) -> list[Record]:
+    """A scope's parent comes before it."""
+    position = {tuple(change["path"]): at for at, change in enumerate(changes)}
+    return [
+        picked(change, "basis", "presence", "statements")
+        | {"name": printable(change["path"][-1]), "parent": position.get(tuple(change["path"][:-1]), -1)}
+        | picked(change["figures"], "host_ns", "projected_ns", "kernel_count")
+        for change in changes
+    ]

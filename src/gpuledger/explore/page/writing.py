@@ -1,0 +1,89 @@
+"""Puts the data, the scripts and plotly.js into one file, and the file where git ignores it."""
+
+import html
+import os
+from importlib.util import find_spec
+from pathlib import Path
+from string import Template
+from typing import Any, NamedTuple
+
+import orjson
+
+from gpuledger.common.errors import InputError
+from gpuledger.common.files import scratch_folder
+from gpuledger.common.formatting import printable
+from gpuledger.explore.page.analysis import analysis_data
+from gpuledger.explore.page.comparison import comparison_data, side_of
+from gpuledger.explore.result import Compared, opened
+from gpuledger.pipeline.ownership import move_aside
+
+ASSETS = Path(__file__).with_name("assets")
+SCRIPTS = "basics tables plots findings scopes events timeline iterations kernels comparison main"  # in this order
+DEFAULT = Path("view", "index.html")
+MARK = b'<meta name="generator" content="gpuledger view">'
+
+
+class Written(NamedTuple):
+    file: Path
+    notes: list[str]
+
+
+def write_page(path: Path, out: Path | None) -> Written:
+    if out and out.is_dir():
+        raise InputError(f"{out}: is a folder. Give --out the name of a file, such as {out / 'page.html'}.")
+    with opened(path) as result:
+        if isinstance(result, Compared):
+            sides = {side: side_of(result, side) for side in ("before", "after")}
+            data = {"comparison": comparison_data(result, sides), "analyses": {k: v for k, v in sides.items() if v}}
+        else:
+            data = {"comparison": None, "analyses": {"result": analysis_data(result)}}
+    file = out or result.folder / DEFAULT
+    shown: list[Any] = [*filter(None, [data["comparison"]]), *(data["analyses"] or {}).values()]
+    _replace(file, _page(data, shown[0]["title"]), is_ignored=out is None)
+    return Written(file, list(dict.fromkeys(own["missing"] for own in shown if own["missing"])))
+
+
+def _page(data: dict[str, Any], title: str) -> bytes:
+    return (
+        Template((ASSETS / "page.html").read_text(encoding="utf-8"))
+        .substitute(
+            title=html.escape(printable(title)),
+            style=(ASSETS / "page.css").read_text(encoding="utf-8"),
+            # With no `<` in it, no name can end the element that holds it.
+            data=orjson.dumps(data).decode().replace("<", "\\u003c"),
+            plotly=_plotly(),
+            scripts="\n".join((ASSETS / f"{name}.js").read_text(encoding="utf-8") for name in SCRIPTS.split()),
+        )
+        .encode()
+    )
+
+
+def _plotly() -> str:
+    """From the files of the installed package, which need not be imported for that."""
+    package = find_spec("plotly")
+    script = package and package.origin and Path(package.origin).with_name("package_data") / "plotly.min.js"
+    if not script or not script.is_file():
+        raise InputError(
+            "The page needs plotly.js from the package plotly, which is missing. Run `pip install plotly`."
+        )
+    return script.read_text(encoding="utf-8")
+
+
+def _replace(file: Path, content: bytes, is_ignored: bool) -> None:
+    with scratch_folder(file.parent) as scratch:
+        (scratch / "page").write_bytes(content)
+        # By name, in case the folder is also the user's.
+        if is_ignored and not os.path.lexists(rules := file.with_name(".gitignore")):
+            rules.write_text(f"/.gitignore\n/{file.name}\n")
+        if os.path.lexists(file) and not _is_ours(file):
+            if not (file.is_file() or file.is_symlink()) or file.suffix not in (".html", ".htm"):
+                raise InputError(f"{file}: exists, and is no page. Give --out another name.")
+            move_aside(file)
+        (scratch / "page").replace(file)
+
+
+def _is_ours(file: Path) -> bool:
+    if file.is_symlink() or not file.is_file():
+        return False
+    with file.open("rb") as opened_file:
+        return MARK in opened_file.read(1_000)

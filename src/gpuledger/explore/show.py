@@ -1,0 +1,51 @@
+"""`gpuledger show`: chooses the answer, and gives it as text or JSON."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuledger.explore.answers import ROWS, Answer, as_json, cut, fitting
+from gpuledger.explore.iteration import about_iteration
+from gpuledger.explore.kernel import about_kernels
+from gpuledger.explore.overview import overview
+from gpuledger.explore.result import Compared, Result, opened
+from gpuledger.explore.scope import about_scope
+from gpuledger.explore.text import answer_lines
+
+
+class Question(NamedTuple):
+    """At most one of the first three is given."""
+
+    scope: str | None
+    iteration: int | None
+    kernel: str | None
+    process: int | None
+    limit: int | None
+
+
+def show(path: Path, question: Question, wants_json: bool) -> list[str]:
+    with opened(path) as result:
+        answer = _of_comparison(result, question) if isinstance(result, Compared) else _of_analysis(result, question)
+        if wants_json:
+            return [as_json(fitting(answer, question.limit))]
+        lines = list(answer_lines(cut(answer, question.limit or ROWS)))
+    if answer["subject"] == "overview":
+        lines += ["", "Go on with --scope PATH (its end, or its #), --iteration N or --kernel PATTERN."]
+    return lines
+
+
+def _of_analysis(result: Result, question: Question) -> Answer:
+    if question.scope is not None:
+        return about_scope(result, question.scope)
+    if question.iteration is not None:
+        return about_iteration(result, question.iteration, question.process)
+    if question.kernel is not None:
+        return about_kernels(result, question.kernel)
+    return overview(result, question.limit)
+
+
+def _of_comparison(compared: Compared, question: Question) -> Answer:
+    from gpuledger.explore.compared import about_comparison, only_of_a_side  # which imports the config's models
+
+    if question.iteration is not None:
+        raise only_of_a_side(compared, "--iteration")
+    return about_comparison(compared, question.scope, question.kernel)

@@ -1,0 +1,1 @@
+"""`gpuledger query`: SQL over a result, with DuckDB."""

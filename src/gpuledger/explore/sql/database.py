@@ -1,0 +1,112 @@
+"""A DuckDB in memory that can reach no file and no network. A table is made when a query first names it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import duckdb
+import pyarrow as pa
+
+from gpuledger.common.errors import InputError, nearest
+from gpuledger.common.formatting import code, listed
+from gpuledger.explore.result import NoTablesError, Result
+from gpuledger.explore.sql.events import EVENT_TABLES, event_table
+from gpuledger.explore.sql.summaries import SUMMARY_TABLES
+
+TABLE_NAMES = (*EVENT_TABLES, *SUMMARY_TABLES)
+_LOCKED: dict[str, Any] = {
+    "enable_external_access": False,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+}
+_LISTS_TABLES = re.compile(r"(?i)\bshow\s+(all\s+)?tables\b|information_schema|duckdb_(tables|views|columns)")
+_NO_SUCH_TABLE = re.compile(r'Table with name "?(.+?)"? does not exist')
+
+
+class Fetched(NamedTuple):
+    columns: list[str]
+    rows: list[tuple[Any, ...]]
+    total: int
+
+
+@dataclass
+class _Stream:
+    """Given a table itself, DuckDB imports pyarrow.dataset, which takes longer than most queries."""
+
+    table: pa.Table
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.table.__arrow_c_stream__(requested_schema)
+
+    def __arrow_c_schema__(self) -> object:
+        return self.table.schema.__arrow_c_schema__()
+
+
+def fetch(result: Result, sql: str, most: int) -> Fetched:
+    with _connection() as database:
+        _check_read_only(database, sql)
+        loaded = set[str]()
+        for name in TABLE_NAMES if _LISTS_TABLES.search(sql) else ():
+            with suppress(InputError):
+                _load(database, result, name)
+        while True:
+            try:
+                return _run(database, sql, most)
+            except duckdb.CatalogException as error:
+                missing = _NO_SUCH_TABLE.search(str(error))
+                if not missing or (name := missing[1].lower()) in loaded:
+                    raise
+                _load(database, result, name)
+                loaded.add(name)
+
+
+@contextmanager
+def _connection() -> Iterator[duckdb.DuckDBPyConnection]:
+    try:
+        with duckdb.connect(config={"temp_directory": ""}) as database:  # or it would spill into the working folder
+            for name, value in _LOCKED.items() | {("enable_progress_bar", False)}:
+                database.execute(f"SET {name} = {value}")
+            database.execute("SET lock_configuration = true")
+            yield database
+    except duckdb.PermissionException:
+        raise InputError(f"A query cannot reach files or extensions. Its tables are {listed(TABLE_NAMES)}.") from None
+    except duckdb.Error as error:
+        raise InputError(f"{str(error).strip()}\n'DESCRIBE name' lists a table's columns.") from None
+    except UnicodeError:
+        raise InputError("The query is not valid UTF-8. Type it again.") from None
+
+
+def _check_read_only(database: duckdb.DuckDBPyConnection, sql: str) -> None:
+    sql.encode()
+    statements = database.extract_statements(sql)
+    # DuckDB puts statements before a PIVOT that define, in memory, a type for the values that become columns.
+    asked = statements[-1:] if "pivot" in sql.lower() and ";" not in sql.rstrip("; \n") else statements
+    if len(asked) != 1:
+        raise InputError(f"Give one query, such as 'SELECT * FROM kernels'. This has {len(asked)}.")
+    if asked[0].type != duckdb.StatementType.SELECT and len(statements) == 1:
+        raise InputError("A query can only read. Use SELECT, WITH, DESCRIBE or SUMMARIZE.")
+
+
+def _load(database: duckdb.DuckDBPyConnection, result: Result, name: str) -> None:
+    if name not in TABLE_NAMES:
+        raise InputError(
+            f"There is no table {code(name)}. The nearest is {listed(nearest(name, TABLE_NAMES, 1))}; "
+            f"all are {listed(TABLE_NAMES)}."
+        )
+    try:
+        table = SUMMARY_TABLES[name](result) if name in SUMMARY_TABLES else event_table(result, name)
+    except NoTablesError as error:
+        raise InputError(
+            f"{code(name)} needs the stored tables, which {error} Without them there are {listed(SUMMARY_TABLES)}."
+        ) from None
+    database.register(name, _Stream(table))
+
+
+def _run(database: duckdb.DuckDBPyConnection, sql: str, most: int) -> Fetched:
+    relation = database.sql(sql)
+    rows = relation.limit(min(most, 1 << 60) + 1).fetchall()
+    total = relation.aggregate("count(*)").fetchall()[0][0] if len(rows) > most else len(rows)
+    return Fetched(list(relation.columns), rows[:most], total)

@@ -1,0 +1,114 @@
+"""An answer as lines for a terminal. Keys say their units, so one routine formats them all."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from gpuledger.common.formatting import OUTSIDE, UNKNOWN, duration, number, printable, signed, size
+from gpuledger.explore.answers import Answer
+from gpuledger.report.columns import text_table, text_tree
+
+# A row's names stand last and unpadded, since they can be long.
+_NAMES = ("name", "kernel", "route", "scope", "reason", "frames")
+_OWN_LINES = ("full_name", "message", "next_step")
+_IDS = ("pid", "rank", "index", "iteration", "scope_index")
+_SIDE_BY_SIDE = {"figures": ("This", "median", "Median"), "before": ("Before", "after", "After")}
+_TITLES = {
+    "idle": "GPU idle, by cause",
+    "kernel idle": "GPU idle just before them, by cause",
+    "iteration idle": "The GPU meanwhile: idle by cause, and busy",
+    "differences": "Differences from the median iteration (a scope's time is its own, without its children)",
+    "calls": "CUDA calls",
+    "kernel calls": "Launched by",
+    "account": "Where the whole run's time differs",
+    "slowest_iterations": "Slowest iterations, each with the call that grew most against the median one",
+    "stacks": "Call stacks",
+}
+_HEADINGS = {"scope_index": "#", "duration_ns": "Time", "start_ns": "At", "p95_iteration_ns": "p95 iteration"}
+_HEADINGS |= {"call_change_ns": "Grew by", "call_max_ns": "Its longest", "max_ns": "Longest", "min_ns": "Shortest"}
+_HEADINGS |= {"static_shared_bytes": "Shared", "dynamic_shared_bytes": "Dynamic"}
+
+
+def answer_lines(answer: Answer) -> Iterator[str]:
+    subject = {"scope": "scope", "pattern": "kernels that match"}
+    about = "".join(f", {words} {answer[key]}" for key, words in subject.items() if key in answer)
+    yield f"{answer['title']}{' (synthetic)' * answer['synthetic']}{about}"
+    yield from (f"warning: {warning['message']}" for warning in answer["warnings"])
+    yield from filter(None, [answer.get("headline"), *answer.get("notes", [])])
+    yield from (
+        [f"Basis: {answer['basis'].replace('_', ' ')}. Present: {answer['presence']}."] if "basis" in answer else []
+    )
+    for key, value in answer.items():
+        if key in ("warnings", "notes", "left_out", "needs_tables", "median", "after") or not value:
+            continue
+        if isinstance(value, dict | list):
+            yield ""
+            yield (
+                _TITLES.get(f"{answer['subject']} {key}")
+                or _TITLES.get(key)
+                or _heading(key.replace("before", "figures"))
+            )
+            body = _figure_lines(answer, key) if isinstance(value, dict) else _row_lines(value)
+            yield from (f"  {line}" for line in body)
+            yield from [f"  and {more:,} more"] if (more := answer["left_out"].get(key)) else []
+    if needs := answer.get("needs_tables"):
+        yield from ("", f"Not shown: {', '.join(key.replace('_', ' ').replace('.', ': ') for key in needs['for'])}.")
+        yield needs["because"]
+    if more := answer["left_out"].get("warnings"):
+        yield f"{more:,} more warnings are left out. --limit shows them."
+
+
+def _heading(key: str) -> str:
+    words = key.removesuffix("_ns").replace("_", " ").replace("gpu", "GPU").replace("nccl", "NCCL")
+    return _HEADINGS.get(key) or words[0].upper() + words[1:]
+
+
+def _shown(key: str, value: Any) -> str:
+    if value is None:
+        return UNKNOWN
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, str) or key in _IDS:
+        return printable(str(value))
+    if isinstance(value, list):
+        return " to ".join(f"{end:+.1%}" for end in value) if key == "interval" else "×".join(map(str, value))
+    if key == "start_ns":
+        return f"{value / 1e9:,.6f} s"
+    if key.endswith("_ns"):
+        return signed(value) if key.endswith("change_ns") else duration(value)
+    return f"{value:+.1%}" if key == "change" else size(value) if key.endswith("bytes") else number(value)
+
+
+def _figure_lines(answer: Answer, key: str) -> list[str]:
+    first, other, second = _SIDE_BY_SIDE.get(key, ("", "", ""))
+    sides = [answer[key], *filter(None, [answer.get(other)])]
+    names = list(dict.fromkeys(name for side in sides for name in side))
+    cells = [[_shown(name, side.get(name)) for side in sides] for name in names]
+    lines = text_table([first, second, ""] if len(sides) > 1 else ["", ""], cells, [[_heading(name)] for name in names])
+    return lines if len(sides) > 1 else lines[1:]
+
+
+def _row_lines(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    # A column that no row knows would be only dashes.
+    keys = [
+        key
+        for key in dict.fromkeys(key for row in rows for key in row)
+        if any(row.get(key) is not None for row in rows)
+    ]
+    names = [key for key in rows[0] if key in _NAMES and (key in keys or key == "scope")]
+    figures = [key for key in keys if key not in (*_NAMES, *_OWN_LINES, "depth", "names")]
+    cells, headings = [[_shown(key, row.get(key)) for key in figures] for row in rows], list(map(_heading, figures))
+    if "names" in keys:
+        return text_tree([*headings, "Scope"], cells, rows)
+
+    def label(row: Mapping[str, Any]) -> str:
+        no_scope = UNKNOWN if "code" in row else OUTSIDE
+        return ", ".join(no_scope if key == "scope" and row[key] is None else _shown(key, row[key]) for key in names)
+
+    words = [at for at, key in enumerate(figures) if any(isinstance(row.get(key), str) for row in rows)]
+    headings.append(", ".join(map(_heading, names)))
+    heading, *lines = text_table(headings, cells, [[label(row)] for row in rows], words)
+    with_own_lines = [heading]
+    for row, line in zip(rows, lines, strict=True):
+        own = (f"    {'Try: ' * (key == 'next_step')}{row[key]}" for key in _OWN_LINES if row.get(key))
+        with_own_lines += [line, *own]
+    return with_own_lines
