@@ -25,7 +25,7 @@ from gpuledger.report.headline import LOUD_WARNINGS, headline
 from gpuledger.report.outline import Outline
 from gpuledger.report.ranks import row_choosers
 from gpuledger.report.repeats import across_runs
-from gpuledger.report.verdict import PHASES, explanations
+from gpuledger.report.verdict import PHASES, explanations, timing_titles
 
 MOST_CHARACTERS = 60_000
 # Rows shown of each table, and rows more inside its <details>. Tried in order until the text fits.
@@ -135,6 +135,7 @@ def comparison_context(comparison: Comparison) -> dict[str, Any]:
         "brief_explanations": list(explanations(comparison, formatting.code, with_account=False)),
         "by_time_change": by_time_change(comparison),
         "phases": PHASES,
+        "titles": timing_titles(comparison),
         "version": __version__,
         "loud_warnings": LOUD_WARNINGS,
     }

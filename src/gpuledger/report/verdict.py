@@ -2,14 +2,33 @@
 
 from collections.abc import Callable, Iterator
 
-from gpuledger.common.formatting import OUTSIDE, counted, duration, number, rate, scope_label, signed
-from gpuledger.comparison.loop_times import CHANGED
-from gpuledger.comparison.wording import runs_to_decide
+from gpuledger.common.formatting import OUTSIDE, code, counted, duration, number, rate, scope_label, signed
+from gpuledger.comparison.loop_times import CHANGED, KIND
+from gpuledger.comparison.wording import by_item, runs_to_decide
 from gpuledger.formats.comparison import Comparison, ScopePart, Timing
 from gpuledger.trace.nccl import NCCL_KERNEL
 
 PHASES = {"before_loop": "before the loop", "loop": "in the loop", "after_loop": "after the loop", "whole": ""}
 MOST_NAMED = 3
+_TITLES = {
+    "iteration": "Median iteration, GPU tail included",
+    "between": "Mean host time between iterations",
+    "period": "Mean iteration with the time before it",
+    "span": "First range or operation to last",
+    "unprofiled": "Whole run, without the profiler",
+    "whole": "Whole run, first range or operation to last",
+    "mean": "Mean iteration",
+    "tail": "Tail of the iterations (p95)",
+    "item": "Time for an item",
+}
+
+
+def timing_titles(comparison: Comparison) -> dict[str, str]:
+    return {
+        name: (_TITLES.get(name) or f"Median iteration of the kind {code(name.removeprefix(KIND))}")
+        + by_item(name, timing)
+        for name, timing in comparison["timing"].items()
+    }
 
 
 def deciding(comparison: Comparison) -> tuple[str, Timing]:

@@ -6,12 +6,11 @@ from typing import Any
 from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import code, printable
 from gpuledger.comparison.scope_stats import AnalysedRun
-from gpuledger.comparison.wording import subject_of
 from gpuledger.explore.compared import comparison_title, verdict_of
 from gpuledger.explore.page.analysis import MOST_SCOPES, analysis_data, warnings_data
 from gpuledger.explore.records import Record, picked
 from gpuledger.explore.result import Compared, Result, opened
-from gpuledger.report.verdict import PHASES
+from gpuledger.report.verdict import PHASES, timing_titles
 
 
 def side_of(compared: Compared, name: str) -> Record | None:
@@ -35,7 +34,7 @@ def comparison_data(compared: Compared, sides: dict[str, Record | None]) -> Reco
         "notes": notes + [f"{basis}: {statement}." for statement in comparison["overall"]["statements"]],
         "warnings": warnings_data(comparison["warnings"]),
         **picked(comparison, "synthetic", "gates", "before", "after", "margin"),
-        "timing": [{**timing, "name": subject_of(name)} for name, timing in comparison["timing"].items()],
+        "timing": [{**comparison["timing"][key], "name": name} for key, name in timing_titles(comparison).items()],
         "account": [
             {**part, "path": printable(".".join(part["path"])), "phase": PHASES[part["phase"]]}
             for part in comparison.get("account", {}).get("scopes", [])

@@ -141,7 +141,7 @@ def _host_lanes(result: Result, part: Part, names: _Names, scopes: Column) -> It
             "launches": bool(launches[thread] or not launches.any()),
         }
         own = np.flatnonzero(ranges.thread == thread)
-        for level, rows in enumerate(rows_by_group(own, depth[own])[:MOST_LEVELS] if own.size else [], 1):
+        for level, rows in enumerate(rows_by_group(own, depth)[:MOST_LEVELS], 1):
             yield lane | {"kind": "ranges", "level": level}, in_ranges.take(rows)
         for kind, events, threads in (("CUDA calls", in_calls, calls.thread), ("OS calls", in_os, waits.thread)):
             if (own := np.flatnonzero(threads == thread)).size:

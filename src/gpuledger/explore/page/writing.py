@@ -31,6 +31,7 @@ class Written(NamedTuple):
 def write_page(path: Path, out: Path | None) -> Written:
     if out and out.is_dir():
         raise InputError(f"{out}: is a folder. Give --out the name of a file, such as {out / 'page.html'}.")
+    data: dict[str, Any]
     with opened(path) as result:
         if isinstance(result, Compared):
             sides = {side: side_of(result, side) for side in ("before", "after")}
@@ -38,7 +39,7 @@ def write_page(path: Path, out: Path | None) -> Written:
         else:
             data = {"comparison": None, "analyses": {"result": analysis_data(result)}}
     file = out or result.folder / DEFAULT
-    shown: list[Any] = [*filter(None, [data["comparison"]]), *(data["analyses"] or {}).values()]
+    shown: list[Any] = [*filter(None, [data["comparison"]]), *data["analyses"].values()]
     _replace(file, _page(data, shown[0]["title"]), is_ignored=out is None)
     return Written(file, list(dict.fromkeys(own["missing"] for own in shown if own["missing"])))
 

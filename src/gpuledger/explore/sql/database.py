@@ -82,12 +82,19 @@ def _connection() -> Iterator[duckdb.DuckDBPyConnection]:
 def _check_read_only(database: duckdb.DuckDBPyConnection, sql: str) -> None:
     sql.encode()
     statements = database.extract_statements(sql)
-    # DuckDB puts statements before a PIVOT that define, in memory, a type for the values that become columns.
-    asked = statements[-1:] if "pivot" in sql.lower() and ";" not in sql.rstrip("; \n") else statements
-    if len(asked) != 1:
-        raise InputError(f"Give one query, such as 'SELECT * FROM kernels'. This has {len(asked)}.")
-    if asked[0].type != duckdb.StatementType.SELECT and len(statements) == 1:
+    if len(statements) != 1:
+        raise InputError(f"Give one query, such as 'SELECT * FROM kernels'. This has {len(statements)}.")
+    kind = statements[0].type.name
+    if kind != "SELECT" and not (kind == "MULTI" and _can_be_a_subquery(database, sql)):
         raise InputError("A query can only read. Use SELECT, WITH, DESCRIBE or SUMMARIZE.")
+
+
+def _can_be_a_subquery(database: duckdb.DuckDBPyConnection, sql: str) -> bool:
+    """DuckDB gives every statement with a PIVOT the type MULTI, whether it reads or writes."""
+    inner = sql.rstrip("; \t\r\n")
+    with suppress(duckdb.ParserException):
+        return bool(database.extract_statements(f"FROM ({inner}\n)"))
+    return False
 
 
 def _load(database: duckdb.DuckDBPyConnection, result: Result, name: str) -> None:

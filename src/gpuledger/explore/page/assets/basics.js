@@ -51,11 +51,17 @@ function scaled(value, units) {
   return `${value.toFixed(digits)}\u00a0${units[step]}`;
 }
 
-const duration = (ns) => (ns === 0 ? "0" : ns && Math.abs(ns) < 10 && ns % 1 ? `${ns.toPrecision(3)}\u00a0ns` : scaled(ns, ["ns", "µs", "ms", "s"]));
+const duration = (ns) =>
+  ns === 0
+    ? "0"
+    : ns && Math.abs(ns) < 10 && ns % 1
+      ? `${ns.toPrecision(3)}\u00a0ns`
+      : scaled(ns, ["ns", "µs", "ms", "s"]);
 const signed = (ns) => (ns > 0 ? "+" : "") + duration(ns);
 const size = (bytes) => scaled(bytes, ["B", "kB", "MB", "GB", "TB"]);
 const number = (value) => value?.toLocaleString("en-US") ?? UNKNOWN;
-const percent = (share) => (!Number.isFinite(share) ? UNKNOWN : share > 0 && share < 0.0005 ? "<0.1%" : `${(100 * share).toFixed(1)}%`);
+const percent = (share) =>
+  !Number.isFinite(share) ? UNKNOWN : share > 0 && share < 0.0005 ? "<0.1%" : `${(100 * share).toFixed(1)}%`;
 const change = (share) => (Number.isFinite(share) ? `${share >= 0 ? "+" : ""}${(100 * share).toFixed(1)}%` : UNKNOWN);
 const shortened = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 const sum = (values) => values.reduce((total, value) => total + value, 0);
@@ -66,7 +72,10 @@ const swatch = (colour) => make("span.swatch", { style: { background: colour } }
 const note = (...text) => make("p.quiet", text);
 
 function figures(pairs) {
-  return make("dl.figures", pairs.filter(Boolean).map(([name, value]) => make("div", make("dt", name), make("dd", value))));
+  return make(
+    "dl.figures",
+    pairs.filter(Boolean).map(([name, value]) => make("div", make("dt", name), make("dd", value))),
+  );
 }
 
 /** Buttons of which one is pressed. */

@@ -2,7 +2,10 @@
 
 const [BEFORE, AFTER] = ["#6e7781", "#2f81d6"];
 const verdictOf = (row) => (row.presence && row.presence !== "both" ? row.presence : row.verdict);
-const verdictColumn = { ...wordColumn("Verdict", verdictOf), cell: (row) => make(`span.${row.verdict}`, verdictOf(row)) };
+const verdictColumn = {
+  ...wordColumn("Verdict", verdictOf),
+  cell: (row) => make(`span.${row.verdict}`, verdictOf(row)),
+};
 const timeColumns = [figureColumn("Before", "before_ns"), figureColumn("After", "after_ns")];
 const difference = (pair) => (pair.before === null || pair.after === null ? null : pair.after - pair.before);
 
@@ -13,18 +16,38 @@ function beforeAndAfter(names, rows) {
 
 function verdictTab(comparison) {
   const { timing, account, rest, before, after } = comparison;
-  const interval = { title: "Interval", value: (row) => row.interval?.[0], show: true, cell: (row) => row.interval?.map(change).join(" to ") ?? UNKNOWN };
-  const named = { title: "Time of", value: (row) => row.name, cell: (row) => prose(row.name + (row.per_item && !row.name.includes("item") ? ", by item" : "")) };
+  const interval = {
+    title: "Interval",
+    value: (row) => row.interval?.[0],
+    show: true,
+    cell: (row) => row.interval?.map(change).join(" to ") ?? UNKNOWN,
+  };
+  const named = { title: "Time", value: (row) => row.name, cell: (row) => prose(row.name) };
   const parts = account.map((part) => [part.path || OUTSIDE, part.phase].filter(Boolean).join(", "));
-  const madeFrom = (side) => [side.name, `${side.runs} ${side.runs > 1 ? "runs" : "run"}`, ...side.gpus, ...side.git_commits].join(" · ");
+  const madeFrom = (side) =>
+    [side.name, `${side.runs} ${side.runs > 1 ? "runs" : "run"}`, ...side.gpus, ...side.git_commits].join(" · ");
   return [
-    comparison.gates.map((gate) => make(gate.passed ? "p" : "p.loud", "Gate ", make("code", gate.rule), gate.passed ? " passed: " : " failed: ", prose(gate.reason))),
+    comparison.gates.map((gate) =>
+      make(
+        gate.passed ? "p" : "p.loud",
+        "Gate ",
+        make("code", gate.rule),
+        gate.passed ? " passed: " : " failed: ",
+        prose(gate.reason),
+      ),
+    ),
     quietWarnings(comparison.warnings),
     table(timing, [named, ...timeColumns, figureColumn("Change", "change", change), interval, verdictColumn]),
     make("h2", "Each run, against the median before"),
-    runsChart(timing.filter((row) => row.before_ns), comparison.margin),
+    runsChart(
+      timing.filter((row) => row.before_ns),
+      comparison.margin,
+    ),
     note(`The band is the margin of ${percent(comparison.margin)}, within which a change does not count.`),
-    account.length > 0 && [make("h2", "Where the whole run's time went"), beforeAndAfter([...parts, "The rest"], [...account, rest])],
+    account.length > 0 && [
+      make("h2", "Where the whole run's time went"),
+      beforeAndAfter([...parts, "The rest"], [...account, rest]),
+    ],
     comparison.missing && note(comparison.missing),
     note("Before: ", madeFrom(before)),
     note("After: ", madeFrom(after)),
@@ -33,14 +56,51 @@ function verdictTab(comparison) {
 
 function runsChart(timing, margin) {
   const trace = (side, color, lift) => {
-    const runs = timing.flatMap((row, y) => row[`${side}_runs_ns`].map((time) => ({ time, y: y + lift, x: time / row.before_ns - 1 })));
-    const [x, y, hovertext] = [runs.map((run) => run.x), runs.map((run) => run.y), runs.map((run) => `${side}: ${duration(run.time)}`)];
-    return { type: "scatter", mode: "markers", name: side, marker: { color, size: 9, opacity: 0.85 }, x, y, hovertext, hoverinfo: "text" };
+    const runs = timing.flatMap((row, y) =>
+      row[`${side}_runs_ns`].map((time) => ({ time, y: y + lift, x: time / row.before_ns - 1 })),
+    );
+    const [x, y, hovertext] = [
+      runs.map((run) => run.x),
+      runs.map((run) => run.y),
+      runs.map((run) => `${side}: ${duration(run.time)}`),
+    ];
+    return {
+      type: "scatter",
+      mode: "markers",
+      name: side,
+      marker: { color, size: 9, opacity: 0.85 },
+      x,
+      y,
+      hovertext,
+      hoverinfo: "text",
+    };
   };
-  const band = { type: "rect", x0: -margin, x1: margin, yref: "paper", y0: 0, y1: 1, fillcolor: "#88888830", line: { width: 0 }, layer: "below" };
+  const band = {
+    type: "rect",
+    x0: -margin,
+    x1: margin,
+    yref: "paper",
+    y0: 0,
+    y1: 1,
+    fillcolor: "#88888830",
+    line: { width: 0 },
+    layer: "below",
+  };
   const ticktext = timing.map((row) => literal(shortened(row.name.replaceAll("`", ""), 60)));
-  const yaxis = { tickvals: timing.map((_, y) => y), ticktext, range: [timing.length - 0.5, -0.5], zeroline: false, ticklabelstandoff: 6 };
-  return plot([trace("before", BEFORE, -0.15), trace("after", AFTER, 0.15)], { height: 70 + 34 * timing.length, xaxis: { tickformat: "+.1%" }, yaxis, shapes: [band], hovermode: "closest" });
+  const yaxis = {
+    tickvals: timing.map((_, y) => y),
+    ticktext,
+    range: [timing.length - 0.5, -0.5],
+    zeroline: false,
+    ticklabelstandoff: 6,
+  };
+  return plot([trace("before", BEFORE, -0.15), trace("after", AFTER, 0.15)], {
+    height: 70 + 34 * timing.length,
+    xaxis: { tickformat: "+.1%" },
+    yaxis,
+    shapes: [band],
+    hovermode: "closest",
+  });
 }
 
 function changedScopesTab(comparison) {
@@ -50,19 +110,31 @@ function changedScopesTab(comparison) {
     title,
     value: (scope) => scope[key].after,
     show,
-    cell: ({ [key]: pair }) => (pair.before === pair.after ? show(pair.after) : `${show(pair.before)} → ${show(pair.after)}`),
+    cell: ({ [key]: pair }) =>
+      pair.before === pair.after ? show(pair.after) : `${show(pair.before)} → ${show(pair.after)}`,
   });
   // A change in the loop is paid on every iteration, so that is how it is ranked.
   const iterations = Math.min(...comparison.before.iterations, ...comparison.after.iterations);
-  const overTheRun = (scope, key) => Math.abs(difference(scope[key])) * (scope.basis === "per_iteration" ? iterations : 1);
-  const changeIn = (title, key) => ({ title, value: (scope) => overTheRun(scope, key), show: true, cell: (scope) => signed(difference(scope[key])) });
+  const overTheRun = (scope, key) =>
+    Math.abs(difference(scope[key])) * (scope.basis === "per_iteration" ? iterations : 1);
+  const changeIn = (title, key) => ({
+    title,
+    value: (scope) => overTheRun(scope, key),
+    show: true,
+    cell: (scope) => signed(difference(scope[key])),
+  });
   const columns = [
-    wordColumn("Basis", (scope) => scope.basis.replace("_", " ") + (scope.presence === "both" ? "" : `, ${scope.presence}`)),
+    wordColumn(
+      "Basis",
+      (scope) => scope.basis.replace("_", " ") + (scope.presence === "both" ? "" : `, ${scope.presence}`),
+    ),
     ...[became("Host", "host_ns", duration), changeIn("Host change", "host_ns")],
     ...[became("Projected", "projected_ns", duration), changeIn("Projected change", "projected_ns")],
     became("Kernels", "kernel_count", number),
   ];
-  const cut = scopes.length < comparison.scope_count && ` The page has the first ${number(scopes.length)} of ${number(comparison.scope_count)} scopes.`;
+  const cut =
+    scopes.length < comparison.scope_count &&
+    ` The page has the first ${number(scopes.length)} of ${number(comparison.scope_count)} scopes.`;
   return [
     tree(scopes, columns, { open: new Set(scopes.filter((scope) => scope.depth < 2)), sortBy: "Host change" }),
     note("These are medians over the runs, with no verdict. Changes are sorted by their size over the whole run.", cut),
@@ -71,19 +143,39 @@ function changedScopesTab(comparison) {
 
 function changedKernelsTab({ categories, kernels }) {
   if (!kernels.length) return note("This comparison lists no kernels.");
-  const named = (kernel) => [make("div.name", kernel.label), kernel.name !== kernel.label && make("div.name.quiet", kernel.name)];
+  const named = (kernel) => [
+    make("div.name", kernel.label),
+    kernel.name !== kernel.label && make("div.name.quiet", kernel.name),
+  ];
   const columns = [
     { title: "Kernel", value: (kernel) => kernel.label, cell: named },
     ...timeColumns,
-    { title: "Difference", value: (kernel) => Math.abs(kernel.after_ns - kernel.before_ns), show: true, cell: (kernel) => signed(kernel.after_ns - kernel.before_ns) },
+    {
+      title: "Difference",
+      value: (kernel) => Math.abs(kernel.after_ns - kernel.before_ns),
+      show: true,
+      cell: (kernel) => signed(kernel.after_ns - kernel.before_ns),
+    },
     figureColumn("Change", "change", change),
-    { title: "Launches", value: (kernel) => kernel.count.after, show: true, cell: ({ count }) => [...new Set([count.before, count.after])].map(number).join(" → ") },
+    {
+      title: "Launches",
+      value: (kernel) => kernel.count.after,
+      show: true,
+      cell: ({ count }) => [...new Set([count.before, count.after])].map(number).join(" → "),
+    },
     verdictColumn,
   ];
   return [
     make("h2", "Kernel time by category"),
-    beforeAndAfter(categories.map((own) => own.label), categories),
-    table(kernels, columns, { sortBy: "Difference", search: "Search kernels", text: (kernel) => `${kernel.label} ${kernel.name}` }),
+    beforeAndAfter(
+      categories.map((own) => own.label),
+      categories,
+    ),
+    table(kernels, columns, {
+      sortBy: "Difference",
+      search: "Search kernels",
+      text: (kernel) => `${kernel.label} ${kernel.name}`,
+    }),
     note("Times are cumulative, over as much work as the shortest run did."),
   ];
 }

@@ -17,10 +17,14 @@ async function unpackColumn(text, count) {
 /** Gives each lane its columns, with times from the timeline's origin. */
 async function unpackTimeline(timeline) {
   const count = sum(timeline.lanes.map((lane) => lane.size));
-  const columns = await Promise.all(Object.entries(timeline.columns).map(async ([name, text]) => [name, await unpackColumn(text, count)]));
+  const columns = await Promise.all(
+    Object.entries(timeline.columns).map(async ([name, text]) => [name, await unpackColumn(text, count)]),
+  );
   let first = 0;
   for (const lane of timeline.lanes) {
-    lane.events = Object.fromEntries(columns.map(([name, values]) => [name, values.subarray(first, first + lane.size)]));
+    lane.events = Object.fromEntries(
+      columns.map(([name, values]) => [name, values.subarray(first, first + lane.size)]),
+    );
     first += lane.size;
     const { start, length } = lane.events;
     // Events can overlap, so a search goes by the latest end so far.
@@ -76,13 +80,16 @@ function busyLevel(bar, finest) {
 
 /** The longest range of a scope, or the longest event of a kernel or call. */
 function longestEvent(timeline, { scope, kernel, call }) {
-  const isNamed = timeline.names.map(([text, colour, position]) => position === kernel || (colour === "call" && text === call));
+  const isNamed = timeline.names.map(
+    ([text, colour, position]) => position === kernel || (colour === "call" && text === call),
+  );
   let found = null;
   for (const lane of timeline.lanes.filter((own) => (own.kind === "ranges") === (scope !== undefined))) {
     const { events } = lane;
     for (let row = 0; row < lane.size; row++) {
       const fits = scope === undefined ? isNamed[events.name[row]] : events.scope[row] === scope + 1;
-      if (fits && events.length[row] > (found?.length ?? -1)) found = { lane, start: events.start[row], length: events.length[row] };
+      if (fits && events.length[row] > (found?.length ?? -1))
+        found = { lane, start: events.start[row], length: events.length[row] };
     }
   }
   return found;

@@ -13,7 +13,9 @@ function findingsTab(analysis) {
       loop?.between_ns && ["Between iterations, mean", duration(loop.between_ns.mean)],
     ]),
     analysis.findings.map((finding) => findingPanel(analysis, finding)),
-    note(analysis.findings.length ? "Findings can cover the same time, so gains do not add up." : "There is no finding."),
+    note(
+      analysis.findings.length ? "Findings can cover the same time, so gains do not add up." : "There is no finding.",
+    ),
     quietWarnings(analysis.warnings),
     provenanceLine(analysis.provenance),
   ];
@@ -27,7 +29,11 @@ function findingPanel(analysis, finding) {
   const ways = [
     example && analysis.timeline && button("An example on the timeline", { tab: "timeline", stretch: example }),
     scopes.length === 1 && button("The scope", { tab: "scopes", scope: scopes[0] }),
-    scopes.length > 1 && button(`The ${scopes.length} scopes`, { tab: "scopes", query: analysis.scopes[scopes[0]].name.replace(/\d.*/s, "") }),
+    scopes.length > 1 &&
+      button(`The ${scopes.length} scopes`, {
+        tab: "scopes",
+        query: analysis.scopes[scopes[0]].name.replace(/\d.*/s, ""),
+      }),
     kernels.length > 0 && button("The kernel", { tab: "kernels", kernel: kernels[0] }),
     isOfTransfers && button("The transfers", { tab: "calls" }),
     finding.host && button("The CUDA calls", { tab: "calls" }),
@@ -36,7 +42,12 @@ function findingPanel(analysis, finding) {
   ];
   return make(
     "section.panel.finding",
-    make("h3", finding.title, finding.path && [" in ", make("code", finding.path)], `: up to ${duration(finding.gain_ns)} to gain`),
+    make(
+      "h3",
+      finding.title,
+      finding.path && [" in ", make("code", finding.path)],
+      `: up to ${duration(finding.gain_ns)} to gain`,
+    ),
     make("p", prose(finding.message)),
     make("p", make("em", "Try: "), prose(finding.next_step)),
     make("div.controls", ways),
@@ -45,7 +56,16 @@ function findingPanel(analysis, finding) {
 }
 
 function evidenceOf(finding) {
-  const shown = ([key, value]) => [key, key.endsWith("_ns") ? duration(value) : key.endsWith("bytes") ? size(value) : key === "pid" ? String(value) : number(value)];
+  const shown = ([key, value]) => [
+    key,
+    key.endsWith("_ns")
+      ? duration(value)
+      : key.endsWith("bytes")
+        ? size(value)
+        : key === "pid"
+          ? String(value)
+          : number(value),
+  ];
   const named = (row) => row.name || row.kind.replace("_", " ");
   return [
     figures(Object.entries(finding.evidence).map(shown)),
@@ -56,16 +76,30 @@ function evidenceOf(finding) {
       figureColumn("Slowest", "slowest_ns"),
       figureColumn("Typical", "typical_ns"),
     ]),
-    note("Thresholds: ", Object.entries(finding.threshold).map((entry) => shown(entry).join(" ")).join(", ")),
+    note(
+      "Thresholds: ",
+      Object.entries(finding.threshold)
+        .map((entry) => shown(entry).join(" "))
+        .join(", "),
+    ),
   ];
 }
 
 function quietWarnings(warnings) {
-  return warnings.filter((own) => !own.is_loud).map((own) => make("p", make("strong", "Warning: "), prose(own.message)));
+  return warnings
+    .filter((own) => !own.is_loud)
+    .map((own) => make("p", make("strong", "Warning: "), prose(own.message)));
 }
 
 function provenanceLine(made) {
-  const commit = made.git_commit && `commit ${made.git_commit.slice(0, 12)}${made.git_dirty ? " with uncommitted changes" : ""}`;
-  const facts = [made.command?.join(" "), ...made.gpus, commit, made.captured_at, `gpuledger ${made.gpuledger_version}`];
+  const commit =
+    made.git_commit && `commit ${made.git_commit.slice(0, 12)}${made.git_dirty ? " with uncommitted changes" : ""}`;
+  const facts = [
+    made.command?.join(" "),
+    ...made.gpus,
+    commit,
+    made.captured_at,
+    `gpuledger ${made.gpuledger_version}`,
+  ];
   return note(facts.filter(Boolean).join(" · "));
 }

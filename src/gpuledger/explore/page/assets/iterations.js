@@ -2,23 +2,40 @@
 
 const [MOST_LINES, MOST_POINTS] = [8, 2000];
 const LINE_COLOURS = ["#2f81d6", "#cf6a10", "#1f9460", "#9566d8", "#d6499a", "#14a3b0", "#b89b00", "#7f9bbd"];
-const ITERATION_TIMES = { elapsed_ns: "Elapsed", between_ns: "Time before it", host_ns: "Host", gpu_busy_ns: "GPU busy" };
+const ITERATION_TIMES = {
+  elapsed_ns: "Elapsed",
+  between_ns: "Time before it",
+  host_ns: "Host",
+  gpu_busy_ns: "GPU busy",
+};
 
 function iterationRows(process) {
   const columns = Object.entries(process.iterations);
-  return (process.rows ??= process.iterations.index.map((_, row) => ({ process, ...Object.fromEntries(columns.map(([key, values]) => [key, values[row]])) })));
+  return (process.rows ??= process.iterations.index.map((_, row) => ({
+    process,
+    ...Object.fromEntries(columns.map(([key, values]) => [key, values[row]])),
+  })));
 }
 
 function showIteration({ process, start_ns, finish_ns, elapsed_ns }) {
   const margin = elapsed_ns / 20;
-  go({ tab: "timeline", stretch: { start_ns: Math.min(start_ns, finish_ns - elapsed_ns) - margin, end_ns: finish_ns + margin, report: process.report } });
+  go({
+    tab: "timeline",
+    stretch: {
+      start_ns: Math.min(start_ns, finish_ns - elapsed_ns) - margin,
+      end_ns: finish_ns + margin,
+      report: process.report,
+    },
+  });
 }
 
 function iterationsTab(analysis, place) {
   const looping = analysis.processes.filter((process) => process.iterations.index.length);
-  if (!looping.length) return note("No iterations are defined. Analyse again with --find-iterations, or --iteration REGEX.");
+  if (!looping.length)
+    return note("No iterations are defined. Analyse again with --find-iterations, or --iteration REGEX.");
   const key = place.measure ?? "elapsed_ns";
-  const drawn = looping.length > MOST_LINES ? looping.toSorted((a, b) => b.median_ns - a.median_ns).slice(0, MOST_LINES) : looping;
+  const drawn =
+    looping.length > MOST_LINES ? looping.toSorted((a, b) => b.median_ns - a.median_ns).slice(0, MOST_LINES) : looping;
   const group = Math.ceil(largest(drawn.map((process) => process.iterations.index.length)) / MOST_POINTS);
   const points = drawn.map((process) => largestOfEach(iterationRows(process), group, key));
   const unit = unitFor(largest(points.flat().map((row) => row[key])));
@@ -31,20 +48,36 @@ function iterationsTab(analysis, place) {
     line: { color: LINE_COLOURS[line], width: 1 },
     marker: { size: rows.length > 300 ? 4 : 7, symbol: rows.map((row) => (row.warmup ? "circle-open" : "circle")) },
     hoverinfo: "text",
-    hovertext: rows.map((row) => `Iteration ${row.index} of ${row.process.name}${row.warmup ? " (warm-up)" : ""}: ${duration(row[key])}`),
+    hovertext: rows.map(
+      (row) => `Iteration ${row.index} of ${row.process.name}${row.warmup ? " (warm-up)" : ""}: ${duration(row[key])}`,
+    ),
   }));
-  const layout = { height: 300, showlegend: drawn.length > 1, hovermode: "closest", xaxis: { title: { text: "Iteration" } }, yaxis: { ...unit.axis, rangemode: "tozero" } };
-  const clicked = ({ points: [point] }) => analysis.timeline && showIteration(points[point.curveNumber][point.pointNumber]);
+  const layout = {
+    height: 300,
+    showlegend: drawn.length > 1,
+    hovermode: "closest",
+    xaxis: { title: { text: "Iteration" } },
+    yaxis: { ...unit.axis, rangemode: "tozero" },
+  };
+  const clicked = ({ points: [point] }) =>
+    analysis.timeline && showIteration(points[point.curveNumber][point.pointNumber]);
   const rows = looping.flatMap(iterationRows);
   const named = (row) => `${row.index}${row.warmup ? " (warm-up)" : ""}`;
   const columns = [
-    { title: "Iteration", value: (row) => row.index, cell: (row) => (analysis.timeline ? link(named(row), () => showIteration(row)) : named(row)) },
+    {
+      title: "Iteration",
+      value: (row) => row.index,
+      cell: (row) => (analysis.timeline ? link(named(row), () => showIteration(row)) : named(row)),
+    },
     looping.length > 1 && wordColumn("Process", (row) => row.process.name),
     rows.some((row) => row.kind) && textColumn("Kind", (row) => row.kind),
     ...Object.entries(ITERATION_TIMES).map(([own, title]) => figureColumn(title, own)),
   ];
   return [
-    make("div.controls", choice(ITERATION_TIMES, key, (measure) => go({ tab: "iterations", measure }))),
+    make(
+      "div.controls",
+      choice(ITERATION_TIMES, key, (measure) => go({ tab: "iterations", measure })),
+    ),
     plot(traces, layout, { click: clicked }),
     note(
       analysis.timeline && "Click an iteration to see it on the timeline. ",
@@ -67,16 +100,28 @@ function largestOfEach(rows, group, key) {
 function ranksTab(analysis) {
   const { devices, processes } = analysis;
   const parts = Object.entries({ busy_ns: ["busy", analysis.colours.kernel], ...analysis.split_parts });
-  const series = parts.map(([key, [name, colour]]) => ({ name, colour, times: devices.map((device) => device.split[key] ?? 0) }));
+  const series = parts.map(([key, [name, colour]]) => ({
+    name,
+    colour,
+    times: devices.map((device) => device.split[key] ?? 0),
+  }));
   const inNccl = (title, key) => ({ title, value: (process) => process.communication?.[key], show: duration });
   const columns = [
     { title: "Process", value: (process) => processes.indexOf(process), cell: (process) => process.name },
     figureColumn("Median iteration", "median_ns"),
     figureColumn("GPU busy", "gpu_busy_ns"),
-    ...(processes.some((process) => process.communication) ? [inNccl("In NCCL", "total_ns"), inNccl("Exposed", "exposed_ns"), inNccl("Waiting for peers", "wait_ns")] : []),
+    ...(processes.some((process) => process.communication)
+      ? [inNccl("In NCCL", "total_ns"), inNccl("Exposed", "exposed_ns"), inNccl("Waiting for peers", "wait_ns")]
+      : []),
   ];
   return [
-    devices.length > 0 && [make("h2", "Each GPU's window"), bars(devices.map((device) => device.name), series.filter((own) => own.times.some(Boolean)))],
+    devices.length > 0 && [
+      make("h2", "Each GPU's window"),
+      bars(
+        devices.map((device) => device.name),
+        series.filter((own) => own.times.some(Boolean)),
+      ),
+    ],
     table(processes, columns, { most: 64 }),
     columns.length > 3 && note("The rank that waits least is the one that the others wait for."),
   ];

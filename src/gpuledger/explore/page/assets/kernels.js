@@ -14,10 +14,16 @@ function kernelsTab(analysis, place) {
     detail.scrollIntoView({ block: "nearest" });
   }
 
-  const named = (kernel) => [link(make("span.name", kernel.label), () => pick(kernel)), kernel.name !== kernel.label && make("div.name.quiet", kernel.name)];
+  const named = (kernel) => [
+    link(make("span.name", kernel.label), () => pick(kernel)),
+    kernel.name !== kernel.label && make("div.name.quiet", kernel.name),
+  ];
   const columns = [
     { title: "Kernel", value: (kernel) => kernel.label, cell: named },
-    { ...wordColumn("Category", (kernel) => kernel.category), cell: (kernel) => [swatch(analysis.colours[kernel.category]), kernel.category ?? UNKNOWN] },
+    {
+      ...wordColumn("Category", (kernel) => kernel.category),
+      cell: (kernel) => [swatch(analysis.colours[kernel.category]), kernel.category ?? UNKNOWN],
+    },
     figureColumn("Count", "count", number),
     figureColumn("Cumulative", "cumulative_ns"),
     { title: "Share", value: (kernel) => kernel.cumulative_ns / totals.cumulative_kernel_ns, show: percent },
@@ -25,32 +31,70 @@ function kernelsTab(analysis, place) {
     figureColumn("Longest", "max_ns"),
   ];
   const text = (kernel) => `${kernel.label} ${kernel.name} ${kernel.category}`;
-  const rows = table(kernels, columns, { sortBy: "Cumulative", search: "Search kernels", text, isChosen: (kernel) => kernel === chosen });
-  const byCategory = categories && { name: "kernel time", colour: categories.map((own) => analysis.colours[own.name]), times: categories.map((own) => own.cumulative_kernel_ns) };
-  return [detail, byCategory && [make("h2", "Kernel time by category"), bars(categories.map((own) => own.name), [byCategory])], rows];
+  const rows = table(kernels, columns, {
+    sortBy: "Cumulative",
+    search: "Search kernels",
+    text,
+    isChosen: (kernel) => kernel === chosen,
+  });
+  const byCategory = categories && {
+    name: "kernel time",
+    colour: categories.map((own) => analysis.colours[own.name]),
+    times: categories.map((own) => own.cumulative_kernel_ns),
+  };
+  return [
+    detail,
+    byCategory && [
+      make("h2", "Kernel time by category"),
+      bars(
+        categories.map((own) => own.name),
+        [byCategory],
+      ),
+    ],
+    rows,
+  ];
 }
 
 function kernelDetail(analysis, kernel) {
   const position = analysis.kernels.indexOf(kernel);
-  const launching = analysis.scopes.flatMap((scope) => scope.kernels.filter(([own]) => own === position).map(([, count, cumulative_ns]) => ({ scope, count, cumulative_ns })));
-  const scopeLink = ({ scope }) => link(make("span.name", pathOf(scope)), () => go({ tab: "scopes", scope: scope.position }));
+  const launching = analysis.scopes.flatMap((scope) =>
+    scope.kernels
+      .filter(([own]) => own === position)
+      .map(([, count, cumulative_ns]) => ({ scope, count, cumulative_ns })),
+  );
+  const scopeLink = ({ scope }) =>
+    link(make("span.name", pathOf(scope)), () => go({ tab: "scopes", scope: scope.position }));
   const amounts = [figureColumn("Count", "count", number), figureColumn("Cumulative", "cumulative_ns")];
-  const shape = (own) => `grid ${own.grid.join("×")}, block ${own.block.join("×")}, ${own.registers} registers, ${size(own.static_shared_bytes + own.dynamic_shared_bytes)} shared`;
+  const shape = (own) =>
+    `grid ${own.grid.join("×")}, block ${own.block.join("×")}, ${own.registers} registers, ${size(own.static_shared_bytes + own.dynamic_shared_bytes)} shared`;
   const few = { sortBy: "Cumulative", most: 5 };
   const elsewhere = kernel.count - sum(launching.map((own) => own.count));
   return [
     make("h3.name", kernel.label),
     make("p.name", kernel.name),
     table(launching, [{ title: "Launched in", value: (row) => pathOf(row.scope), cell: scopeLink }, ...amounts], few),
-    elsewhere > 0 && launching.length > 0 && note(`${number(elsewhere)} more launches are in none of the page's scopes.`),
+    elsewhere > 0 &&
+      launching.length > 0 &&
+      note(`${number(elsewhere)} more launches are in none of the page's scopes.`),
     table(kernel.shapes ?? [], [textColumn("Shape", shape), ...amounts], few),
     table(kernel.stacks ?? [], [textColumn("Called from", (stack) => stack.frames.join(" ← ")), ...amounts], few),
-    analysis.timeline && make("div.controls", make("button", { onclick: () => go({ tab: "timeline", longest: { kernel: position } }) }, "Its longest launch on the timeline")),
+    analysis.timeline &&
+      make(
+        "div.controls",
+        make(
+          "button",
+          { onclick: () => go({ tab: "timeline", longest: { kernel: position } }) },
+          "Its longest launch on the timeline",
+        ),
+      ),
   ];
 }
 
 function callsTab(analysis) {
-  const longest = (call) => (analysis.timeline ? link(duration(call.max_ns), () => go({ tab: "timeline", longest: { call: call.name } })) : duration(call.max_ns));
+  const longest = (call) =>
+    analysis.timeline
+      ? link(duration(call.max_ns), () => go({ tab: "timeline", longest: { call: call.name } }))
+      : duration(call.max_ns);
   const callColumns = [
     textColumn("Call", (call) => call.name),
     figureColumn("Count", "count", number),

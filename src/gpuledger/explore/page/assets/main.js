@@ -6,9 +6,14 @@ const [header, main] = ["header", "main"].map((name) => document.querySelector(n
 
 function tabsOf(subject) {
   if (subject === DATA.comparison) {
-    return { verdict: ["Verdict", verdictTab], scopes: ["Scopes", changedScopesTab], kernels: ["Kernels", changedKernelsTab] };
+    return {
+      verdict: ["Verdict", verdictTab],
+      scopes: ["Scopes", changedScopesTab],
+      kernels: ["Kernels", changedKernelsTab],
+    };
   }
-  const hasRanks = subject.processes.length > 1 || subject.devices.length > 1 || subject.processes.some((own) => own.communication);
+  const hasRanks =
+    subject.processes.length > 1 || subject.devices.length > 1 || subject.processes.some((own) => own.communication);
   return {
     findings: ["Findings", findingsTab],
     scopes: ["Scopes", scopesTab],
@@ -29,11 +34,20 @@ async function draw() {
   fill(
     header,
     make("h1", subject.title, subject.synthetic && " (synthetic)"),
-    Object.keys(sides).length > 1 && make("div.controls", choice(sides, side, (chosen) => go({ side: chosen, tab }))),
+    Object.keys(sides).length > 1 &&
+      make(
+        "div.controls",
+        choice(sides, side, (chosen) => go({ side: chosen, tab })),
+      ),
     subject.warnings.filter((own) => own.is_loud).map((own) => make("p.loud", prose(own.message))),
     make("p.headline", prose(subject.headline)),
     subject.notes.map((sentence) => make("p", prose(sentence))),
-    make("nav", Object.entries(tabs).map(([name, [title]]) => make("button", { "aria-current": name === tab ? "page" : null, onclick: () => go({ tab: name }) }, title))),
+    make(
+      "nav",
+      Object.entries(tabs).map(([name, [title]]) =>
+        make("button", { "aria-current": name === tab ? "page" : null, onclick: () => go({ tab: name }) }, title),
+      ),
+    ),
   );
   main.querySelectorAll(".plot").forEach(Plotly.purge);
   fill(main, await tabs[tab][1](subject, place));

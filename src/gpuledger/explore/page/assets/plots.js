@@ -16,7 +16,12 @@ function themedLayout({ xaxis = {}, yaxis = {}, ...layout }) {
     font: { color: themed("text"), family: "system-ui, sans-serif", size: 12 },
     margin: { l: 8, r: 16, t: 8, b: 32 },
     legend: { orientation: "h", y: 1, yanchor: "bottom", x: 0, traceorder: "normal" },
-    hoverlabel: { bgcolor: themed("panel"), bordercolor: themed("line"), font: { color: themed("text") }, align: "left" },
+    hoverlabel: {
+      bgcolor: themed("panel"),
+      bordercolor: themed("line"),
+      font: { color: themed("text") },
+      align: "left",
+    },
     xaxis: { ...axis, ...xaxis },
     yaxis: { ...axis, ...yaxis },
     ...layout,
@@ -36,7 +41,11 @@ const drawPendingPlots = () => Promise.all(pendingPlots.splice(0).map((draw) => 
 
 /** The unit in which a time of this size reads well. */
 function unitFor(ns) {
-  const [divisor, name] = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"]].find(([least]) => ns >= least) ?? [1, "ns"];
+  const [divisor, name] = [
+    [1e9, "s"],
+    [1e6, "ms"],
+    [1e3, "µs"],
+  ].find(([least]) => ns >= least) ?? [1, "ns"];
   return { of: (time) => (time === null ? null : time / divisor), axis: { ticksuffix: ` ${name}` } };
 }
 
@@ -57,6 +66,19 @@ function bars(names, series, barmode = "stack") {
   const pitch = names.length > 40 ? Math.max(720 / names.length, 3) : barmode === "stack" ? 26 : 14 * series.length + 6;
   const labelled = rows.filter((row) => row % Math.ceil(16 / pitch) === 0);
   const ticktext = labelled.map((row) => literal(names[row].length > 70 ? `…${names[row].slice(-69)}` : names[row]));
-  const yaxis = { tickvals: labelled, ticktext, range: [names.length - 0.5, -0.5], showgrid: false, zeroline: false, ticklabelstandoff: 6 };
-  return plot(traces, { barmode, height: 70 + pitch * names.length, showlegend: series.length > 1, xaxis: unit.axis, yaxis });
+  const yaxis = {
+    tickvals: labelled,
+    ticktext,
+    range: [names.length - 0.5, -0.5],
+    showgrid: false,
+    zeroline: false,
+    ticklabelstandoff: 6,
+  };
+  return plot(traces, {
+    barmode,
+    height: 70 + pitch * names.length,
+    showlegend: series.length > 1,
+    xaxis: unit.axis,
+    yaxis,
+  });
 }

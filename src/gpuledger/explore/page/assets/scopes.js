@@ -8,7 +8,8 @@ function scopesTab(analysis, place) {
   const { scopes } = analysis;
   if (!scopes.length) return note("The trace has no NVTX ranges, so there are no scopes.");
   let chosen = scopes[place.scope];
-  const isHeavy = (scope) => scope.host_ns > 0.02 * analysis.span_ns || scope.gpu_busy_ns > 0.1 * analysis.totals.gpu_busy_ns;
+  const isHeavy = (scope) =>
+    scope.host_ns > 0.02 * analysis.span_ns || scope.gpu_busy_ns > 0.1 * analysis.totals.gpu_busy_ns;
   const open = new Set([...scopes.filter((scope) => scope.depth < 3 && isHeavy(scope)), ...lineage(chosen)]);
   const [chart, detail] = [make("div"), make("section.panel.detail")];
 
@@ -25,9 +26,17 @@ function scopesTab(analysis, place) {
     remember({ measure });
     chart.querySelectorAll(".plot").forEach(Plotly.purge);
     const known = Object.entries(MEASURES).filter(([key]) => key === "host_ns" || analysis.window);
-    const zoom = (scope) => (drawIcicle(measure, scope === top ? top?.up : scope), scope && pick(scope, false), drawPendingPlots());
+    const zoom = (scope) => (
+      drawIcicle(measure, scope === top ? top?.up : scope),
+      scope && pick(scope, false),
+      drawPendingPlots()
+    );
     const choose = (key) => (drawIcicle(key, top), drawPendingPlots());
-    fill(chart, make("div.controls", choice(Object.fromEntries(known), measure, choose)), icicle(analysis, measure, top, zoom));
+    fill(
+      chart,
+      make("div.controls", choice(Object.fromEntries(known), measure, choose)),
+      icicle(analysis, measure, top, zoom),
+    );
   }
 
   const columns = [
@@ -44,7 +53,9 @@ function scopesTab(analysis, place) {
   const rows = tree(scopes, columns, { open, pick, sortBy, query: place.query, isChosen: (scope) => scope === chosen });
   drawIcicle(place.measure ?? (isMostlyBusy ? "gpu_ns" : "host_ns"));
   if (chosen) fill(detail, scopeDetail(analysis, chosen));
-  const cut = scopes.length < analysis.scope_count && ` The page has the heaviest ${number(scopes.length)} of ${number(analysis.scope_count)} scopes.`;
+  const cut =
+    scopes.length < analysis.scope_count &&
+    ` The page has the heaviest ${number(scopes.length)} of ${number(analysis.scope_count)} scopes.`;
   return [chart, detail, rows, note("Each row includes its descendants.", cut)];
 }
 
@@ -70,7 +81,9 @@ function icicle(analysis, measure, top, zoom) {
   }
 
   add(top, top ? pathOf(top) : "All", whole, "", topmost, 1);
-  const colourOf = ({ scope }) => (measure === "gpu_ns" && scope ? analysis.colours[scope.category ?? "transfer"] : null) ?? analysis.host_colours.range;
+  const colourOf = ({ scope }) =>
+    (measure === "gpu_ns" && scope ? analysis.colours[scope.category ?? "transfer"] : null) ??
+    analysis.host_colours.range;
   const trace = {
     type: "icicle",
     tiling: { orientation: "v", pad: 1 },
@@ -80,7 +93,9 @@ function icicle(analysis, measure, top, zoom) {
     parents: cells.map((cell) => cell.parent),
     values: cells.map((cell) => cell.rest),
     labels: cells.map((cell) => `${literal(shortened(cell.name, cell.parent ? 48 : 150))}<br>${duration(cell.time)}`),
-    hovertext: cells.map((cell) => `${literal(shortened(cell.name, 150))}<br>${duration(cell.time)}, ${percent(cell.time / whole)}`),
+    hovertext: cells.map(
+      (cell) => `${literal(shortened(cell.name, 150))}<br>${duration(cell.time)}, ${percent(cell.time / whole)}`,
+    ),
     hoverinfo: "text",
     textposition: "middle center",
     textfont: { color: "#fff", size: 12 },
@@ -98,7 +113,10 @@ function icicle(analysis, measure, top, zoom) {
   };
   const hidden = small > 0 && ` ${number(small)} scopes that are too small or too deep count only in their parents.`;
   const layout = { height: 330, margin: { l: 0, r: 0, t: 0, b: 0 }, uniformtext: { minsize: 10, mode: "hide" } };
-  return [plot([trace], layout, { icicleclick: clicked }), note(explained[measure], " Click a scope to enlarge it, and the top row to go back.", hidden)];
+  return [
+    plot([trace], layout, { icicleclick: clicked }),
+    note(explained[measure], " Click a scope to enlarge it, and the top row to go back.", hidden),
+  ];
 }
 
 function scopeDetail(analysis, scope) {
@@ -111,7 +129,9 @@ function scopeDetail(analysis, scope) {
     const own = pending.pop();
     own.children.forEach((child) => pending.push(child));
     own.kernels.forEach(([kernel, count, time]) => addTo(kernels, kernel, { count, time }));
-    own.transfers.forEach((row) => addTo(routes, routeOf(row), { count: row.count, bytes: row.bytes, time: row.cumulative_ns }));
+    own.transfers.forEach((row) =>
+      addTo(routes, routeOf(row), { count: row.count, bytes: row.bytes, time: row.cumulative_ns }),
+    );
   }
   const label = (row) => analysis.kernels[row.key].label;
   const kernelLink = (row) => link(make("span.name", label(row)), () => go({ tab: "kernels", kernel: row.key }));
@@ -125,9 +145,23 @@ function scopeDetail(analysis, scope) {
       ["GPU busy", duration(scope.gpu_busy_ns)],
       ...idle.map(([key, words]) => [`Idle: ${words.toLowerCase()}`, duration(scope.idle[key])]),
     ]),
-    table([...kernels.values()], [{ title: "Kernel", value: label, cell: kernelLink }, ...amounts], { sortBy: "Cumulative", most: 5 }),
-    table([...routes.values()], [textColumn("Transfers", (row) => row.key), figureColumn("Bytes", "bytes", size), ...amounts]),
-    analysis.timeline && make("div.controls", make("button", { onclick: () => go({ tab: "timeline", longest: { scope: scope.position } }) }, "Its longest instance on the timeline")),
+    table([...kernels.values()], [{ title: "Kernel", value: label, cell: kernelLink }, ...amounts], {
+      sortBy: "Cumulative",
+      most: 5,
+    }),
+    table(
+      [...routes.values()],
+      [textColumn("Transfers", (row) => row.key), figureColumn("Bytes", "bytes", size), ...amounts],
+    ),
+    analysis.timeline &&
+      make(
+        "div.controls",
+        make(
+          "button",
+          { onclick: () => go({ tab: "timeline", longest: { scope: scope.position } }) },
+          "Its longest instance on the timeline",
+        ),
+      ),
   ];
 }
 

@@ -10,7 +10,11 @@ function sortedBy(rows, column, descending) {
 }
 
 /** `arrange(order, query)` gives the rows to show. The element that comes back can `redraw`. */
-function grid(columns, arrange, { sortBy = null, search = null, query = "", isChosen = () => false, most = ROWS_AT_ONCE }) {
+function grid(
+  columns,
+  arrange,
+  { sortBy = null, search = null, query = "", isChosen = () => false, most = ROWS_AT_ONCE },
+) {
   const [body, more] = [make("div.scroller"), make("p.quiet")];
   let [column, descending, shown] = [columns.find((own) => own.title === sortBy), true, most];
   const classOf = (own) => (own.show ? ".number" : own.isWord ? ".word" : "");
@@ -30,15 +34,28 @@ function grid(columns, arrange, { sortBy = null, search = null, query = "", isCh
         make("button", { onclick: () => sortOn(own) }, own.title),
       );
     const cell = (own, row) => make(`td${classOf(own)}`, own.cell ? own.cell(row) : own.show(own.value(row)));
-    const line = (row) => make(isChosen(row) ? "tr.chosen" : "tr", columns.map((own) => cell(own, row)));
-    fill(body, make("table", make("thead", make("tr", columns.map(heading))), make("tbody", rows.slice(0, shown).map(line))));
+    const line = (row) =>
+      make(
+        isChosen(row) ? "tr.chosen" : "tr",
+        columns.map((own) => cell(own, row)),
+      );
+    fill(
+      body,
+      make("table", make("thead", make("tr", columns.map(heading))), make("tbody", rows.slice(0, shown).map(line))),
+    );
     const showMore = () => ((shown += ROWS_AT_ONCE), redraw());
-    if (rows.length > shown) fill(more, `These are the first ${number(shown)} of ${number(rows.length)} rows. `, link("Show more", showMore));
+    if (rows.length > shown)
+      fill(more, `These are the first ${number(shown)} of ${number(rows.length)} rows. `, link("Show more", showMore));
     else fill(more, rows.length ? "" : "Nothing matches.");
   }
 
   const typed = (event) => (([query, shown] = [event.target.value, most]), redraw());
-  const box = search && make("div.controls", make("input", { type: "search", placeholder: search, "aria-label": search, value: query, oninput: typed }));
+  const box =
+    search &&
+    make(
+      "div.controls",
+      make("input", { type: "search", placeholder: search, "aria-label": search, value: query, oninput: typed }),
+    );
   redraw();
   return Object.assign(make("div", box, body, more), { redraw });
 }
@@ -64,7 +81,10 @@ function lineage(node) {
   return nodes.reverse();
 }
 
-const pathOf = (node) => lineage(node).map((own) => own.name).join(".");
+const pathOf = (node) =>
+  lineage(node)
+    .map((own) => own.name)
+    .join(".");
 
 /** Siblings are sorted among themselves. A search shows the matches, with the way to them. */
 function tree(nodes, columns, { open, pick = null, ...options }) {
@@ -79,7 +99,10 @@ function tree(nodes, columns, { open, pick = null, ...options }) {
       const node = pending.pop();
       if (onTheWay && !onTheWay.has(node)) continue;
       rows.push(node);
-      if (onTheWay || open.has(node)) order(node.children).toReversed().forEach((child) => pending.push(child));
+      if (onTheWay || open.has(node))
+        order(node.children)
+          .toReversed()
+          .forEach((child) => pending.push(child));
     }
     return rows;
   }
@@ -87,14 +110,27 @@ function tree(nodes, columns, { open, pick = null, ...options }) {
   function branch(node) {
     const toggle = () => (open.delete(node) || open.add(node), element.redraw());
     const isOpen = open.has(node);
-    const twisty = node.children.length > 0 && !onTheWay
-      ? make("button.twisty", { onclick: toggle, "aria-expanded": isOpen, "aria-label": "Children" }, isOpen ? "▾" : "▸")
-      : make("span.twisty");
+    const twisty =
+      node.children.length > 0 && !onTheWay
+        ? make(
+            "button.twisty",
+            { onclick: toggle, "aria-expanded": isOpen, "aria-label": "Children" },
+            isOpen ? "▾" : "▸",
+          )
+        : make("span.twisty");
     const name = make("span.name", { title: node.name }, shortened(node.name, 200));
-    return make("div.branch", { style: { paddingLeft: `${14 * Math.min(node.depth, 24)}px` } }, twisty, pick ? link(name, () => pick(node)) : name);
+    return make(
+      "div.branch",
+      { style: { paddingLeft: `${14 * Math.min(node.depth, 24)}px` } },
+      twisty,
+      pick ? link(name, () => pick(node)) : name,
+    );
   }
 
-  const element = grid([{ title: "Scope", value: (node) => node.name, cell: branch }, ...columns], arrange, { search: "Search scopes", ...options });
+  const element = grid([{ title: "Scope", value: (node) => node.name, cell: branch }, ...columns], arrange, {
+    search: "Search scopes",
+    ...options,
+  });
   return element;
 }
 

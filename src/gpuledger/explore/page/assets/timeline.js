@@ -40,19 +40,35 @@ async function timelineTab(analysis, place) {
     chart.style.height = `${height}px`;
     const fixed = { automargin: false, zeroline: false };
     const xaxis = { ...fixed, range: view.range.map(toSeconds), side: "top", ticksuffix: " s", nticks: 8 };
-    const yaxis = { ...fixed, ...laneTicks(lanes, isOfSeveral), range: [lanes.length - 0.5, -0.5], fixedrange: true, showgrid: false };
+    const yaxis = {
+      ...fixed,
+      ...laneTicks(lanes, isOfSeveral),
+      range: [lanes.length - 0.5, -0.5],
+      fixedrange: true,
+      showgrid: false,
+    };
     const layout = themedLayout({ height, margin: MARGIN, xaxis, yaxis, showlegend: false, hovermode: false });
     const traces = timelineTraces(analysis, lanes, bars, view.range, finest, toSeconds);
     await Plotly.react(chart, traces, layout, { ...PLOT_CONFIG, doubleClick: false });
     fill(status, aboutAggregation(bars.flat(), width, finest));
-    const inView = Object.entries(analysis.colours).filter(([, colour]) => traces.some((trace) => trace.line?.color === colour));
-    fill(legend, inView.filter(([name]) => timeline.names.some((own) => own[1] === name)).map(([name, colour]) => make("span", swatch(colour), name)));
+    const inView = Object.entries(analysis.colours).filter(([, colour]) =>
+      traces.some((trace) => trace.line?.color === colour),
+    );
+    fill(
+      legend,
+      inView
+        .filter(([name]) => timeline.names.some((own) => own[1] === name))
+        .map(([name, colour]) => make("span", swatch(colour), name)),
+    );
   }
 
   function underPointer(event) {
     const box = chart.getBoundingClientRect();
     const [since, until] = view.range;
-    const [row, perPixel] = [Math.floor((event.clientY - box.top - MARGIN.t) / LANE_HEIGHT), (until - since) / pixels()];
+    const [row, perPixel] = [
+      Math.floor((event.clientY - box.top - MARGIN.t) / LANE_HEIGHT),
+      (until - since) / pixels(),
+    ];
     const time = since + (event.clientX - box.left - MARGIN.l) * perPixel;
     const within = (slack) => bars[row]?.findLast((own) => own.start - slack <= time && time <= own.end + slack);
     const bar = time >= since && (within(0) ?? within(PIXELS_A_COLUMN * perPixel));
@@ -64,37 +80,68 @@ async function timelineTab(analysis, place) {
     if (at) fill(readout, describeBar(analysis, at.lane, at.bar, toSeconds));
   });
   const step = (text, zoom, shift) =>
-    make("button", {
-      onclick() {
-        const [width, middle] = [view.range[1] - view.range[0], sum(view.range) / 2];
-        show(middle + width * (shift - zoom / 2), middle + width * (shift + zoom / 2));
+    make(
+      "button",
+      {
+        onclick() {
+          const [width, middle] = [view.range[1] - view.range[0], sum(view.range) / 2];
+          show(middle + width * (shift - zoom / 2), middle + width * (shift + zoom / 2));
+        },
       },
-    }, text);
+      text,
+    );
   const set = (key, value) => ((view[key] = value), show(...view.range));
   const deepest = Math.max(largest(timeline.lanes.map((lane) => lane.level)), view.levels);
-  const levels = Array.from({ length: deepest + 1 }, (_, level) => make("option", { selected: level === view.levels ? "" : null }, String(level)));
+  const levels = Array.from({ length: deepest + 1 }, (_, level) =>
+    make("option", { selected: level === view.levels ? "" : null }, String(level)),
+  );
   const controls = make(
     "div.controls",
     [step("Zoom in", 1 / 3, 0), step("Zoom out", 3, 0), step("← Earlier", 1, -0.7), step("Later →", 1, 0.7)],
     make("button", { onclick: () => show(0, timeline.length_ns) }, "Whole trace"),
-    make("label", "Levels of ranges ", make("select", { onchange: (event) => set("levels", Number(event.target.value)) }, levels)),
+    make(
+      "label",
+      "Levels of ranges ",
+      make("select", { onchange: (event) => set("levels", Number(event.target.value)) }, levels),
+    ),
     timeline.lanes.some((lane) => !lane.launches) &&
-      make("label", make("input", { type: "checkbox", checked: view.allThreads ? "" : null, onchange: (event) => set("allThreads", event.target.checked) }), " Threads that launch nothing"),
+      make(
+        "label",
+        make("input", {
+          type: "checkbox",
+          checked: view.allThreads ? "" : null,
+          onchange: (event) => set("allThreads", event.target.checked),
+        }),
+        " Threads that launch nothing",
+      ),
   );
   const [drawEmpty] = pendingPlots.splice(-1);
   pendingPlots.push(() => drawEmpty().then(() => show(...view.range)));
   fill(readout, note("Drag across the chart to zoom. Point at a bar to see what it is."));
-  const isAbsent = (place.longest && !found) || (place.stretch && !timeline.lanes.some((lane) => lane.report === (place.stretch.report ?? null)));
-  return [controls, isAbsent && make("p.loud", "What you asked for is in no lane of this page."), readout, chart, legend, status, aboutOmissions(timeline)];
+  const isAbsent =
+    (place.longest && !found) ||
+    (place.stretch && !timeline.lanes.some((lane) => lane.report === (place.stretch.report ?? null)));
+  return [
+    controls,
+    isAbsent && make("p.loud", "What you asked for is in no lane of this page."),
+    readout,
+    chart,
+    legend,
+    status,
+    aboutOmissions(timeline),
+  ];
 }
 
 function firstRange(timeline, stretch, found) {
   if (found) return [found.start - found.length, found.start + 2 * found.length];
-  return stretch ? [stretch.start_ns, stretch.end_ns].map((time) => time - timeline.origin_ns) : [0, timeline.length_ns];
+  return stretch
+    ? [stretch.start_ns, stretch.end_ns].map((time) => time - timeline.origin_ns)
+    : [0, timeline.length_ns];
 }
 
 function laneTicks(lanes, isOfSeveral) {
-  const named = (lane) => [isOfSeveral && lane.process, lane.group, lane.kind.endsWith("calls") && lane.kind].filter(Boolean).join(" · ");
+  const named = (lane) =>
+    [isOfSeveral && lane.process, lane.group, lane.kind.endsWith("calls") && lane.kind].filter(Boolean).join(" · ");
   const tickvals = lanes.map((_, row) => row).filter((row) => !row || named(lanes[row]) !== named(lanes[row - 1]));
   return { tickvals, ticktext: tickvals.map((row) => named(lanes[row])), tickfont: { size: 11 }, ticklabelstandoff: 6 };
 }
@@ -106,21 +153,39 @@ function timelineTraces(analysis, lanes, bars, [since, until], finest, toSeconds
     for (const bar of own) {
       const [text, look] = analysis.timeline.names[lanes[y].events.name[bar.row]];
       const [color, level] = [analysis.host_colours[look] ?? analysis.colours[look], busyLevel(bar, finest)];
-      const line = lines.get(color + level) ?? lines.set(color + level, { color, level, x: [], y: [] }).get(color + level);
+      const line =
+        lines.get(color + level) ?? lines.set(color + level, { color, level, x: [], y: [] }).get(color + level);
       const [start, end] = [Math.max(bar.start, since), Math.min(bar.end, until)];
       const isNarrow = end - start < 2 * finest;
       // A narrow bar is widened to be seen, and joins the one before it. A wide one leaves a pixel before the next.
       const stop = toSeconds(isNarrow ? Math.max(end, start + (bar.count > 1 ? finest : pixel)) : end - pixel);
-      if (isNarrow && line.y.at(-2) === y && line.x.at(-2) >= toSeconds(start - pixel / 2)) line.x[line.x.length - 2] = stop;
-      else line.x.push(toSeconds(start), stop, null), line.y.push(y, y, null);
+      if (isNarrow && line.y.at(-2) === y && line.x.at(-2) >= toSeconds(start - pixel / 2))
+        line.x[line.x.length - 2] = stop;
+      else (line.x.push(toSeconds(start), stop, null), line.y.push(y, y, null));
       const room = Math.floor(((end - start) / pixel - 6) / 6.7);
       if (bar.count === 1 && room >= Math.min(text.length, 6)) {
-        labels.x.push(toSeconds((start + end) / 2)), labels.y.push(y), labels.text.push(literal(shortened(text, room)));
+        (labels.x.push(toSeconds((start + end) / 2)),
+          labels.y.push(y),
+          labels.text.push(literal(shortened(text, room))));
       }
     }
   });
-  const asLine = ({ color, level, x, y }) => ({ type: "scatter", mode: "lines", x, y, line: { color, width: (BAR_HEIGHT * level) / BUSY_LEVELS, simplify: false } });
-  return [...[...lines.values()].map(asLine), { type: "scatter", mode: "text", ...labels, textfont: { color: "#fff", family: "ui-monospace, monospace", size: 11 } }];
+  const asLine = ({ color, level, x, y }) => ({
+    type: "scatter",
+    mode: "lines",
+    x,
+    y,
+    line: { color, width: (BAR_HEIGHT * level) / BUSY_LEVELS, simplify: false },
+  });
+  return [
+    ...[...lines.values()].map(asLine),
+    {
+      type: "scatter",
+      mode: "text",
+      ...labels,
+      textfont: { color: "#fff", family: "ui-monospace, monospace", size: 11 },
+    },
+  ];
 }
 
 function describeBar(analysis, lane, bar, toSeconds) {
@@ -131,8 +196,20 @@ function describeBar(analysis, lane, bar, toSeconds) {
   const several = bar.count > 1 && `${number(bar.count)} events, of ${duration(bar.busy)} in all. The longest is `;
   const path = scope && pathOf(scope);
   return [
-    make("div", several, what, bar.count > 1 ? "" : `: ${duration(bar.end - bar.start)}`, `, at ${toSeconds(bar.start).toFixed(6)} s`),
-    scope && make("div", link(make("span.name", path.length > 160 ? `…${path.slice(-159)}` : path), () => go({ tab: "scopes", scope: scope.position }))),
+    make(
+      "div",
+      several,
+      what,
+      bar.count > 1 ? "" : `: ${duration(bar.end - bar.start)}`,
+      `, at ${toSeconds(bar.start).toFixed(6)} s`,
+    ),
+    scope &&
+      make(
+        "div",
+        link(make("span.name", path.length > 160 ? `…${path.slice(-159)}` : path), () =>
+          go({ tab: "scopes", scope: scope.position }),
+        ),
+      ),
   ];
 }
 
@@ -145,8 +222,17 @@ function aboutAggregation(bars, width, finest) {
 
 function aboutOmissions({ joined_below_ns: finest, omitted_events: events, omitted_reports: reports }) {
   return [
-    finest > 0 && note(`To keep the page small, neighbours shorter than ${duration(finest)} are aggregated at every zoom. Analyse a part with --from and --to to see each.`),
-    events > 0 && note(`${number(events)} events are left out: those of the least busy threads and streams, and of the deepest ranges.`),
-    reports > 0 && note(`${number(reports)} more reports are left out. Those shown are the ones that findings name, that wait least, or that are unlike the others.`),
+    finest > 0 &&
+      note(
+        `To keep the page small, neighbours shorter than ${duration(finest)} are aggregated at every zoom. Analyse a part with --from and --to to see each.`,
+      ),
+    events > 0 &&
+      note(
+        `${number(events)} events are left out: those of the least busy threads and streams, and of the deepest ranges.`,
+      ),
+    reports > 0 &&
+      note(
+        `${number(reports)} more reports are left out. Those shown are the ones that findings name, that wait least, or that are unlike the others.`,
+      ),
   ];
 }
