@@ -29,4 +29,4 @@ jobs:
         run: gpuledger run --against HEAD^1 --together
       - name: Show the comparison
         if: ${{ !cancelled() }}
-        run: cat results/comparisons/pr/local/comparison.md >> "$GITHUB_STEP_SUMMARY"
+        run: cat results/comparisons/pr/local/summary.md >> "$GITHUB_STEP_SUMMARY"

@@ -14,7 +14,7 @@ from gpuledger.config.analysis import Settings
 from gpuledger.store.tables import read_tables
 from gpuledger.synthetic.timeline import Timeline
 
-from support import NSYS, ROOT
+from support import NSYS, ROOT, plain
 from support.project import Project
 
 ADDED_LATER = ("provenance", "checks", "warnings")
@@ -45,7 +45,7 @@ def analyze(tmp_path):
         again = settle_status(describe(read_tables(run.out / "tables"), settings), settings)
         assert [key for key in again if again[key] != analysis[key] and key not in ADDED_LATER] == []
         assert all(row in analysis[key] for key in ("checks", "warnings") for row in again[key])
-        run.report = (run.out / "report.md").read_text()
+        run.report = plain((run.out / "report.md").read_text())
         return analysis
 
     return run
@@ -56,7 +56,7 @@ def compare(tmp_path):
     def run(before, after, **options):
         comparison = gpuledger.compare(before, after, tmp_path / "comparison", **options)
         jsonschema.validate(comparison, json.loads((ROOT / "docs/schemas/comparison.schema.json").read_text()))
-        run.report = (tmp_path / "comparison" / "comparison.md").read_text()
+        run.report = plain((tmp_path / "comparison" / "comparison.md").read_text())
         return comparison
 
     return run

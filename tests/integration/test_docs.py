@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ from gpuledger.config.gates import parse_gate
 from gpuledger.config.load import load_config
 from gpuledger.store.ledger_file import SCHEMA
 
-from support import NSYS, REAL_TRACES, ROOT, needs_nsys, needs_real_traces
+from support import NSYS, REAL_TRACES, ROOT, needs_nsys, needs_real_traces, plain
 from support.driver_stand_in import ENVIRONMENT, HAS_CUDA_TOOLS, NVCC
 from support.project import small_trace
 from support.story import commit
@@ -84,25 +85,29 @@ def test_the_documented_thresholds_are_the_defaults_and_the_gates_parse():
 
 
 @needs_nsys
-def test_the_examples_on_one_trace(inside, capsys):
+def test_the_examples_on_one_trace(inside, cli, capsys):
     small_trace().save(Path("run.sqlite"))
     shutil.copyfile("run.sqlite", "run.nsys-rep")  # inputs are told apart by content
     for folder in ("results/detect/local", "results/batched/local", "after"):
-        gpuledger.analyze("run.sqlite", folder)
+        gpuledger.analyze("run.sqlite", folder, iteration="iteration")
     Path("csv").mkdir()
-    scripts = [blocks("README.md", "sh")[-1], *blocks("docs/inputs.md", "sh"), *blocks("docs/hard-cases.md", "sh")]
+    scripts = [*blocks("README.md", "sh")[-2:], *blocks("docs/inputs.md", "sh"), *blocks("docs/hard-cases.md", "sh")]
     output = shell(inside, "".join(text for _, text in scripts))
     assert output.count("6 kernels") == 2 and "iteration.preprocessing.resize" in output
 
-    for _, text in (*blocks("docs/python.md", "python"), *blocks("docs/agents.md", "python")):
+    for _, text in (*blocks("docs/querying.md", "sh"), *blocks("docs/agents.md", "sh")):
+        assert all(cli(*shlex.split(line)[1:]).exit_code == 0 for line in text.splitlines()), text
+
+    for _, text in blocks("docs/python.md", "python"):
         exec(text, {})
     assert "2400" in capsys.readouterr().out
     gpuledger.analyze("run.sqlite", "own", template=inside.write("t.j2", blocks("docs/pipeline.md", "jinja")[0][1]))
     assert "- `iteration.preprocessing` took" in Path("own/report.md").read_text()
 
     if HAS_CUDA_TOOLS:
-        source = inside.write("kernels/example.cu", blocks("docs/hard-cases.md", "cuda")[0][1])
-        subprocess.run([NVCC, "--ptx", "-rdc=true", "-arch=sm_80", source], env=ENVIRONMENT, check=True)
+        for _, text in (*blocks("docs/hard-cases.md", "cuda"), *blocks("docs/recipes.md", "cuda")):
+            source = inside.write("kernels/example.cu", text)
+            subprocess.run([NVCC, "--ptx", "-rdc=true", "-arch=sm_80", source], env=ENVIRONMENT, check=True)
 
 
 def test_the_investigation(project):
@@ -118,7 +123,7 @@ def test_the_investigation(project):
             project.write("train.py", f"version = {step}")
             shell(project, text)
     assert [capture["folder"] == str(project.folder) for capture in project.new_captures()] == [True, False, True]
-    assert "**Inconclusive.**" in project.text("comparisons/train-vs-main/local/comparison.md")
+    assert "**Inconclusive.**" in project.text("comparisons/train-vs-main/local/summary.md")
 
 
 def test_the_github_actions_job(project):
@@ -137,12 +142,24 @@ def test_the_github_actions_job(project):
     assert "Gate `time+5%` passed" in (project.folder / "summary.md").read_text()
 
 
+def misquoted(page, folder):
+    written = {line for file in folder.glob("**/summary.md") for line in plain(file.read_text()).splitlines()}
+    quoted = re.findall(r"(?m)^> (.+)", PAGES[page])
+    assert len(quoted) > 5
+    return [line for line in quoted if line not in written]
+
+
+def test_the_readme_shows_what_gpuledger_writes(tmp_path):
+    gpuledger.analyze(ROOT / "tests/captures/many_copies.sqlite", tmp_path, iteration="iteration")
+    assert misquoted("README.md", tmp_path) == []
+    assert (ROOT / "docs/timeline.svg").read_text() == (tmp_path / "timeline.svg").read_text()
+
+
 @needs_real_traces
-def test_quoted_reports_are_what_gpuledger_writes(tmp_path):
-    for side, name in (("before", "torch_train_0_baseline"), ("after", "torch_train_2")):
-        gpuledger.analyze(REAL_TRACES / f"{name}.sqlite", tmp_path / side, iteration=r"Batch \d+")
-    gpuledger.compare(tmp_path / "before", tmp_path / "after", tmp_path)
-    written = (tmp_path / "before/report.md").read_text() + (tmp_path / "comparison.md").read_text()
-    quoted = re.findall(r"(?m)^> (.+)", PAGES["README.md"] + PAGES["docs/investigation.md"])
-    assert len(quoted) > 10
-    assert [line for line in quoted if line not in written.replace("|  |", "| |")] == []
+def test_the_investigation_quotes_what_gpuledger_writes(tmp_path):
+    steps = [tmp_path / name for name in ("torch_train_0_baseline", "torch_train_1", "torch_train_2")]
+    for step in steps:
+        gpuledger.analyze(REAL_TRACES / f"{step.name}.sqlite", step, iteration=r"Batch \d+")
+    for before, after in pairwise(steps):
+        gpuledger.compare(before, after, after / "comparison")
+    assert misquoted("docs/investigation.md", tmp_path) == []

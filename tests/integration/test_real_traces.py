@@ -172,7 +172,7 @@ READINGS = {
     "torch_train_0_baseline": (LOADER, ["come 2.83 s, mostly in", "70.1 ms, 18.5% of kernel time"], 59),
     "torch_train_1": (LOADER, ["come 5.25 s, mostly in"], 59),
     "torch_train_2": (LOADER, ["come 489 ms, mostly in"], 59),
-    "torch_train_3_gpu_metrics": (LOADER, ["the OS call `sem_timedwait`", "| *whole capture* | 2.3% | 0.2% |"], 59),
+    "torch_train_3_gpu_metrics": (LOADER, ["the OS call `sem_timedwait`", " 2.3%    0.2%   0.7%"], 59),
     "torch_two_processes": (["Transfer bound", "host-to-device"], [], 0),
     "nccl_two_gpus_before": (["GPU bound", "`attention`"], ["`communication`"], 0),
     "nccl_two_gpus_after": (["GPU bound", "`attention`"], ["`communication`"], 0),
@@ -236,3 +236,21 @@ def test_two_processes_wait_for_each_other(name, in_nccl, waits, late, analyze):
     assert [[one[key] for one in own] for key in ("total_ns", "exposed_ns", "wait_ns")] == [in_nccl, in_nccl, waits]
     straggler = next(finding for finding in result["findings"] if finding["code"] == "straggler")
     assert (straggler["evidence"]["pid"], straggler["gain_ns"]) == (late, max(waits))
+
+
+def test_show_reveals_the_calls_behind_two_slow_iterations(analyze, cli):
+    analyze(BASELINE, iteration=BATCH)
+    overview = json.loads(cli("show", analyze.out, "--json").stdout)
+    grown = {row["index"]: (row["call"], row["call_max_ns"]) for row in overview["slowest_iterations"]}
+    assert (grown[16], grown[39]) == (("cudaMemcpyAsync", 11_170_471), ("cudaLaunchKernel", 10_331_628))
+    for index, call in (
+        (16, r"11\.2 ms .* cudaMemcpyAsync .*Copy to device"),
+        (39, r"10\.3 ms .* cudaLaunchKernel .*addmm"),
+    ):
+        assert re.search(call, cli("show", analyze.out, "--iteration", index).stdout)
+
+
+def test_the_heaviest_scopes_have_the_kernels(analyze):
+    for name, row in (("nccl_two_gpus_before", r"43\.0 ms .* aten::mul\n"), ("torch_two_processes", r" aten::to\b")):
+        analyze(REAL_TRACES / f"{name}.sqlite")
+        assert re.search(row, analyze.report.partition("## Scopes")[2].split("```")[1])

@@ -64,3 +64,8 @@ def finding(analysis, code):
     found = [finding for finding in analysis["findings"] if finding["code"] == code]
     assert found, f"no {code} among {codes(analysis['findings'])}"
     return found[0]
+
+
+def plain(markdown):
+    """With ordinary spaces where reports keep a number and its unit together."""
+    return markdown.replace("\u00a0", " ")

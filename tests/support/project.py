@@ -12,7 +12,7 @@ from gpuledger.config.load import load_config
 from gpuledger.pipeline.plan import Plan
 from gpuledger.synthetic.timeline import Timeline, ms
 
-from support import NSYS, ROOT, SUPPORT, executable, run_module
+from support import NSYS, ROOT, SUPPORT, executable, plain, run_module
 
 
 def small_trace(copies=1, kernel=ms(1)):  # noqa: B008
@@ -97,7 +97,7 @@ class Project:
         return entries
 
     def text(self, name):
-        return (self.folder / "results" / name).read_text()
+        return plain((self.folder / "results" / name).read_text())
 
     def analysis(self, target):
         return json.loads(self.text(f"{target}/analysis.json"))

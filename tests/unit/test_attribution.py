@@ -285,7 +285,7 @@ def test_calls_that_launch_nothing_leave_a_capture_cpu_only(trace, analyze):
         trace.call("cuLaunchHostFunc")
         trace.work(ms(4))
     assert analyze(trace)["status"] == "cpu_only"
-    assert "| `load` | 1 | 4.01 ms |" in analyze.report
+    assert "1  4.01 ms  4.01 ms          100.0%  load" in analyze.report
 
 
 @pytest.mark.parametrize(

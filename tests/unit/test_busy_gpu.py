@@ -206,7 +206,7 @@ def test_gpu_metrics_by_scope(trace, analyze, names):
     assert shown(result["gpu_metrics"]) == [51, 30, None, 100, False]
     assert shown(scope(result, "dense")["gpu_metrics"]) == [90, 60, None, 50, False]
     assert shown(scope(result, "sparse")["gpu_metrics"]) == [20, 0, None, 30, False]
-    assert "| `blip` | 0.0% | 0.0% | – | – | 0, *too coarse* |" in analyze.report
+    assert "0.0%    0.0%     –      –  too coarse: 0  blip" in analyze.report
 
 
 def test_kernels_that_a_longer_one_hides_have_nothing_to_gain(analyze):

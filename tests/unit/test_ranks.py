@@ -12,7 +12,7 @@ import gpuledger
 from gpuledger.analyses.job.identity import ranks_in_names
 from gpuledger.synthetic.timeline import Timeline, ms, us
 
-from support import REAL_TRACES, ROOT, codes, finding, message, needs_real_traces
+from support import REAL_TRACES, ROOT, codes, finding, message, needs_real_traces, plain
 from support.ranks import Job, data_parallel, keep_only, split
 
 SECOND = 10**9
@@ -30,7 +30,7 @@ def job(tmp_path):
         result = gpuledger.analyze(files, run.out, ranks=True, **options)
         assert [check for check in result["checks"] if not check["passed"]] == []
         assert gpuledger.read_analysis(run.out) == result
-        run.report = (run.out / "report.md").read_text()
+        run.report = plain((run.out / "report.md").read_text())
         return result
 
     return run

@@ -52,9 +52,9 @@ def test_analysis_json_follows_the_published_schema(example, analyze):
 
 def test_the_report_has_its_tables_and_explains_the_four_times(analyze):
     analyze(small_trace(), iteration="iteration", warmup=1)
-    assert "| `scale` | 6 | 6.00 ms | 100.0% | 1.00 ms | 1.00 ms | 1.00 ms |" in analyze.report
+    assert "| `scale` | 6 | 6.00 ms | 100.0% | 1.00 ms | 1.00 ms | `other` |" in analyze.report
     assert "| DtoH | device → pinned | 3 | 3.60 kB | 30.0 µs | 120 MB/s |" in analyze.report
-    assert "| `iteration.preprocessing.resize` | 3 |" in analyze.report
+    assert "    3  15.6 µs    3.00 ms   3.00 ms        3        0  │ └ resize" in analyze.report
     assert "2 measured, and 1 set apart as warm-up" in analyze.report
     for time in ("Host", "Projected", "Cumulative", "GPU busy"):
         assert f"- **{time} time**" in analyze.report
@@ -158,6 +158,7 @@ def test_outputs_of_an_earlier_analysis_do_not_linger(example, trace, cli, tmp_p
         "analysis.json",
         "ledger.parquet",
         "report.md",
+        "summary.md",
         "tables",
     ]
     assert len(gpuledger.read_ledger(tmp_path / "out")) == len(gpuledger.read_scopes(tmp_path / "out")) == 0

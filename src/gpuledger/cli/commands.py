@@ -77,7 +77,7 @@ for _command in (exploring.show, exploring.query, exploring.view):
 
 @main.command()
 @click.argument("trace", nargs=-1, required=True, type=PATH)
-@click.option("--out", required=True, type=PATH, metavar="DIR", help="Where analysis.json and report.md go.")
+@click.option("--out", required=True, type=PATH, metavar="DIR", help="Where analysis.json and the reports go.")
 @click.option("--ranks", is_flag=True, help="Make one analysis of a job, from a report for each rank or their folder.")
 @_analysis_options
 def analyze(trace: tuple[Path, ...], out: Path, **options: Any) -> None:
@@ -112,7 +112,7 @@ class _ManyValues(click.Command):
     "--before", required=True, multiple=True, type=PATH, metavar="PATH...", help="analysis.json files or their folders."
 )
 @click.option("--after", required=True, multiple=True, type=PATH, metavar="PATH...", help="The same, after the change.")
-@click.option("--out", required=True, type=PATH, metavar="DIR", help="Where comparison.json and comparison.md go.")
+@click.option("--out", required=True, type=PATH, metavar="DIR", help="Where comparison.json and the reports go.")
 @click.option(
     "--fail-on",
     multiple=True,

@@ -14,6 +14,7 @@ _CHART = rb'<svg xmlns="http://www.w3.org/2000/svg" width="860" [^\n]*font-size=
 _LOOKS = {
     names.REPORT: _LABEL + rb"# `.*(\nTo reproduce:\n+`+sh\n[^\n]*\n`+\n+</details>|beside this one is complete\.\*)\n",
     names.COMPARISON_REPORT: _LABEL + "# `[^\n]* → `.*\n\\| Git commit \\|[^\n]*\n+</details>\n".encode(),
+    names.SUMMARY: _LABEL + rb"### `.*\n<sub>[^\n]*gpuledger [^\n]*</sub>\n",
     names.INDEX: rb"# Results\n\n\| Target \| State \| GPU \| Kernels \|.*\|\n",
     names.VALIDATION: rb"# gpuledger validation: (not )?passed\n.*\|\n",
     "config.yaml": rb"# What `gpuledger validate` runs: .*\n  - \{name: fusion,[^\n]*\n",

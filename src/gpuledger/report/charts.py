@@ -122,8 +122,16 @@ def _timeline(timeline: Timeline | None) -> Chart | None:
                 continue
             chart.boxes.append(Box(x, top, max(width - 1, 0.8), row - 3, CALL if lane["name"] == CALLS_LANE else GREY))
             if (room := int((width - 6) / CHARACTER_WIDTH)) >= min(len(bar["label"]), 6):
-                chart.labels.append(Label(x + 3, top + 12, shortened(printable(bar["label"]), room), colour="#fff"))
+                chart.labels.append(Label(x + 3, top + 12, _fitted(printable(bar["label"]), room), colour="#fff"))
     return chart
+
+
+def _fitted(name: str, room: int) -> str:
+    """In very little room, a name's beginning says more than both of its ends."""
+    if len(name) <= room or room > 20:
+        return shortened(name, room)
+    own = name.rpartition("::")[2] or name
+    return own if len(own) <= room else f"{own[: room - 1]}…"
 
 
 def _scopes(outline: Outline) -> Chart | None:

@@ -8,7 +8,7 @@ function findingsTab(analysis) {
       ["Whole run", duration(analysis.span_ns)],
       window && ["GPU busy", `${percent(window.busy_ns / window.window_ns)} of ${duration(window.window_ns)}`],
       hasTotals && ["Kernels", `${number(totals.kernel_count)} in ${duration(totals.cumulative_kernel_ns)}`],
-      hasTotals && ["Transfers", `${number(totals.transfer_count)} of ${size(totals.transfer_bytes)}`],
+      hasTotals && ["Transfers", `${number(totals.transfer_count)}, with ${size(totals.transfer_bytes)}`],
       loop?.elapsed_ns && ["Median iteration", duration(loop.elapsed_ns.median)],
       loop?.between_ns && ["Between iterations, mean", duration(loop.between_ns.mean)],
     ]),

@@ -10,7 +10,9 @@ function scopesTab(analysis, place) {
   let chosen = scopes[place.scope];
   const isHeavy = (scope) =>
     scope.host_ns > 0.02 * analysis.span_ns || scope.gpu_busy_ns > 0.1 * analysis.totals.gpu_busy_ns;
-  const open = new Set([...scopes.filter((scope) => scope.depth < 3 && isHeavy(scope)), ...lineage(chosen)]);
+  // At first, the tree is open as far as the time divides.
+  const divides = (scope) => scope.children.filter(isHeavy).length > 1;
+  const open = new Set([...scopes.filter(divides).flatMap(lineage), ...lineage(chosen)]);
   const [chart, detail] = [make("div"), make("section.panel.detail")];
 
   function pick(scope, scrolls = true) {

@@ -1,0 +1,56 @@
+"""Real Chromium, as the system installed it, driven by Playwright."""
+
+import shutil
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+
+
+@contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update"]
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=quiet)
+
+
+class Reader:
+    """Someone who has opened a page of `gpuledger view`, with no network."""
+
+    def __init__(self, browser, file, scheme="light"):
+        self.page = browser.new_page(viewport={"width": 1280, "height": 900}, color_scheme=scheme, offline=True)
+        self.troubles = []
+        self.page.on("pageerror", lambda error: self.troubles.append(error.stack))
+        self.page.on("console", lambda said: said.type == "error" and self.troubles.append(said.text))
+        self.page.on("request", lambda asked: asked.url != file.as_uri() and self.troubles.append(asked.url))
+        self.page.goto(file.as_uri())
+        self.wait()
+
+    def wait(self):
+        self.page.wait_for_selector("main[aria-busy=false]", state="attached")
+
+    def click(self, text, within="main"):
+        self.page.locator(within).get_by_role("button", name=text, exact=True).first.click()
+        self.wait()
+
+    def open_tab(self, name):
+        self.click(name, "nav")
+
+    def tabs(self):
+        return self.page.locator("nav button").all_inner_texts()
+
+    def text(self, selector="main"):
+        return self.page.locator(selector).first.inner_text().replace("\u00a0", " ")
+
+    def labels(self):
+        """What the first chart has written in it."""
+        return [
+            text.replace("\u00a0", " ")
+            for text in self.page.locator(".plot").first.locator("css=text").all_text_contents()
+        ]
+
+    def column(self, position=1):
+        """Of the last table."""
+        cells = self.page.locator("table").last.locator(f"td:nth-child({position})").all_inner_texts()
+        return [text.replace("\u00a0", " ").lstrip("▸▾\n") for text in cells]
