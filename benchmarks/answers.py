@@ -39,7 +39,7 @@ UNTIL_DRAWN = """async () => {
 
 def questions(result: str) -> dict[str, list[str]]:
     analysis = gpuledger.read_analysis(result)
-    widest = max(analysis["scopes"], key=lambda scope: scope["total"]["kernel_count"])
+    widest = max(analysis["scopes"], key=lambda scope: scope["total"]["kernel_count"] or 0)
     return {
         "show": ["show", result],
         "show --scope": ["show", result, "--scope", ".".join(widest["path"])],

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import sum_by
-from gpuledger.columns.intervals import Intervals, covered, disjoint, merge, without
+from gpuledger.columns.intervals import Intervals, covered, disjoint, merge, touching, without
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, duration
 from gpuledger.formats.analysis import HostActivity
@@ -54,7 +54,7 @@ def time_spent(during: Intervals, layers: Iterable[Layer]) -> Counter[Doing]:
         if not len(layer.doing):
             continue
         rest = rest if used is None else without(rest, used)
-        rows = np.flatnonzero(covered(layer.intervals, rest))
+        rows = touching(layer.intervals, rest)
         used = disjoint(layer.intervals.take(rows))  # a driver call can lie inside a runtime call
         for doing, time in zip(
             layer.doings, sum_by(layer.doing[rows], covered(used, rest), len(layer.doings)).tolist(), strict=True

@@ -57,11 +57,10 @@ class HostClock:
         offset = self.axis.offset(ranges.thread)
         offset[ROOT] = 0
         nesting = Nesting(ranges.start + offset, np.add(ranges.end, offset, out=offset), ranges.parent)
-        self.times = np.concatenate([nesting.start, nesting.end[1:]])
-        self.times.sort()
-        self.scope = np.empty(len(self.times), np.int32)
+        self.times, begun = _edges(nesting)
+        self.scope = begun  # written over, block by block
         for rows in blocks(len(self.times)):
-            self.scope[rows] = ranges.scope[nesting.innermost(self.times[rows], self.times[rows] + 1)]
+            self.scope[rows] = ranges.scope.take(nesting.last_reaching(begun[rows], self.times[rows] + 1))
 
     def time_in(self, is_member: Column, thread: Column, start: Column, end: Column) -> tuple[Column, Column, Column]:
         """The parts of these intervals that their threads spent in these scopes: each one's row, start and end."""
@@ -78,7 +77,7 @@ class HostClock:
     def time_by_scope(self, thread: Column, start: Column, end: Column) -> Column:
         """How much of these intervals the threads spent in each scope itself."""
         times, time = self.times, np.zeros(self.size, np.int64)
-        covers = np.zeros(len(times), np.int32)  # +1 at the first step that an interval covers whole, -1 after its last
+        whole_from, whole_until = [np.zeros(0, np.int32)], [np.zeros(0, np.int32)]  # the steps that each covers whole
         for block in blocks(len(thread)):
             rows = block.start + np.flatnonzero(end[block] > start[block])
             offset = self.axis.offset(thread[rows])
@@ -86,16 +85,41 @@ class HostClock:
             first, last = search_sorted(times, since, "right") - 1, search_sorted(times, until) - 1
             crosses = last > first
             np.add.at(time, self.scope[first], np.where(crosses, times[np.minimum(first + 1, last)], until) - since)
-            first, last = first[crosses], last[crosses]
+            first, last = first[crosses] + 1, last[crosses]
             np.add.at(time, self.scope[last], until[crosses] - times[last])
-            np.add.at(covers, first + 1, np.int32(1))
-            np.subtract.at(covers, last, np.int32(1))
-        # A step counts once for each device that was idle throughout it.
-        np.cumsum(covers, out=covers)
-        for block in blocks(len(times)):
-            steps = block.start + np.flatnonzero(covers[block])
-            np.add.at(time, self.scope[steps], (times[steps + 1] - times[steps]) * covers[steps])
+            whole_from.append(first[first < last])
+            whole_until.append(last[first < last])
+        self._add_steps(time, np.concatenate(whole_from), np.concatenate(whole_until))
         return time
+
+    def _add_steps(self, time: Column, first: Column, stop: Column) -> None:
+        """A step counts once for each run of steps that it is in, as when several devices were idle throughout it."""
+        if not first.size:
+            return
+        least, most = int(first.min()), int(stop.max())
+        covers = np.zeros(most - least + 1, np.int32)
+        np.add.at(covers, first - least, np.int32(1))
+        np.subtract.at(covers, stop - least, np.int32(1))
+        np.cumsum(covers, out=covers)
+        times, scope = self.times[least : most + 1], self.scope[least:most]
+        for rows in blocks(len(scope)):
+            if (own := covers[:-1][rows]).any():
+                np.add.at(time, scope[rows], (times[1:][rows] - times[:-1][rows]) * own)
+
+
+def _edges(nesting: Nesting) -> tuple[Column, Column]:
+    """Every start and end in order, and for each the last range to have begun by then."""
+    # The lowest bit marks an end. Sorting and counting is much quicker than searching for each.
+    times, count = np.concatenate([nesting.start, nesting.end[1:]]), len(nesting.start)
+    times[1:] <<= 1
+    times[count:] |= 1
+    times.sort()
+    begun = np.cumsum(times.astype(np.uint8) & 1 == 0, dtype=np.int32)  # the root's time is odd, and so not counted
+    times[1:] >>= 1
+    # Of equal times only the last has counted all.
+    for_ties = np.flatnonzero(times[:-1] == times[1:])
+    begun[for_ties] = begun[np.searchsorted(times, times[for_ties], "right") - 1]
+    return times, begun
 
 
 def split_idle_time(ledger: Ledger) -> IdleTime:

@@ -73,12 +73,17 @@ def per_iteration(ledger: Ledger, warmups: Mapping[int, Warmup]) -> LoopFigures:
     def mean(loop: _Loop, scope: Column, phase: Column, values: Column) -> Column:
         return loop.mean(*map(tree.with_descendants, loop.sums(scope, phase, values, len(tree))))
 
+    rows_of = {own: np.flatnonzero(kind == own) for own in (KERNEL, TRANSFER, MEMSET, GRAPH)}
+
+    def of_kind(loop: _Loop, own: int, phase: Column, values: Column) -> Column:
+        return mean(loop, *(column.take(rows_of[own]) for column in (scope, phase, values)))
+
     def shared_columns(loop: _Loop, phase: Column) -> dict[str, Column]:
         visit_phase, host, projected = _visits_in_loop(ledger, loop)
         return {
-            "kernel_count": mean(loop, scope, phase, count * (kind == KERNEL)),
-            "transfer_count": mean(loop, scope, phase, count * (kind == TRANSFER)),
-            "transfer_bytes": mean(loop, scope, phase, operations.bytes * (kind == TRANSFER)),
+            "kernel_count": of_kind(loop, KERNEL, phase, count),
+            "transfer_count": of_kind(loop, TRANSFER, phase, count),
+            "transfer_bytes": of_kind(loop, TRANSFER, phase, operations.bytes),
             "host_ns": loop.mean(*loop.sums(ledger.visits.scope, visit_phase, host, len(tree))),
             "projected_ns": loop.mean(*loop.sums(ledger.visits.scope, visit_phase, projected, len(tree))),
         }
@@ -87,9 +92,9 @@ def per_iteration(ledger: Ledger, warmups: Mapping[int, Warmup]) -> LoopFigures:
     phase = loop.phase(operations.iteration, operations.process, launched)
     wait_phase = loop.phase(waits.iteration, ledger.process_of(waits.thread), waits.start)
     columns = shared_columns(loop, phase) | {
-        "memset_count": mean(loop, scope, phase, count * (kind == MEMSET)),
-        "graph_count": mean(loop, scope, phase, count * (kind == GRAPH)),
-        "cumulative_kernel_ns": mean(loop, scope, phase, operations.duration * (kind == KERNEL)),
+        "memset_count": of_kind(loop, MEMSET, phase, count),
+        "graph_count": of_kind(loop, GRAPH, phase, count),
+        "cumulative_kernel_ns": of_kind(loop, KERNEL, phase, operations.duration),
         "blocked_ns": mean(loop, waits.scope, wait_phase, waits.end - waits.start),
     }
     measured = _rows({name: columns[name] for name in PerIteration.__annotations__})

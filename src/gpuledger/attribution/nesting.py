@@ -70,11 +70,12 @@ class Nesting:
         """Turns each position into its answer to `last_reaching`."""
         for rows in blocks(len(position)):
             block, wanted = position[rows], time[rows]
-            searching = np.flatnonzero(self.end[block] < wanted)
+            searching = np.flatnonzero(self.end.take(block) < wanted)
             # All between an interval and its parent end earlier than it does, so the answer is one of its ancestors.
             for _ in range(MOST_HOPS):
-                block[searching] = parent = self.parent[block[searching]]
-                searching = searching[self.end[parent] < wanted[searching]]
+                if searching.size:
+                    block[searching] = parent = self.parent.take(block.take(searching))
+                    searching = searching.compress(self.end.take(parent) < wanted.take(searching))
             if searching.size:
                 block[searching] = self._search_pyramid(block[searching], wanted[searching])
 
@@ -118,9 +119,13 @@ def nest(start: Column, end: Column) -> Nesting:
     return nesting
 
 
-def tangled_intervals(nesting: Nesting) -> Column:
+def count_open(start: Column, end: Column) -> Column:
+    """For each interval in `sort_order`, how many earlier ones are open when it starts."""
+    return np.arange(len(start), dtype=np.int32) - search_sorted(np.sort(end), start)
+
+
+def tangled_intervals(nesting: Nesting, open_before: Column) -> Column:
     """For each interval, whether any but its ancestors is open when it starts, as happens when ranges cross."""
-    open_before = np.arange(len(nesting.start), dtype=np.int32) - search_sorted(np.sort(nesting.end), nesting.start)
     if open_before.max() > MOST_OPEN_RANGES:
         raise TraceLimitError(
             f"{open_before.max():,} NVTX ranges are open at once on one thread, over the limit of "

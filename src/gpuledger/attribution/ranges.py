@@ -9,7 +9,7 @@ import pyarrow as pa
 from gpuledger.attribution.interleaving import find_families
 from gpuledger.attribution.ledger import Iterations, RangeCounts
 from gpuledger.attribution.naming import HIDDEN, name_ranges
-from gpuledger.attribution.nesting import Axis, Nesting, nest, tangled_intervals
+from gpuledger.attribution.nesting import Axis, Nesting, count_open, nest, tangled_intervals
 from gpuledger.columns.grouping import EARLIEST, LATEST, break_ties, run_starts
 from gpuledger.columns.table import Column
 from gpuledger.config.analysis import Scopes
@@ -54,11 +54,13 @@ def nest_ranges(
         return np.concatenate([np.array([root], values.dtype), values[rows]])
 
     start, end, offset = behind_root(EARLIEST, recorded.start), behind_root(LATEST, end), behind_root(0, offset)
-    thread, matches = behind_root(NONE, recorded.thread), behind_root(False, naming.is_iteration)
-    nesting = nest(start + offset, end + offset)
-
-    name, is_cut = behind_root(0, naming.name), behind_root(False, recorded.is_cut)
-    can_interleave = behind_root(False, (recorded.style != PUSH_POP) & (not settings.books_as_nsys_does))
+    on_axis = start + offset, np.add(end, offset, out=offset)
+    with ThreadPoolExecutor(1) as pool:
+        nesting_job = pool.submit(nest, *on_axis)
+        thread, matches = behind_root(NONE, recorded.thread), behind_root(False, naming.is_iteration)
+        name, is_cut = behind_root(0, naming.name), behind_root(False, recorded.is_cut)
+        can_interleave = behind_root(False, (recorded.style != PUSH_POP) & (not settings.books_as_nsys_does))
+        open_before, nesting = count_open(*on_axis), nesting_job.result()
     family, interleaved = find_families(nesting.start, nesting.end, name, can_interleave, matches, naming)
 
     recorded_row = rows
@@ -83,7 +85,7 @@ def nest_ranges(
         thread=thread,
         name=name,
         iteration=iteration,
-        is_tangled=tangled_intervals(nesting),
+        is_tangled=tangled_intervals(nesting, open_before),
         payload=np.append("", recorded.payload[rows]) if "payload" in recorded.given_columns() else None,
         nesting=nesting,
         family=family,

@@ -109,6 +109,17 @@ def covered(intervals: Intervals, masks: Intervals) -> Column:
     return lengths
 
 
+def touching(intervals: Intervals, masks: Intervals) -> Column:
+    """The rows of which `covered` is more than 0, in half of its time."""
+    is_touching = np.zeros(len(intervals.start), bool)
+    masks, _ = merge(masks.take(masks.end > masks.start))
+    for lane, first, stop in _lanes(masks):
+        rows = np.flatnonzero((intervals.lane == lane) & (intervals.end > intervals.start))
+        following = search_sorted(masks.end[first:stop], intervals.start[rows], "right")
+        is_touching[rows] = np.append(masks.start[first:stop], LATEST)[following] < intervals.end[rows]
+    return np.flatnonzero(is_touching)
+
+
 def _lanes(ordered: Intervals) -> list[tuple[int, int, int]]:
     """Each lane, with its first row and the row after its last."""
     firsts = run_starts(ordered.lane)

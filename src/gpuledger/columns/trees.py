@@ -9,17 +9,18 @@ ROOT = 0
 
 def depths(parent: Column) -> Column:
     """Distance from the root, by pointer doubling."""
-    depth = np.ones(len(parent), np.int32)
+    depth, parent = np.ones(len(parent), np.int32), parent.astype(np.intp)  # or each lookup would convert it
     depth[ROOT] = 0
     while parent.any():
-        depth, parent = depth + depth[parent], parent[parent]
+        depth += depth.take(parent)
+        parent = parent.take(parent)
     return depth
 
 
 def nearest_marked(parent: Column, marked: Column) -> Column:
     """For each node, itself or its nearest ancestor that is marked; else the root."""
-    pointer = np.where(marked, np.arange(len(parent), dtype=parent.dtype), parent)
-    while not np.array_equal(further := pointer[pointer], pointer):
+    pointer = np.where(marked, np.arange(len(parent)), parent)
+    while not np.array_equal(further := pointer.take(pointer), pointer):
         pointer = further
     return pointer
 

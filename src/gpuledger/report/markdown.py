@@ -55,6 +55,7 @@ def _environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        optimized=False,  # folding constants costs a third of the time to compile, and saves next to nothing
         bytecode_cache=_bytecode_cache(),
     )
     environment.filters |= FILTERS

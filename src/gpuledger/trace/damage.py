@@ -122,8 +122,9 @@ def without_damage(events: Events, length: int | None = None) -> Checked:
 def _far_behind(events: Events, is_sound: Column) -> Column:
     """nsys can give the ranges that a thread left open one end, far in the future, and its CSV reports repeat that."""
     operations, calls, ranges = events
-    if not is_sound.any():
-        return is_sound
+    last_cuda = max(int(table.start.max(initial=NO_TIME)) for table in (operations, calls))
+    if not is_sound.any() or int(ranges.start.max()) <= last_cuda + FAR_BEHIND_NS:
+        return np.zeros_like(is_sound)
     ends = max_by(ranges.thread[is_sound], ranges.end[is_sound], int(ranges.thread.max()) + 1)
     is_last = is_sound & (ranges.style == PUSH_POP) & (ranges.end == ends[ranges.thread])
     is_other = is_sound & ~is_last

@@ -107,7 +107,7 @@ class Database:
             filled |= rows.filled
             columns = [(field, rows.integers[position[field.source]]) for field in fields]
             integers = [
-                values if is_null is False else np.where(is_null, field.if_null, values)
+                values if is_null is False else np.where(is_null, np.int64(field.if_null), values)
                 for field, (values, is_null) in columns
             ]
             yield _Batch(rows.length, integers, [rows.texts[position[text]] for text in texts])
@@ -142,8 +142,8 @@ def _collect(batches: Iterable[_Batch], fields: list[Field], count: int) -> tupl
         for column, values in zip(columns, batch.integers, strict=True):
             # Clipped, since an absurd value would otherwise wrap round to a plausible one.
             limits = np.iinfo(column.dtype)
-            fitting = values if limits.bits == 64 else values.clip(limits.min, limits.max)
-            column[used - batch.length : used] = fitting
+            fits = values.itemsize <= column.itemsize
+            column[used - batch.length : used] = values if fits else values.clip(limits.min, limits.max)
         texts += map(_as_text, batch.texts) if batch.length else ()
     if used != count:
         raise OSError("a table holds another number of rows than SQLite counts")

@@ -22,7 +22,7 @@ from gpuledger.columns.table import Column
 INTERIOR_PAGE, LEAF_PAGE, UTF8 = 5, 13, 1
 NULL, FLOAT, ZERO, ONE, FIRST_STRING = 0, 7, 8, 9, 12  # types; 1 to 6 are integers
 _FIXED_LENGTHS = np.array([0, 1, 2, 3, 4, 6, 8, 8, 0, 0, 0, 0])
-BYTES_AT_ONCE = 1 << 20
+BYTES_AT_ONCE = 1 << 21
 DEEPEST_TREE = 20
 
 
@@ -31,8 +31,11 @@ class Unusual(Exception):
 
 
 class Integers(NamedTuple):
-    values: Column
+    values: Column  # of any type that holds them
     is_null: Column | bool  # like `values`, it may have one entry that stands for all
+
+
+_ALL_NULL = Integers(np.zeros(1, np.int64), is_null=np.ones(1, bool))
 
 
 class Rows(NamedTuple):
@@ -118,34 +121,68 @@ def _varint(data: Column, at: Column) -> tuple[Column, Column]:
     raise Unusual
 
 
+def _after_varint(data: Column, at: Column) -> Column:
+    length, going = np.ones(len(at), np.uint8), data.take(at) >= 0x80
+    for step in range(1, 9):
+        if not going.any():
+            return at + length
+        length += going
+        going &= data[step:].take(at) >= 0x80
+    raise Unusual
+
+
+def _eight_bytes(data: Column, at: Column, dtype: str) -> Column:
+    at_every_byte: Column = np.ndarray(len(data) - 7, dtype, data, strides=(1,))
+    words: Column = at_every_byte[at]
+    return words
+
+
+def _types(data: Column, at: Column, count: int) -> tuple[list[Column | int], Column]:
+    """Each column's, and the places after them. Most columns have one type in all cells, which is given as a number."""
+    types: list[Column | int] = []
+    while len(types) < count:
+        words = _eight_bytes(data, at, "<u8")
+        in_any, in_all = (int(join.reduce(words)).to_bytes(8, "little") for join in (np.bitwise_or, np.bitwise_and))
+        wanted = min(count - len(types), 8)
+        single = next((place for place in range(wanted) if in_any[place] >= 0x80), wanted)  # those of one byte
+        types += [in_all[n] if in_any[n] == in_all[n] else words.view(np.uint8)[n::8].copy() for n in range(single)]
+        at = at + single
+        if single < wanted:
+            kind, at = _varint(data, at)
+            types.append(kind)
+    return types, at
+
+
+def _length(kind: Column | int) -> Column:
+    length: Column = _FIXED_LENGTHS.take(kind, mode="clip")
+    return length if np.max(kind) < FIRST_STRING else length + (np.maximum(kind, FIRST_STRING) - FIRST_STRING) // 2
+
+
 def _decode(data: Column, page_size: int, column_count: int, integers: Collection[int], texts: Collection[int]) -> Rows:
     cell = _cells(data, page_size)
     rows = Rows(len(cell), {}, {}, set())
     if not len(cell):
         raise Unusual
     payload_size, row_id_at = _varint(data, cell)
-    _, payload = _varint(data, row_id_at)
+    payload = _after_varint(data, row_id_at)
     header_size, type_at = _varint(data, payload)
     header_end, payload_end = payload + header_size, payload + payload_size
     # A larger payload goes on in overflow pages.
     if payload_size.max() > page_size - 35 or ((payload_end - 1) // page_size != cell // page_size).any():
         raise Unusual
 
-    value_at = header_end.copy()
-    for position in range(column_count):
-        kind, type_at = _varint(data, type_at)
-        if kind.min() == kind.max():
-            kind = kind[:1]  # as for most columns, and then one entry does for all
-        kind = kind.astype(np.int64)
-        length = _FIXED_LENGTHS[np.minimum(kind, FIRST_STRING - 1)]
-        if kind.max() >= FIRST_STRING:
-            length += np.maximum(kind - FIRST_STRING, 0) >> 1
-        if kind.max() != NULL:
+    value_at, (types, type_at) = header_end.copy(), _types(data, type_at, column_count)
+    for position, kind in enumerate(types):
+        if isinstance(kind, int) and kind == NULL and position not in texts:
+            rows.integers[position] = _ALL_NULL
+            continue
+        length = _length(kind)
+        if np.any(kind):
             rows.filled.add(position)
         if position in integers:
-            rows.integers[position] = _integers(data, value_at, kind, length)
+            rows.integers[position] = _integers(data, value_at, np.atleast_1d(kind), length)
         elif position in texts:
-            rows.texts[position] = _texts(data, value_at, kind, length)
+            rows.texts[position] = _texts(data, value_at, np.atleast_1d(kind), length)
         value_at += length
     # The types and the values must each fill their part of the cell exactly.
     if (type_at != header_end).any() or (value_at != payload_end).any():
@@ -156,10 +193,9 @@ def _decode(data: Column, page_size: int, column_count: int, integers: Collectio
 def _integers(data: Column, at: Column, kind: Column, length: Column) -> Integers:
     if kind.max() > ONE or (kind == FLOAT).any():
         raise Unusual
-    values: Column = (kind == ONE).astype(np.int64)
-    if length.any():
-        at_every_byte: Column = np.ndarray(len(data) - 7, ">i8", data, strides=(1,))
-        stored = at_every_byte[at].astype(np.int64) >> 64 - 8 * length
+    values: Column = kind == ONE
+    if longest := length.max():
+        stored = data.view(np.int8).take(at) if longest == 1 else _eight_bytes(data, at, ">i8") >> 64 - 8 * length
         values = stored if length.all() else np.where(length > 0, stored, values)
     return Integers(values, kind == NULL if kind.min() == NULL else False)
 
