@@ -182,8 +182,9 @@ def _clipped(tree: VisitTree, by_level: list[Column], ranges: NestedRanges) -> t
     """Each visit's start and end. It lasts as long as all the ranges on its chain are open."""
     start, end = ranges.start[tree.range], ranges.end[tree.range]
     for level in by_level[2:]:
-        parent = tree.parent[level]
-        start[level], end[level] = np.maximum(start[level], start[parent]), np.minimum(end[level], end[parent])
+        parent = tree.parent.take(level).astype(np.intp)
+        start[level] = np.maximum(start.take(level), start.take(parent))
+        end[level] = np.minimum(end.take(level), end.take(parent))
     start[ROOT] = end[ROOT] = 0
     return start, end
 

@@ -23,7 +23,6 @@ class _WithoutPandas:
 def one_big_job() -> Iterator[None]:
     gc.disable()  # there are no cycles to find among a million scopes, only time to lose
     atexit.register(gc.freeze)  # or Python looks for them all the same, as it exits
-    sys.setswitchinterval(0.0002)  # by default, each NumPy call would wait 5 ms for a thread that runs plain Python
     # Arrow imports pandas if it can, just to ask whether an array is one of its types. That takes a third of a second.
     sys.meta_path.insert(0, finder := _WithoutPandas())
     # By default Arrow and each thread keep heaps of their own, and what one frees the others cannot use.

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from itertools import count
@@ -100,7 +101,10 @@ class OwnedFolder:
         self.record = Record()
 
     def _digests_in(self, built: Path) -> dict[str, str]:
-        return {name: self.digests.of(built / name) or "" for name in files_under(built)}
+        names = files_under(built)
+        with ThreadPoolExecutor(2) as pool:
+            digests = pool.map(self.digests.of, (built / name for name in names))
+        return {name: digest or "" for name, digest in zip(names, digests, strict=True)}
 
     def _change(self, built: Path, record: Record, offered: list[str]) -> None:
         changed = [name for name in offered if not self.holds(name, record.files[name])]

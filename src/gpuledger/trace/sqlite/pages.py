@@ -155,7 +155,7 @@ def _types(data: Column, at: Column, count: int) -> tuple[list[Column | int], Co
 
 def _length(kind: Column | int) -> Column:
     length: Column = _FIXED_LENGTHS.take(kind, mode="clip")
-    return length if np.max(kind) < FIRST_STRING else length + (np.maximum(kind, FIRST_STRING) - FIRST_STRING) // 2
+    return length if np.max(kind) < FIRST_STRING else length + (np.maximum(kind, FIRST_STRING) - FIRST_STRING >> 1)
 
 
 def _decode(data: Column, page_size: int, column_count: int, integers: Collection[int], texts: Collection[int]) -> Rows:
