@@ -130,6 +130,7 @@ def draft(ledger: Ledger, settings: Settings, report: int | None = None) -> Draf
 
         def weigh_evidence() -> tuple[Evidence, list[Finding]]:
             idle = idle_job.result()
+            release_memory()
             evidence = Evidence(
                 ledger,
                 limits,
@@ -149,6 +150,7 @@ def draft(ledger: Ledger, settings: Settings, report: int | None = None) -> Draf
         release_memory()
         scope_columns = _scope_columns(ledger, sums, categories, blocked, in_loop)
         kernels, about_stacks = _kernels(ledger, categories, labels, in_loop)
+        release_memory()
         span, calls = _span(ledger), describe_calls(ledger, blocked)
         timeline = sketch_typical(ledger, iterations, span, categories.of_kernel)
         warnings = collect_warnings(ledger, settings.scopes)

@@ -71,9 +71,15 @@ def kernels_by(
 ) -> dict[int, list[Kernel]]:
     """For each group, one row a kernel name, the most time first."""
     rows = np.flatnonzero(operations.kind == KERNEL)
-    group, name, duration = group[rows], operations.kernel[rows], operations.duration[rows]
+    group, name, duration, timed = (
+        group[rows],
+        operations.kernel[rows],
+        operations.duration[rows],
+        operations.timed[rows],
+    )
+    del rows  # the analysis is near its peak of memory here
     codes, example = group_rows(group, name)
-    time = _spread_of_timed(codes, duration, operations.timed[rows])
+    time = _spread_of_timed(codes, duration, timed)
     table: dict[str, Column | list[Any]] = {
         "name": kernels.name[name[example]],
         "short_name": kernels.short_name[name[example]],
@@ -86,8 +92,10 @@ def kernels_by(
 
 def _spread_of_timed(codes: Column, duration: Column, timed: Column) -> dict[str, Column]:
     """A kernel without timestamps must not drag its name's minimum and median to zero."""
-    has_time = np.bincount(codes, timed) > 0
-    spread = spread_by((np.cumsum(has_time) - 1)[codes[timed]], duration[timed])
+    has_time = np.zeros(codes.max(initial=-1) + 1, bool)
+    codes, duration = (codes, duration) if timed.all() else (codes[timed], duration[timed])
+    has_time[codes] = True
+    spread = spread_by((np.cumsum(has_time, dtype=np.int32) - 1)[codes], duration)
     columns = {}
     for name, values in (("min_ns", spread.least), ("median_ns", spread.median), ("max_ns", spread.most)):
         columns[name] = np.full(len(has_time), None)

@@ -8,8 +8,8 @@ import numpy as np
 from gpuledger.analyses.iterations import Warmup
 from gpuledger.analyses.records import sparse_records
 from gpuledger.attribution.launches import of_launch
-from gpuledger.attribution.ledger import Ledger
-from gpuledger.columns.grouping import max_by, run_starts, sum_by
+from gpuledger.attribution.ledger import Ledger, Visits
+from gpuledger.columns.grouping import blocks, max_by, run_starts, sum_by
 from gpuledger.columns.table import Column
 from gpuledger.formats.analysis import PerIteration, Settled
 from gpuledger.trace.model import GRAPH, KERNEL, MEMSET, NONE, TRANSFER
@@ -33,7 +33,7 @@ class _Loop:
         self.count, self.gaps = len(measured), max(len(measured) - len(self.firsts), 1)
 
     def phase(self, iteration: Column, process: Column, time: Column) -> Column:
-        phase = np.where(self.is_measured[iteration], DURING, OUTSIDE).astype(np.int8)
+        phase = np.where(self.is_measured, DURING, OUTSIDE).astype(np.int8)[iteration]
         rows = np.flatnonzero(iteration == NONE)
         key = time[rows] + self.axis.offset(process[rows])
         before = np.searchsorted(self.start, key, "right") - 1
@@ -79,13 +79,13 @@ def per_iteration(ledger: Ledger, warmups: Mapping[int, Warmup]) -> LoopFigures:
         return mean(loop, *(column.take(rows_of[own]) for column in (scope, phase, values)))
 
     def shared_columns(loop: _Loop, phase: Column) -> dict[str, Column]:
-        visit_phase, host, projected = _visits_in_loop(ledger, loop)
+        host, projected = _times_of_scopes(ledger, loop)
         return {
             "kernel_count": of_kind(loop, KERNEL, phase, count),
             "transfer_count": of_kind(loop, TRANSFER, phase, count),
             "transfer_bytes": of_kind(loop, TRANSFER, phase, operations.bytes),
-            "host_ns": loop.mean(*loop.sums(ledger.visits.scope, visit_phase, host, len(tree))),
-            "projected_ns": loop.mean(*loop.sums(ledger.visits.scope, visit_phase, projected, len(tree))),
+            "host_ns": loop.mean(*host),
+            "projected_ns": loop.mean(*projected),
         }
 
     loop, waits = _Loop(ledger, ~ledger.iterations.warmup), calls.take(np.flatnonzero(calls.wait))
@@ -124,11 +124,22 @@ def _is_settled(ledger: Ledger, warmups: Mapping[int, Warmup]) -> Column:
     return is_settled
 
 
-def _visits_in_loop(ledger: Ledger, loop: _Loop) -> tuple[Column, Column, Column]:
+def _times_of_scopes(ledger: Ledger, loop: _Loop) -> tuple[Column, Column]:
+    """Host time and projected time, each as `_Loop.sums` gives them. In blocks, since memory is at its peak here."""
+    visits, (host, projected) = ledger.visits, np.zeros((2, 3 * len(ledger.scopes)), np.int64)
+    gpu_end = max_by(visits.iteration + 1, visits.gpu_end, len(ledger.iterations) + 1)[1:]
+    gpu_end = np.maximum.reduceat(gpu_end[loop.is_measured], loop.firsts)
+    for own in map(visits.take, blocks(len(visits))):
+        phase, *times = _visits_in_loop(ledger, loop, own, gpu_end)
+        for sums, values in zip((host, projected), times, strict=True):
+            np.add.at(sums, own.scope.astype(np.int64) * 3 + phase, values)
+    return host.reshape(-1, 3).T[DURING:], projected.reshape(-1, 3).T[DURING:]
+
+
+def _visits_in_loop(ledger: Ledger, loop: _Loop, visits: Visits, gpu_ends: Column) -> tuple[Column, Column, Column]:
     """Each visit's phase, host time and projected time. A range around the whole loop counts for its part in it."""
-    visits = ledger.visits
     iteration, start, end, first, last = visits.iteration, visits.start, visits.end, visits.gpu_start, visits.gpu_end
-    phase = np.where(loop.is_measured[iteration], DURING, OUTSIDE).astype(np.int8)
+    phase = np.where(loop.is_measured, DURING, OUTSIDE).astype(np.int8)[iteration]
     host, projected = end - start, visits.projected_ns()
 
     rows = np.flatnonzero(iteration == NONE)
@@ -137,8 +148,7 @@ def _visits_in_loop(ledger: Ledger, loop: _Loop) -> tuple[Column, Column, Column
     process = ledger.process_of(visits.thread[rows])
     own_loop, offset = np.searchsorted(loop.process[loop.firsts], process), loop.axis.offset(process)
     loop_start, loop_end = loop.start[loop.firsts][own_loop] - offset, loop.end[loop.is_last][own_loop] - offset
-    gpu_end = max_by(iteration[iteration >= 0], last[iteration >= 0], len(ledger.iterations))[loop.is_measured]
-    gpu_end = np.maximum(np.maximum.reduceat(gpu_end, loop.firsts)[own_loop], loop_end)
+    gpu_end = np.maximum(gpu_ends[own_loop], loop_end)
     host[rows] = np.clip(end[rows], loop_start, loop_end) - np.clip(start[rows], loop_start, loop_end)
     projected[rows] = np.maximum(
         np.clip(last[rows], loop_start, gpu_end) - np.clip(first[rows], loop_start, gpu_end), 0

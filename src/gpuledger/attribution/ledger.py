@@ -69,7 +69,9 @@ class Visits(Table):
     gpu_end: Int64
 
     def projected_ns(self) -> Column:
-        return np.where(self.gpu_end >= self.gpu_start, self.gpu_end - self.gpu_start, 0)
+        lengths: Column = np.zeros(len(self), np.int64)
+        np.subtract(self.gpu_end, self.gpu_start, out=lengths, where=self.gpu_end >= self.gpu_start)
+        return lengths
 
 
 @dataclass(frozen=True, eq=False)

@@ -154,7 +154,10 @@ def spread_by(codes: Column, values: Column) -> Spread:
     counts = np.bincount(codes)
     width = int(values.max()) + 1
     if width * len(counts) < LATEST:
-        ordered = np.sort(codes.astype(np.int64) * width + values) % width
+        ordered = np.multiply(codes, width, dtype=np.int64)
+        ordered += values
+        ordered.sort()
+        ordered %= width
     else:
         ordered = values[np.lexsort((values, codes))]
     first = np.cumsum(counts) - counts

@@ -131,6 +131,8 @@ def disjoint(intervals: Intervals) -> Intervals:
     if not len(intervals.start):
         return intervals
     start_key, end_key = _lanes_end_to_end(intervals)
+    if (start_key[1:] >= np.maximum(start_key[:-1], end_key[:-1])).all():  # as on one stream
+        return intervals
     order = np.argsort(start_key, kind="stable")
     end_key = end_key[order]
     reach = np.maximum.accumulate(end_key)

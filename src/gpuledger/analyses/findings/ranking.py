@@ -12,6 +12,7 @@ from gpuledger.analyses.findings.waiting import why_the_gpu_waits
 from gpuledger.analyses.host_activity import spent_in_words
 from gpuledger.columns.trees import ROOT
 from gpuledger.common.formatting import duration, percent
+from gpuledger.common.tuning import release_memory
 from gpuledger.config.analysis import Thresholds
 from gpuledger.formats.analysis import Finding
 from gpuledger.trace.model import NONE
@@ -33,12 +34,9 @@ def find_bottlenecks(evidence: Evidence, unstable: list[Finding]) -> list[Findin
     findings = list(unstable)
     if evidence.steady.busy_ns.any():
         taking_turns, unexplained = gpus_taking_turns(evidence)
-        findings += [
-            *taking_turns,
-            *why_the_gpu_waits(unexplained),
-            *about_transfers(evidence),
-            *about_kernels(evidence),
-        ]
+        for rule in (taking_turns, why_the_gpu_waits(unexplained), about_transfers(evidence), about_kernels(evidence)):
+            findings += rule
+            release_memory()
     return findings + list(_startup_cost(evidence) if evidence.idle.windows else ())
 
 
