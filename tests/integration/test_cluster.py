@@ -55,7 +55,9 @@ def test_two_devices_through_cluster_generic(project):
     (project.folder / "broken.west").unlink()
     project.snakemake(*cluster, STAND_IN_JOBS=jobs)
     assert [capture["environment"]["SITE"] for capture in project.new_captures()] == ["west"]
-    assert "| `iteration.preprocessing.resize` | 5.20 µs / 1.00 ms | 5.20 µs / 1.00 ms |" in project.text("README.md")
+    assert "| `iteration` › `preprocessing` › `resize` | 5.20 µs / 1.00 ms | 5.20 µs / 1.00 ms |" in project.text(
+        "README.md"
+    )
 
 
 @pytest.mark.capture

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from support import SUPPORT, codes
+from support import SUPPORT, codes, plain
 from support.jobs import report
 
 # Idle at a low clock, then throttled by heat. Each state lasts for several samples.
@@ -41,4 +41,6 @@ def test_conditions_reach_the_report(inside, monkeypatch, users, others):
         },
     }
     assert ("gpu_shared" in codes(analysis["warnings"])) == bool(others)
-    assert "up to 88 °C and 5.00 MB; throttled by heat for 100.0%" in (target.reports.folder / "report.md").read_text()
+    assert "up to 88 °C and 5.00 MB; throttled by heat for 100.0%" in plain(
+        (target.reports.folder / "report.md").read_text()
+    )

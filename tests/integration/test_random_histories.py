@@ -6,6 +6,7 @@ GPULEDGER_TEST_HISTORIES sets how many sequences are tried.
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import time
@@ -133,9 +134,11 @@ def published(project):
             content["warnings"] = [own for own in content["warnings"] if own["code"] != "not_captured_together"]
             files[name] = content | {side: content[side] | {"git_commits": None} for side in ("before", "after")}
         elif not name.endswith(".gpuledger.json"):
-            text = (project.folder / name).read_text()
+            text = re.sub(
+                r"(, | · )(commit|captured) `.*?`( with uncommitted changes)?", "", (project.folder / name).read_text()
+            )
             lines = (line for line in text.splitlines() if not line.startswith(("| Captured", "| Git commit")))
-            files[name] = [line for line in lines if "not_captured_together" not in line]
+            files[name] = [line for line in lines if line and "not_captured_together" not in line]
     return files
 
 

@@ -45,7 +45,8 @@ def test_captures_a_template_and_committed_results_carry_over(project, tmp_path,
     assert project.new_captures() == []
     assert "Mine: `iteration`, 6.06 ms" in project.text("b/local/runs/2/report.md")
     changes = project.git("status", "--porcelain").splitlines()
-    assert changes and all(line.startswith(" M") or line.endswith("/.gpuledger.json") for line in changes), changes
+    added = ("/.gpuledger.json", "/summary.md", "/median-iteration.svg")
+    assert changes and all(line.startswith(" M") or line.endswith(added) for line in changes), changes
     # What the release wrote is still there. Only the findings, and the settings and checks, have grown.
     released = json.loads(project.git("show", "HEAD:results/a/local/analysis.json"))
     kept = [key for key in released if key not in ("findings", "settings", "checks")]

@@ -109,7 +109,7 @@ def test_the_timeline_zooms_and_says_when_it_aggregates(view, analyze):
     reader.open_tab("Iterations")
     assert (reader.column(1)[0], reader.column(2)[0]) == ("4", "14.0 ms")
     reader.click("4")
-    assert "transfer HtoD" in reader.labels()
+    assert "transfer HtoD" in reader.labels() and "This is iteration 4" in reader.text(".readout")
     box = reader.page.locator(".plot").bounding_box()
     mouse.move(box["x"] + 600, box["y"] + box["height"] - 14)
     assert reader.text(".readout").startswith("transfer HtoD: 11.0 ms")

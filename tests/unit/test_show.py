@@ -1,4 +1,6 @@
 import json
+import re
+import shlex
 import shutil
 
 import pytest
@@ -223,3 +225,24 @@ def test_results_of_the_first_release(show):
         assert show(released, *question)["kernels" if "--iteration" not in question else "median"]
     assert show(released)["figures"]["kernel_count"] == analysis["totals"]["kernel_count"]
     assert show(released / "comparison.json")["timing"]
+
+
+def test_an_exact_name_says_which_others_it_leaves_out(trace, analyze, show):
+    with trace.range("copy"):
+        trace.kernel("wgrad", ms(1))
+    with trace.range("step"), trace.range("copy"):
+        trace.kernel("wgrad_indexed", ms(30))
+    analyze(trace)
+    for option, name, figure in (("--scope", "copy", "cumulative_kernel_ns"), ("--kernel", "wgrad", "cumulative_ns")):
+        answer = show(analyze.out, option, name)
+        assert answer["figures"][figure] == ms(1) and "Left out: 1 other" in show.text
+        wider = shlex.split(re.search(r"--\S+ \S+", answer["notes"][0])[0])
+        assert show(analyze.out, *wider)["figures"][figure] == ms(31) and "Left out" not in show.text
+
+
+def test_an_iterations_own_name_leads_to_the_option_for_it(trace, analyze, refusal):
+    for number in range(3):
+        with trace.range(f"Batch {number}"):
+            trace.kernel("k")
+    analyze(trace, iteration=r"Batch \d+")
+    assert "--iteration" in refusal(analyze.out, "--scope", "Batch 1")

@@ -11,7 +11,7 @@ import gpuledger
 from gpuledger.report.colours import colour_of
 from gpuledger.synthetic.timeline import Timeline, ms, us
 
-from support import codes, message, plain
+from support import codes, finding, message, plain
 from support.jobs import job
 from support.loops import HOSTILE, hostile, training
 from support.ranks import data_parallel, split
@@ -180,3 +180,58 @@ def test_many_scopes_get_a_warning_with_a_rule_that_works(analyze, named):
 def test_no_rule_is_offered_where_none_would_help(analyze):
     assert "No rule for `rename`" in message(analyze(many_ranges(map(lettered, range(2_500)))), "many_scopes")
     assert "many_scopes" not in codes(analyze(many_ranges(map(lettered, range(2_499))))["warnings"])
+
+
+def test_numbered_scopes_are_added_up_in_the_first_tree(trace, analyze):
+    for number in range(40):
+        with trace.range(f"IO {number}"), trace.range("read"):
+            trace.work(ms(10))
+        with trace.range(f"Compute {number}"):
+            trace.kernel("k", ms(12))
+            trace.sync()
+    analyze(trace)
+    for text, heading in ((summary_in(analyze.out), "time went"), (analyze.report, "## Scopes")):
+        compute, io = (line.split() for line in tree_after(heading, text)[1:])
+        assert (compute[:2], compute[-2:], compute[3]) == (["40", "480"], ["Compute", "N"], "480")
+        assert (io[:2], io[-4:]) == (["40", "400"], ["IO", "N", "›", "read"]) and "are added up" in text
+
+
+def test_a_row_has_the_figures_of_the_scope_that_it_names(trace, analyze):
+    with trace.range("autograd::engine::evaluate_function: MulBackward0"):
+        trace.work(us(200))
+        with trace.range("MulBackward0"):
+            trace.work(ms(9))
+            trace.kernel("k")
+    analyze(trace)
+    (row,) = tree_after("## Scopes", analyze.report)[1:]
+    assert row.endswith("  MulBackward0") and "9.01 ms" in row
+
+
+def test_a_comparisons_summary_gives_kernel_time_that_no_verdict_shows(analyze, compare, tmp_path):
+    analyze(training(gemm=ms(5)), iteration="step")
+    before = analyze.out
+    analyze(training(), iteration="step")
+    compare(before, analyze.out)
+    summary = summary_in(tmp_path / "comparison")
+    assert "Cumulative kernel time: 54.0 ms became 27.0 ms (-50.0%); `gemm` -27.0 ms." in summary
+    assert "Tail" not in summary and "rank test" not in summary  # of 9 iterations, and one run
+
+
+def test_a_rate_is_that_of_the_direction_that_takes_the_time(trace, analyze):
+    for _ in range(10):
+        trace.copy("HtoD", 10**8, ms(10))
+        trace.copy("DtoD", 10**9, ms(1))
+    assert (
+        "host-to-device ones took 90.9% of it, and moved 1.00 GB at 10.0 GB/s"
+        in (finding(analyze(trace), "transfer_bound")["message"])
+    )
+
+
+def test_inferred_iterations_are_counted_and_say_what_they_leave_out(trace, analyze):
+    for _ in range(10):
+        trace.kernel("a", ms(4))
+        trace.kernel("b", ms(4))
+        trace.sync()
+    trace.kernel("afterwards", ms(20))
+    warning = message(analyze(trace, find_iterations=True), "iterations_inferred")
+    assert warning.startswith("10 iterations are inferred") and "hold 80.0% of the GPU time" in warning

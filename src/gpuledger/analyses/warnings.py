@@ -129,9 +129,12 @@ def _about_iterations(ledger: Ledger, settings: Scopes) -> Iterator[ResultWarnin
         message = f"No loop was found: {ledger.loop.why_not}. If there is one, put an NVTX range around each iteration."
         yield ResultWarning(code="no_loop", message=message)
     elif ledger.loop.is_inferred:
+        time = ledger.operations.duration
+        inside, total = int(time.sum(where=ledger.operations.iteration != NONE)), int(time.sum())
         message = (
-            f"The iterations are inferred from the repeating sequence of {ledger.loop.found_in}. Check their number "
-            "against the program; an NVTX range around each would make them certain."
+            f"{counted(len(ledger.iterations), 'iteration')} are inferred from the repeating sequence of "
+            f"{ledger.loop.found_in}{f', and hold {percent(inside, total)} of the GPU time' * (inside < 0.9 * total)}. "
+            "Check their number against the program; an NVTX range around each would make them certain."
         )
         yield ResultWarning(code="iterations_inferred", message=message)
     if ledger.range_counts.cut_iterations and not len(warmup):

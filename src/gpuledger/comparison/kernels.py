@@ -6,6 +6,7 @@ from statistics import median
 from typing import Literal
 
 from gpuledger.analyses.categories import categorize
+from gpuledger.analyses.labels import kernel_labels
 from gpuledger.comparison.scope_stats import AnalysedRun, Sides, pair
 from gpuledger.comparison.timing import MAIN_RISK, compare_times
 from gpuledger.formats.analysis import Kernel
@@ -13,13 +14,11 @@ from gpuledger.formats.comparison import KernelChange
 
 
 def kernel_changes(sides: Sides, margin: float) -> list[KernelChange]:
-    kernels = (kernel for run in sides.runs for kernel in run.analysis["kernels"])
-    labels = {kernel["name"]: kernel.get("label", kernel["short_name"]) for kernel in kernels}
-    # A label is unique within its own capture only.
-    uses = Counter(labels.values())
+    # A kernel's own label is unique within its capture only.
+    labels = kernel_labels({k["name"]: k["short_name"] for run in sides.runs for k in run.analysis["kernels"]}.items())
     changes = _changes(sides, margin, lambda kernel: kernel["name"])
     for change in changes:
-        change["label"] = label if uses[label := labels[change["name"]]] == 1 else change["name"]
+        change["label"] = labels[change["name"]]
     return changes
 
 

@@ -7,7 +7,7 @@ from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import dotted
 from gpuledger.comparison.changes import by_time_change
 from gpuledger.explore.answers import Answer, new_answer, rows_of
-from gpuledger.explore.naming import find_kernels, find_scopes
+from gpuledger.explore.naming import about_other_kernels, about_other_scopes, find_kernels, find_scopes
 from gpuledger.explore.records import Record, picked
 from gpuledger.explore.result import Compared
 from gpuledger.formats.comparison import Comparison, ScopeChange
@@ -43,6 +43,7 @@ def about_comparison(compared: Compared, scope: str | None, kernel: str | None) 
         return answer | _of_scope(comparison, scope)
     if kernel is not None:
         found = find_kernels(kernels, {own["name"]: own["label"] for own in kernels}, kernel)
+        answer["notes"] = about_other_kernels(kernels, kernel, found)
         return answer | {"kernels": rows_of(found, lambda own: _work(own, "kernel") | {"full_name": own["name"]})}
     account: Any = comparison.get("account", {})
     return answer | {
@@ -94,7 +95,7 @@ def _of_scope(comparison: Comparison, name: str) -> Answer:
     figures: Iterable[tuple[str, Any]] = own["figures"].items()
     return picked(own, "basis", "presence") | {
         "scope": dotted(own["path"]),
-        "notes": own["statements"],
+        "notes": about_other_scopes(paths, name, found) + own["statements"],
         "before": {key: pair["before"] for key, pair in figures},
         "after": {key: pair["after"] for key, pair in figures},
         "children": rows_of([scope for scope in ordered if scope["path"][:-1] == own["path"]], _scope),

@@ -9,7 +9,7 @@ from gpuledger.analyses.idle import find_gaps, parts_by_cause
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import counted, dotted
 from gpuledger.explore.answers import Answer, Rows, from_tables, rows_of
-from gpuledger.explore.naming import find_kernels
+from gpuledger.explore.naming import about_other_kernels, find_kernels
 from gpuledger.explore.records import (
     Record,
     add_calls,
@@ -30,9 +30,10 @@ _SHAPE = ("count", "cumulative_ns", "grid", "block", "registers", "static_shared
 
 def about_kernels(result: Result, pattern: str) -> Answer:
     kernels = find_kernels(result.analysis["kernels"], result.labels, pattern)
-    answer = answer_about(result, "kernel") | {"pattern": pattern}
+    answer: Answer = answer_about(result, "kernel") | {"pattern": pattern}
+    answer["notes"] = about_other_kernels(result.analysis["kernels"], pattern, kernels)
     if len(kernels) > 1:
-        answer["notes"] = [f"The pattern fits {counted(len(kernels), 'kernel')}. The figures are their sums."]
+        answer["notes"] += [f"The pattern fits {counted(len(kernels), 'kernel')}. The figures are their sums."]
     figures = {key: summed(kernels, key) for key in ("count", "cumulative_ns")}
     answer |= {
         "figures": figures | {"all_kernels_ns": result.analysis["totals"]["cumulative_kernel_ns"]},

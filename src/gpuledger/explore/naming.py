@@ -2,14 +2,17 @@
 
 import json
 import re
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from gpuledger.common.errors import InputError, nearest
-from gpuledger.common.formatting import code, dotted
+from gpuledger.common.formatting import code, counted, dotted
+from gpuledger.trace.names import literal_pattern
 
 Path = Sequence[str]
+ANY_END = "*."  # before a name: every scope that ends so, even if one is named just that
 MOST_OFFERED = 1_500  # the heaviest scopes, among which the nearest names are sought
 _NUMBER = r"(?:\d+|[0-9a-f-]{12,})"
 
@@ -29,7 +32,25 @@ def find_scopes(paths: Sequence[Path], name: str, weight: Callable[[int], float]
     for path in map(paths.__getitem__, by_weight[:MOST_OFFERED]):
         for text in (path[-1], dotted(path), *path[-1].split()):
             candidates.setdefault(text, dotted(path))
-    raise InputError(f"There is no scope {code(name)}. The nearest are {_nearest_of(name, candidates)}.")
+    is_folded = (folded := re.sub(r"\d+", "N", name)) != name and folded in candidates
+    hint = f" Iterations share the scope {code(folded)}; --iteration gives one." * is_folded
+    raise InputError(f"There is no scope {code(name)}. The nearest are {_nearest_of(name, candidates)}.{hint}")
+
+
+def about_other_scopes(paths: Sequence[Path], name: str, found: list[int]) -> list[str]:
+    """Where a whole path was taken, and the name is also the end of others."""
+    if ".".join(paths[found[0]]) != name:
+        return []
+    others = len(set(find_scopes(paths, ANY_END + name, float)) - set(found))
+    said = f"Left out: {counted(others, 'other scope')} that {'end' if others > 1 else 'ends'} in this name."
+    return [f"{said} --scope {shlex.quote(ANY_END + name)} takes them all."] if others else []
+
+
+def about_other_kernels(kernels: Sequence[Any], pattern: str, found: list[Any]) -> list[str]:
+    """Where a label was taken, and is also a part of other names."""
+    others = sum(pattern in kernel["name"] for kernel in kernels) - sum(pattern in kernel["name"] for kernel in found)
+    said = f"Left out: {counted(others, 'other kernel')} with this in the name."
+    return [f"{said} --kernel {shlex.quote(literal_pattern(pattern) + '.*')} takes them all."] if others else []
 
 
 def _readings(name: str) -> list[Callable[[Path], object]]:
@@ -45,6 +66,8 @@ def _readings(name: str) -> list[Callable[[Path], object]]:
     with suppress(ValueError, RecursionError):
         if isinstance(names := json.loads(name), list) and names:
             readings += [lambda path: list(path) == names, lambda path: list(path[-len(names) :]) == names]
+    if (end := name.removeprefix(ANY_END)) != name:
+        readings.append(lambda path: end.endswith(path[-1]) and is_end(path, end.__eq__))
     if "N" in name:
         numbered = re.compile(re.escape(name).replace("N", f"(?:N|{_NUMBER})"))
         readings += [lambda path: numbered.fullmatch(".".join(path)), lambda path: is_end(path, numbered.fullmatch)]

@@ -71,8 +71,7 @@ def _scopes(result: Result) -> Rows:
     def first(count: int) -> list[Record]:
         rows: list[Any] = outline.notable(count) if count else []
         return [
-            {"scope_index": row["indices"][0], **scope_figures(result, row), **picked(row, "depth", "names")}
-            for row in rows
+            {"scope_index": row["index"], **scope_figures(result, row), **picked(row, "depth", "names")} for row in rows
         ]
 
     return Rows(len(outline.scopes), first, covered=lambda rows: sum(len(row["names"]) for row in rows))

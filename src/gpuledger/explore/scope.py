@@ -7,7 +7,7 @@ import numpy as np
 from gpuledger.common.formatting import counted, dotted
 from gpuledger.explore.answers import Answer, from_tables, rows_of
 from gpuledger.explore.calls import PlacedCalls, place_calls
-from gpuledger.explore.naming import find_scopes
+from gpuledger.explore.naming import about_other_scopes, find_scopes
 from gpuledger.explore.records import (
     Record,
     add_calls,
@@ -43,12 +43,13 @@ def about_scope(result: Result, name: str) -> Answer:
     def described(index: int, key: str, text: str) -> Record:
         return {"scope_index": index, **scope_figures(result, scopes[index]), key: text}
 
-    chosen = sorted(find_scopes([scope["path"] for scope in scopes], name, weight), key=weight, reverse=True)
+    paths = [scope["path"] for scope in scopes]
+    chosen = sorted(find_scopes(paths, name, weight), key=weight, reverse=True)
     members, inside = [scopes[index] for index in chosen], _with_descendants(scopes, chosen)
     answer = answer_about(result, "scope") | {"scope": dotted(members[0]["path"]) if len(members) == 1 else name}
     if len(members) == 1:
         below = sorted((index for index in inside if outline.parent[index] == chosen[0]), key=weight, reverse=True)
-        answer["scope_index"] = chosen[0]
+        answer |= {"scope_index": chosen[0], "notes": about_other_scopes(paths, name, chosen)}
         answer["children"] = rows_of(below, lambda index: described(index, "name", scopes[index]["path"][-1]))
     else:
         answer["notes"] = [f"The name fits {counted(len(members), 'scope')}. The figures are their sums."]

@@ -20,7 +20,7 @@ _TITLES = {
     "calls": "CUDA calls",
     "kernel calls": "Launched by",
     "account": "Where the whole run's time differs",
-    "slowest_iterations": "Slowest iterations, each with the call that grew most against the median one",
+    "slowest_iterations": "Slowest iterations (a call is the one that grew most against the median iteration)",
     "stacks": "Call stacks",
 }
 _HEADINGS = {"scope_index": "#", "duration_ns": "Time", "start_ns": "At", "p95_iteration_ns": "p95 iteration"}

@@ -25,7 +25,7 @@ from gpuledger.report.headline import LOUD_WARNINGS, headline
 from gpuledger.report.outline import Outline
 from gpuledger.report.ranks import row_choosers
 from gpuledger.report.repeats import across_runs
-from gpuledger.report.verdict import PHASES, explanations, timing_titles
+from gpuledger.report.verdict import PHASES, about_kernel_time, explanations, timing_titles
 
 MOST_CHARACTERS = 60_000
 # Rows shown of each table, and rows more inside its <details>. Tried in order until the text fits.
@@ -133,7 +133,10 @@ def comparison_context(comparison: Comparison) -> dict[str, Any]:
     return {
         "c": comparison,
         "explanations": list(explanations(comparison, formatting.code)),
-        "brief_explanations": list(explanations(comparison, formatting.code, with_account=False)),
+        "brief_explanations": [
+            *explanations(comparison, formatting.code, with_account=False),
+            *filter(None, [about_kernel_time(comparison, formatting.code)]),
+        ],
         "by_time_change": by_time_change(comparison),
         "phases": PHASES,
         "titles": timing_titles(comparison),

@@ -1,7 +1,7 @@
 """Chooses the few scopes, out of possibly a million, that a person should see, and arranges them as a tree.
 
-A row is a scope's record with three more keys. `depth` is its level among the rows. `names` and `indices` are of the
-scope and of those that it merely wraps:
+A row is a scope's record with more keys. `index` is its position among the scopes, and `depth` its level among the
+rows. `names` and `indices` are its own and of those that it merely wraps:
 
     Copy to device
     └ aten::to, aten::_to_copy, aten::copy_        one row, with the figures of `aten::to`
@@ -15,6 +15,8 @@ from itertools import zip_longest
 from typing import Any
 
 from gpuledger.formats.analysis import Analysis, Scope, figure
+from gpuledger.report.columns import telling_names
+from gpuledger.report.numbered import with_numbered_as_one
 from gpuledger.trace.names import LIBRARY_RANGE
 
 Row = dict[str, Any]
@@ -53,7 +55,7 @@ def _heaviest_first(rows: list[Row], weight: Callable[[Any], float]) -> list[Row
 
 class Outline:
     def __init__(self, analysis: Analysis) -> None:
-        self.scopes = analysis["scopes"]
+        self.analysis, self.scopes = analysis, analysis["scopes"]
         busy, idle = figure(analysis["totals"], "gpu_busy_ns") or 1, figure(analysis["window"], "idle_ns") or 1
         span = (analysis["span_ns"] or 1) * max(len(analysis["processes"]), 1)
         self.measures: dict[str, Measure] = {
@@ -83,14 +85,24 @@ class Outline:
         for index in self._in_turns(measures, least_share):
             if index not in chosen and len(self._chains(more := chosen.union(self._up_from(index)))) <= count:
                 chosen = more
-        rows = [self._row(chain[0], chain, depth) for chain, depth in self._chains(chosen)]
+        rows = [self._row(self._first_named(chain), chain, depth) for chain, depth in self._chains(chosen)]
         is_by_time = len(measures) > 1
         return _heaviest_first(rows, longer_time if is_by_time else self.measures[measures[0]])
 
     def notable(self, count: int) -> list[Row]:
         """By GPU and host time. Where not all scopes fit, small ones do not fill up the rows."""
-        least = NOTABLE_SHARE if len(self.scopes) > count else 0
-        return self.heaviest(count, least_share=least) or self.heaviest(count)
+        outline = self._numbered_as_one if len(self.scopes) > count and self.analysis.get("suggested_renames") else self
+        least = NOTABLE_SHARE if len(outline.scopes) > count else 0
+        return outline.heaviest(count, least_share=least) or outline.heaviest(count)
+
+    @cached_property
+    def _numbered_as_one(self) -> "Outline":
+        return Outline(self.analysis | {"scopes": with_numbered_as_one(self.analysis)})
+
+    def _first_named(self, chain: list[int]) -> int:
+        """A row has the figures of the first scope that it shows."""
+        names = [self.scopes[step]["path"][-1] for step in chain]
+        return chain[names.index(telling_names(names)[0])]
 
     def with_entries(self, key: str, count: int) -> list[Row]:
         """The `kernels` or `transfers` with the most time, each as a row with `entry`, under its own scope's row."""
@@ -143,4 +155,4 @@ class Outline:
 
     def _row(self, index: int, chain: list[int], depth: int) -> Row:
         names = [self.scopes[step]["path"][-1] for step in chain]
-        return {**self.scopes[index], "depth": depth, "names": names, "indices": chain}
+        return {"index": index, **self.scopes[index], "depth": depth, "names": names, "indices": chain}

@@ -15,10 +15,10 @@ _TITLES = {
     "between": "Mean host time between iterations",
     "period": "Mean iteration with the time before it",
     "span": "First range or operation to last",
-    "unprofiled": "Whole run, without the profiler",
+    "unprofiled": "Whole process, start-up included, without the profiler",
     "whole": "Whole run, first range or operation to last",
-    "mean": "Mean iteration",
-    "tail": "Tail of the iterations (p95)",
+    "mean": "Mean iteration, without a slow start",
+    "tail": "Tail of the iterations (p95, below the two slowest)",
     "item": "Time for an item",
 }
 
@@ -88,6 +88,18 @@ def _about_communication(comparison: Comparison) -> Iterator[str]:
             if late := change[side]["straggler"]:
                 found, runs = change[side]["straggler_runs"], comparison[side]["runs"]
                 yield f"{side.capitalize()}{f', in {found} of {runs} runs' * (found < runs)}: {late}"
+
+
+def about_kernel_time(comparison: Comparison, quote: Callable[[str], str] = str) -> str:
+    """A change on the GPU need not show in any verdict, as when the host is the bound. Empty if it is small."""
+    categories = [] if "undecidable" in comparison else comparison["categories"]
+    old, new = sum(own["before_ns"] for own in categories), sum(own["after_ns"] for own in categories)
+    if not old or abs(new - old) <= comparison["margin"] * old:
+        return ""
+    large = [own for own in categories[:MOST_NAMED] if 10 * abs(own["after_ns"] - own["before_ns"]) >= abs(new - old)]
+    parts = ", ".join(f"{quote(own['label'][:30])} {signed(own['after_ns'] - own['before_ns'])}" for own in large)
+    whole = f"{duration(old)} became {duration(new)} ({new / old - 1:+.1%})"
+    return f"Cumulative kernel time: {whole}{parts and f'; {parts}'}."
 
 
 def _for_other_work(comparison: Comparison) -> str:

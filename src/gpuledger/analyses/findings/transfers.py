@@ -129,11 +129,14 @@ def _transfer_bound(evidence: Evidence, rows: Column, exposed: Column) -> Iterat
         return
     direction = _main_direction(evidence, rows)
     words, time = _DIRECTION_WORDS.get(direction, direction), int(operations.duration[rows].sum())
+    # A rate over all directions would be that of none: copies on the device are many times quicker.
+    main = rows[operations.direction[rows] == DIRECTIONS.index(direction)]
+    main_bytes, main_time = int(operations.bytes[main].sum()), int(operations.duration[main].sum())
     cause = f"Copies, mostly {words}, run for {percent(busy, evidence.window_ns)} of the time."
     message = (
-        f"{counted(amounts['count'], 'transfer')}, mostly {words}, moved {size(moved)} at "
-        f"{bandwidth(moved / time * 1e9)} in {evidence.share(busy)}, against {duration(kernels)} of kernels. "
-        f"{percent(overlapped, total)} of their time overlapped kernels."
+        f"{counted(amounts['count'], 'transfer')} ran for {evidence.share(busy)}, against {duration(kernels)} of "
+        f"kernels. {percent(overlapped, total)} of their time overlapped kernels. The {words} ones took "
+        f"{percent(main_time, time)} of it, and moved {size(main_bytes)} at {bandwidth(main_bytes / main_time * 1e9)}."
     )
     step = "Move fewer bytes: keep data on the GPU between uses, or send it in a smaller type."
     if direction == "DtoD":

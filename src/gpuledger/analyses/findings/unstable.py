@@ -66,9 +66,9 @@ def unstable_iterations(
         index, pid = iterations[slowest]["index"], iterations[slowest]["pid"]
         amounts = {"gain_ns": gain, "count": len(rows), "median_ns": median, "p95_ns": p95}
         message = (
-            f"{f'Iterations of the kind {code(kind)}' if kind else 'Iterations'} take {duration(median)} at the median "
-            f"but {duration(p95)} at p95. The slowest is number {index} of process {pid}, "
-            f"with {duration(spread['max'])}."
+            f"Without the first and any start-up, iterations{f' of the kind {code(kind)}' * bool(kind)} take "
+            f"{duration(median)} at the median but {duration(p95)} at p95. "
+            f"The slowest is number {index} of process {pid}, with {duration(spread['max'])}."
         )
         finding = make_finding(
             "unstable_iterations",

@@ -17,13 +17,14 @@ function iterationRows(process) {
   })));
 }
 
-function showIteration({ process, start_ns, finish_ns, elapsed_ns }) {
+function showIteration({ process, index, start_ns, finish_ns, elapsed_ns }) {
   const margin = elapsed_ns / 20;
   go({
     tab: "timeline",
     stretch: {
       start_ns: Math.min(start_ns, finish_ns - elapsed_ns) - margin,
       end_ns: finish_ns + margin,
+      iteration: index,
       report: process.report,
     },
   });

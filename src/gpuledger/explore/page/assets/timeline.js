@@ -117,7 +117,11 @@ async function timelineTab(analysis, place) {
   );
   const [drawEmpty] = pendingPlots.splice(-1);
   pendingPlots.push(() => drawEmpty().then(() => show(...view.range)));
-  fill(readout, note("Drag across the chart to zoom. Point at a bar to see what it is."));
+  const opening =
+    place.stretch?.iteration >= 0 &&
+    !place.range &&
+    `This is iteration ${place.stretch.iteration}, with what lies just before it. `;
+  fill(readout, note(opening, "Drag across the chart to zoom. Point at a bar to see what it is."));
   const isAbsent =
     (place.longest && !found) ||
     (place.stretch && !timeline.lanes.some((lane) => lane.report === (place.stretch.report ?? null)));
