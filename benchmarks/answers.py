@@ -22,7 +22,7 @@ from playwright.sync_api import sync_playwright
 import gpuledger
 
 ROUNDS = 5
-# `analyze` takes about five seconds on the 45-copy trace, so this is about one.
+# `analyze` takes over four seconds on the 45-copy trace, so this is about one.
 MOST_PERCENT_OF_ANALYZE = 30
 QUERIES = {
     "operations": "SELECT scope, category, sum(duration_ns) FROM operations GROUP BY ALL ORDER BY 3 DESC",
