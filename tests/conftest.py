@@ -1,3 +1,4 @@
+import gc
 import itertools
 import json
 from contextlib import nullcontext
@@ -17,6 +18,7 @@ from gpuledger.synthetic.timeline import Timeline
 from support import NSYS, ROOT, plain
 from support.project import Project
 
+gc.set_threshold(100_000)  # with Snakemake and pandas loaded, each full collection is slow
 ADDED_LATER = ("provenance", "checks", "warnings")
 
 

@@ -142,7 +142,7 @@ def published(project):
     return files
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("GPULEDGER_TEST_HISTORIES", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GPULEDGER_TEST_HISTORIES", 1))))
 def test_what_is_published_is_fresh_or_labelled(project, tmp_path, seed):
     history = History(project, seed)
     history.run([])

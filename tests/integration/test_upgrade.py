@@ -47,8 +47,10 @@ def test_captures_a_template_and_committed_results_carry_over(project, tmp_path,
     changes = project.git("status", "--porcelain").splitlines()
     added = ("/.gpuledger.json", "/summary.md", "/median-iteration.svg")
     assert changes and all(line.startswith(" M") or line.endswith(added) for line in changes), changes
-    # What the release wrote is still there. Only the findings, and the settings and checks, have grown.
+    # What the release wrote is still there. Only the findings, and the settings and checks, have grown; and the
+    # picture, which has the same keys, is now of the first finding.
     released = json.loads(project.git("show", "HEAD:results/a/local/analysis.json"))
-    kept = [key for key in released if key not in ("findings", "settings", "checks")]
+    kept = [key for key in released if key not in ("findings", "settings", "checks", "timeline")]
+    assert project.analysis("a/local")["timeline"].keys() == released["timeline"].keys()
     assert [key for key in kept if not holds(project.analysis("a/local")[key], released[key])] == []
     assert "Nothing to be done" in project.gpuledger("run")
