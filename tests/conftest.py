@@ -67,8 +67,21 @@ def compare(tmp_path):
 @pytest.fixture
 def cli(monkeypatch):
     """Runs the command in this process. Any exception other than an exit fails the test."""
-    monkeypatch.setattr("gpuledger.cli.commands.one_big_job", nullcontext)
+    for module in ("commands", "exploring"):
+        monkeypatch.setattr(f"gpuledger.cli.{module}.one_big_job", nullcontext)
     return lambda *arguments: CliRunner().invoke(command_line.main, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+def refusal(cli):
+    """The error of a command that must refuse its input."""
+
+    def run(*arguments):
+        done = cli(*arguments)
+        assert done.exit_code == 2 and not done.stdout
+        return done.stderr
+
+    return run
 
 
 @pytest.fixture

@@ -36,16 +36,6 @@ def query(cli):
     return run
 
 
-@pytest.fixture
-def refusal(cli):
-    def run(*arguments):
-        done = cli("query", *arguments)
-        assert done.exit_code == 2 and not done.stdout
-        return done.stderr
-
-    return run
-
-
 def test_a_query_finds_the_slow_call_with_its_scope_and_iteration(cli, result):
     sql = "-- the longest\nSELECT name, iteration, scope FROM calls ORDER BY duration_ns DESC LIMIT 1;"
     assert [line.split() for line in cli("query", result, sql).stdout.splitlines()] == [
@@ -116,7 +106,7 @@ def test_every_column_is_documented(query, result, table):
 def test_a_query_can_only_read_and_only_the_tables(refusal, result, monkeypatch, sql):
     monkeypatch.chdir(result.parent)
     before = files_under(result.parent)
-    assert re.search("can only read|cannot reach files|Give one query|no table", refusal(result, sql))
+    assert re.search("can only read|cannot reach files|Give one query|no table", refusal("query", result, sql))
     assert files_under(result.parent) == before
 
 
@@ -129,8 +119,8 @@ def test_other_kinds_of_query(query, result):
 
 
 def test_a_wrong_name_gets_the_nearest(refusal, result):
-    assert "The nearest is `operations`" in refusal(result, "SELECT * FROM operation")
-    assert "duration_ns" in refusal(result, "SELECT duration FROM calls")
+    assert "The nearest is `operations`" in refusal("query", result, "SELECT * FROM operation")
+    assert "duration_ns" in refusal("query", result, "SELECT duration FROM calls")
 
 
 def test_a_long_answer_says_what_it_left_out(query, cli, result):
@@ -143,7 +133,7 @@ def test_a_long_answer_says_what_it_left_out(query, cli, result):
 
 def test_a_clone_has_the_tables_that_come_from_the_json(query, refusal, result):
     assert query(as_cloned(result), "SELECT host_ns // 1000000 FROM scopes WHERE scope = 'load'") == [[360]]
-    assert "git does not keep them" in refusal(result, "SELECT * FROM calls")
+    assert "git does not keep them" in refusal("query", result, "SELECT * FROM calls")
 
 
 def test_names_stay_text(query, cli, analyze):

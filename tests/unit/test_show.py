@@ -38,16 +38,6 @@ def show(cli):
     return run
 
 
-@pytest.fixture
-def refusal(cli):
-    def run(*arguments):
-        done = cli("show", *arguments)
-        assert done.exit_code == 2 and not done.stdout
-        return done.stderr
-
-    return run
-
-
 def test_the_overview_leads_to_the_slow_iteration_and_its_call(show, result):
     answer = show(result)
     assert answer["headline"].startswith("Host bound in load") and answer["headline"] in show.text
@@ -139,15 +129,15 @@ def test_a_kernel_has_its_full_name_scopes_and_shapes(show, result, pattern):
     ],
 )
 def test_a_wrong_name_gets_the_nearest(refusal, result, arguments, offered):
-    assert offered in refusal(result, *arguments)
+    assert offered in refusal("show", result, *arguments)
 
 
 def test_a_wrong_folder_or_a_damaged_result_is_explained(refusal, result):
-    assert f"`{result}`" in refusal(result.with_name("uot"))
+    assert f"`{result}`" in refusal("show", result.with_name("uot"))
     analysis = gpuledger.read_analysis(result)
     for damaged in (json.dumps(analysis)[:500], json.dumps(analysis | {"scopes": [{}]}), "[]"):
         (result / "analysis.json").write_text(damaged)
-        assert "analysis.json" in refusal(result)
+        assert "analysis.json" in refusal("show", result)
 
 
 @pytest.mark.parametrize("question", QUESTIONS)
@@ -215,7 +205,7 @@ def test_a_comparison(show, refusal, result, analyze, compare, tmp_path):
     assert (answer["kernels"][0]["before_ns"], answer["kernels"][0]["after_ns"]) == (ms(18), ms(45))
     answer = show(tmp_path / "comparison", "--scope", "forward")
     assert answer["after"]["cumulative_kernel_ns"] - answer["before"]["cumulative_kernel_ns"] == ms(3)
-    assert str(result) in refusal(tmp_path / "comparison", "--iteration", 1)
+    assert str(result) in refusal("show", tmp_path / "comparison", "--iteration", 1)
 
 
 def test_results_of_the_first_release(show):
@@ -245,4 +235,4 @@ def test_an_iterations_own_name_leads_to_the_option_for_it(trace, analyze, refus
         with trace.range(f"Batch {number}"):
             trace.kernel("k")
     analyze(trace, iteration=r"Batch \d+")
-    assert "--iteration" in refusal(analyze.out, "--scope", "Batch 1")
+    assert "--iteration" in refusal("show", analyze.out, "--scope", "Batch 1")
