@@ -6,13 +6,13 @@ from pathlib import Path
 
 import jsonschema
 import pytest
+from gpuledger.pipeline.drift import drift_notes
 
 import gpuledger
 from gpuledger.analyses.describe import describe
 from gpuledger.config.analysis import Settings
 from gpuledger.config.load import load_config
 from gpuledger.formats.schemas import schema_text
-from gpuledger.pipeline.drift import drift_notes
 from gpuledger.pipeline.ownership import OwnedFolder
 from gpuledger.pipeline.plan import Plan
 from gpuledger.store.tables import read_tables

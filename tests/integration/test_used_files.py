@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from gpuledger.pipeline.drift import drift_notes
+from gpuledger.pipeline.reuse import write_planned
+
 from gpuledger.pipeline.outdated import measurements_to_make
 from gpuledger.pipeline.plan import Plan
-from gpuledger.pipeline.reuse import write_planned
 
 from support import codes, executable, needs_nsys
 from support.jobs import capture, failure, report

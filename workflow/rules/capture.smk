@@ -18,6 +18,26 @@ rule capture:
         "exec {params.python:q} {params.script:q} {params.job:q} {wildcards.run} {output.manifest:q} {log:q}"
 
 
+# Only for a comparison whose verdict fewer traced calls could explain.
+rule time_unprofiled:
+    input:
+        manifest_of,
+    output:
+        receipt=RUN.built("unprofiled", "{key}") / RECEIPT,
+    log:
+        RUN.log("unprofiled", "{key}"),
+    priority: lambda wildcards: SESSION.plan.capture_order(SESSION.run(wildcards))
+    conda:
+        CONDA_ENV
+    resources:
+        **gpu_resources(unprofiled_seconds),
+        host=WHOLE_HOST,
+    params:
+        **SESSION.job("unprofiled"),
+    shell:
+        "exec {params.python:q} {params.script:q} {params.job:q} {wildcards.run} {output.receipt:q} {log:q}"
+
+
 rule metrics:
     output:
         metrics=TARGET.metrics("{number}", "{key}"),

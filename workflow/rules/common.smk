@@ -1,3 +1,4 @@
+from gpuledger.capture.flags import may_trace_forks
 from gpuledger.formats.filenames import ANALYSIS, COMPARISON, COMPARISON_REPORT, INDEX, REPORT
 from gpuledger.pipeline import resources as scheduler
 from gpuledger.pipeline.paths import RECEIPT, TOP, VARIANTS, Run, comparison_folder, target_folder
@@ -32,6 +33,7 @@ wildcard_constraints:
     comparison=r"[\w.-]+",
     device=DEVICE,
     run=rf"{WHOLE_RUN}|{ONE_RANK}",
+    look=r"\d+t?",
     number=r"\d+",
     key=r"[0-9a-f]+",
 
@@ -42,7 +44,13 @@ CAPTURED, EXISTING = f"(?!(imported|synthetic)/){DEVICE}", "imported|synthetic"
 
 def capture_seconds(wildcards):
     workload = SESSION.target(wildcards).workload
-    return workload.longest_run * (1 + workload.unprofiled) + build_seconds(workload)
+    tries = 1 + may_trace_forks(workload)
+    return workload.longest_run * (1 + workload.unprofiled) * tries + build_seconds(workload)
+
+
+def unprofiled_seconds(wildcards):
+    workload = SESSION.target(wildcards).workload
+    return workload.longest_run + build_seconds(workload)
 
 
 def metrics_seconds(wildcards):
@@ -96,7 +104,15 @@ def runs_and_measurements(wildcards):
 
 
 def built_sides(wildcards):
-    return [str(side.reports.receipt) for side in SESSION.result(wildcards).sides.values()]
+    job, products = SESSION.result(wildcards).at(wildcards.look), []
+    for side in job.sides.values():
+        added = [stage(run) for run in job.added_runs(side) for stage in (side.stored, side.analysis)]
+        products += [side.reports, *added, *job.timings(side)]
+    return [str(product.receipt) for product in products]
+
+
+def looks(wildcards):
+    return SESSION.compared(wildcards, checkpoints.compare)
 
 
 def published_sides(wildcards):

@@ -1,10 +1,11 @@
-rule compare:
+# A checkpoint, since what it finds can call for more runs, and for another look at them.
+checkpoint compare:
     input:
         built_sides,
     output:
-        receipt=COMPARED.built("compare", "{key}") / RECEIPT,
+        receipt=COMPARED.compared("{look}", "{key}") / RECEIPT,
     log:
-        COMPARED.log("compare", "{key}"),
+        COMPARED.log("compare", "{look}", "{key}"),
     localrule: True
     conda:
         CONDA_ENV
@@ -13,4 +14,4 @@ rule compare:
     params:
         **SESSION.job("compare"),
     shell:
-        "exec {params.python:q} {params.script:q} {params.job:q} {output.receipt:q} {log:q}"
+        "exec {params.python:q} {params.script:q} {params.job:q} {wildcards.look} {output.receipt:q} {log:q}"

@@ -32,7 +32,7 @@ rule check:
 
 rule publish_comparison:
     input:
-        SESSION.built,
+        looks,
         published_sides,
     output:
         comparison=update(str(COMPARED.path / COMPARISON)),

@@ -4,15 +4,14 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpuledger.capture.allocation import allocation_variables
+from gpuledger.capture.gpus import BY_BUS, allowed_gpus, probe_machine
 from gpuledger.capture.tools import workload_path
 from gpuledger.common.errors import RunError
-from gpuledger.common.locations import CUDA_TARGETS, PACKAGE
+from gpuledger.common.locations import CUDA_TARGETS
 from gpuledger.config.model import Device, Workload
 
 SETUP_SECONDS = 300
@@ -48,45 +47,35 @@ def workload_environment(workload: Workload, device: Device, scheduled: bool) ->
     base = (allocation_variables() if scheduled else {}) | base
     environment = base | workload.env
     environment["PATH"] = workload_path(environment)
-    allowed = base.get("CUDA_VISIBLE_DEVICES")
     if scheduled:
-        environment |= {} if allowed is None else {"CUDA_VISIBLE_DEVICES": allowed}
-    else:
-        # CUDA numbers GPUs fastest first by default, unlike nvidia-smi.
-        environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-        if 0 < len(device.gpu) < workload.gpus:
-            raise RunError(f"The workload needs {workload.gpus} GPUs, but the device's `gpu` names {len(device.gpu)}.")
-        if device.gpu:
-            environment["CUDA_VISIBLE_DEVICES"] = ",".join(_among(allowed, gpu) for gpu in device.gpu)
-    return environment
+        return environment | {name: base[name] for name in base.keys() & {"CUDA_VISIBLE_DEVICES"}}
+    if 0 < len(device.gpu) < workload.gpus:
+        raise RunError(f"The workload needs {workload.gpus} GPUs, but the device's `gpu` names {len(device.gpu)}.")
+    return environment | _choosing(device.gpu, environment)
 
 
-def _among(allowed: str | None, gpu: str) -> str:
+def _choosing(gpus: Sequence[str], environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables that leave a program only these GPUs."""
+    allowed = environment.get("CUDA_VISIBLE_DEVICES")
+    if not gpus or (allowed is not None and not allowed_gpus(allowed)):
+        return {}
+    if allowed is not None:
+        return {"CUDA_VISIBLE_DEVICES": ",".join(_among(allowed_gpus(allowed), gpu) for gpu in gpus)}
+    # An index is nvidia-smi's, and by default CUDA numbers the fastest GPU first.
+    if environment.get("CUDA_DEVICE_ORDER", BY_BUS) == BY_BUS:
+        return {"CUDA_VISIBLE_DEVICES": ",".join(gpus), "CUDA_DEVICE_ORDER": BY_BUS}
+    uuids = {str(index): uuid for index, uuid in enumerate(probe_machine().uuids) if uuid}
+    return {"CUDA_VISIBLE_DEVICES": ",".join(uuids.get(gpu, gpu) for gpu in gpus)}
+
+
+def _among(granted: list[str], gpu: str) -> str:
     """Inside an allocation, an index counts among the GPUs that were granted."""
-    if not allowed or not gpu.isdigit():
-        return gpu
-    granted = allowed.split(",")
-    if int(gpu) >= len(granted):
+    if gpu.isdigit() and int(gpu) >= len(granted):
         raise RunError(
             f"`gpu: {gpu}` counts within CUDA_VISIBLE_DEVICES, which allows {len(granted)}. "
             "Lower the index, or unset the variable."
         )
-    return granted[int(gpu)]
-
-
-def injecting(environment: Mapping[str, str], folder: Path) -> dict[str, str]:
-    """An environment in which Python first runs our sitecustomize, from the new `folder`."""
-    folder.mkdir()
-    for name in ("sitecustomize.py", "gpuledger_redirect.py"):
-        shutil.copy(PACKAGE / "capture" / "injected" / name, folder)
-    return {**environment, "PYTHONPATH": os.pathsep.join(filter(None, (str(folder), environment.get("PYTHONPATH"))))}
-
-
-@contextmanager
-def keeping_to_revision(environment: Mapping[str, str]) -> Iterator[Mapping[str, str]]:
-    """For a run that is not watched: a revision's Python must still import the revision's modules."""
-    with tempfile.TemporaryDirectory(prefix="gpuledger-") as scratch:
-        yield injecting(environment, Path(scratch, "python")) if "GPULEDGER_REVISION" in environment else environment
+    return granted[int(gpu)] if gpu.isdigit() else gpu
 
 
 def workload_argv(workload: Workload, environment: dict[str, str]) -> list[str]:
@@ -101,10 +90,12 @@ def workload_argv(workload: Workload, environment: dict[str, str]) -> list[str]:
 
 
 def find_program(name: str, workload: Workload, environment: Mapping[str, str]) -> Path | None:
-    found = shutil.which(Path(workload.workdir, name).absolute() if "/" in name else name, path=environment["PATH"])
+    found = shutil.which(Path(workload.workdir, name).absolute() if "/" in name else name, path=environment.get("PATH"))
     return Path(os.path.normpath(Path(found).absolute())) if found else None
 
 
 def check_program(name: str, key: str, workload: Workload, environment: Mapping[str, str]) -> None:
     if not find_program(name, workload, environment):
-        raise RunError(f"The program '{name}' was not found or is not executable. Check `{key}`, `workdir` and PATH.")
+        # The reason is published, and a mistaken first word can be anything, such as TOKEN=VALUE.
+        reason = f"The program of `{key}` was not found or is not executable. Check that, `workdir` and PATH."
+        raise RunError(reason, f"'{name}' was not found.")

@@ -4,8 +4,15 @@ import re
 from collections.abc import Mapping, Sequence
 
 from gpuledger.capture.tools import ask
+from gpuledger.common.privacy import public_word
 from gpuledger.config.model import Workload
 
+FORKS_FLAG = "--trace-fork-before-exec"
+# Their values are words of nsys's own, or the name of a range. Others, such as --env-var, can hold anything.
+_PUBLIC_OPTIONS = re.compile(
+    r"--(trace|sample|cpuctxsw|backtrace|kill|wait|nvtx-capture|capture-range(-end)?|cudabacktrace|cuda-graph-trace"
+    r"|gpu-metrics-[\w-]+|mpi-impl|pytorch|python-backtrace)"
+)
 _LONG_NAMES = {
     "-t": "--trace",
     "-s": "--sample",
@@ -33,7 +40,7 @@ def nsys_flags(workload: Workload, backtraces: bool) -> list[str]:
     if workload.graphs:
         options["--cuda-graph-trace"] = workload.graphs
     if workload.forks:
-        options["--trace-fork-before-exec"] = "true"
+        options[FORKS_FLAG] = "true"
     for option, seconds in (("--delay", workload.delay), ("--duration", workload.duration)):
         options |= {option: f"{seconds:f}".rstrip("0").rstrip(".")} if seconds else {}
     if ends_before_workload(options | given):
@@ -41,6 +48,11 @@ def nsys_flags(workload: Workload, backtraces: bool) -> list[str]:
     if workload.load:
         options["--wait"] = "primary"  # or a crashed server's workers would keep it looking alive
     return [f"{option}={value}" for option, value in options.items() if option not in given] + workload.nsys_flags
+
+
+def may_trace_forks(workload: Workload) -> bool:
+    """Whether the user has left that to us."""
+    return "forks" not in workload.model_fields_set and FORKS_FLAG not in option_values(workload.nsys_flags)
 
 
 def gpu_metrics_flag(nsys: str, flags: Sequence[str], environment: Mapping[str, str]) -> list[str]:
@@ -59,6 +71,11 @@ def option_values(flags: Sequence[str]) -> dict[str, str]:
         name, _, value = option.partition("=") if option.startswith("--") else (option[:2], "", option[2:])
         values[_LONG_NAMES.get(name, name)] = value or "".join(rest)
     return values
+
+
+def public_flags(flags: Sequence[str]) -> list[str]:
+    options = ((words, _PUBLIC_OPTIONS.fullmatch(next(iter(option_values(words))))) for words in _options(flags))
+    return [word for words, is_public in options for word in (words if is_public else map(public_word, words))]
 
 
 def is_set(options: Mapping[str, str], name: str) -> bool:

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 import pynvml
 
 from gpuledger.common.errors import RunError
 from gpuledger.formats.analysis import Gpu
+
+BY_BUS = "PCI_BUS_ID"
 
 
 @dataclass
@@ -67,24 +70,33 @@ def _describe(handle: Any, name: str) -> Gpu:
     )
 
 
+def allowed_gpus(variable: str) -> list[str]:
+    """The entries of CUDA_VISIBLE_DEVICES. CUDA stops at the first that names no GPU, as -1 does."""
+    return list(takewhile(re.compile(r"\d+|(GPU|MIG)-.+").fullmatch, map(str.strip, variable.split(","))))
+
+
 def visible_gpus(machine: Machine, environment: Mapping[str, str], scheduled: bool) -> list[Gpu]:
-    """The GPUs that a program with this environment can use."""
+    """The GPUs that a program with this environment can use, or all if that cannot be told."""
     chosen = environment.get("CUDA_VISIBLE_DEVICES")
     if chosen is None or not machine.gpus or "MIG-" in chosen:
         return machine.gpus  # a MIG slice cannot be traced back to its GPU by name
-    visible = []
-    for entry in filter(None, map(str.strip, chosen.split(","))):
+    is_order_known = environment.get("CUDA_DEVICE_ORDER") == BY_BUS or len({gpu["name"] for gpu in machine.gpus}) == 1
+    visible = list[Gpu]()
+    for entry in allowed_gpus(chosen):
         matches = [
             n
             for n, uuid in enumerate(machine.uuids)
             if entry == str(n) or (entry[:4] == "GPU-" and uuid.startswith(entry))
         ]
-        if not matches and scheduled:
-            return machine.gpus  # the job's cgroup hides the other GPUs, and has renumbered these
-        if not matches:
+        # A job's cgroup hides the other GPUs, and renumbers these.
+        if (not matches and scheduled) or (matches and entry.isdigit() and not is_order_known and not scheduled):
+            return machine.gpus
+        if not matches and not visible:
             raise RunError(
                 f"This machine has no GPU {entry}. `nvidia-smi -L` lists the {len(machine.gpus)} that it has."
             )
+        if not matches:
+            break
         visible.append(machine.gpus[matches[0]])
     return visible
 
@@ -110,8 +122,9 @@ def is_expected_gpu(expected: str, name: str) -> bool:
     return any(words[start : start + len(wanted)] == wanted for start in range(len(words)))
 
 
-def check_expected_gpu(expected: str | None, names: list[str]) -> None:
-    if expected and not (names and all(is_expected_gpu(expected, name) for name in names)):
+def check_expected_gpu(expected: str | None, names: list[str], each: bool = True) -> None:
+    """Unless `each` of them is known to be used, one that fits is enough."""
+    if expected and not (names and (all if each else any)(is_expected_gpu(expected, name) for name in names)):
         raise RunError(
             f"The device expects the GPU '{expected}', but the job got {', '.join(names) or 'no GPU'}. "
             "Correct the device's `gpu`, partition or constraint, or its `expect_gpu`."

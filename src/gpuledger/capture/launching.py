@@ -14,10 +14,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from gpuledger.capture.listening import Seen, seen_by_all
 from gpuledger.capture.process import Outcome, Supervised, ending, last_lines, log_tail
 from gpuledger.capture.rank_variables import RANK_VARIABLES
 from gpuledger.capture.supervisor import REPORT_SECONDS
-from gpuledger.capture.usage import Learned
 from gpuledger.common.errors import RunError
 from gpuledger.common.formatting import numbers_in_words
 from gpuledger.config.launchers import for_any_program
@@ -44,7 +44,6 @@ class Order(NamedTuple):
     project: Path
     folder: Path
     log: Path
-    watched: Sequence[Path]
 
     def log_of(self, rank: int) -> Path:
         return self.log.with_name(f"{self.log.stem}-rank{rank}.log")
@@ -59,7 +58,7 @@ class Order(NamedTuple):
 class Answer(NamedTuple):
     ended_at: float = 0  # when its program did, by its host's clock
     outcome: Outcome | None = None
-    learned: Learned | None = None  # of a traced rank
+    seen: Seen | None = None  # of a traced rank
     reports: Sequence[Path] = ()
     failure: tuple[str, str] | None = None  # a reason that is fit to publish, and details
     has_timed_out: bool = False
@@ -68,7 +67,7 @@ class Answer(NamedTuple):
 
 class Launched(NamedTuple):
     outcomes: list[Outcome]  # the one that took longest comes last
-    learned: Learned
+    seen: Seen
     reports: dict[int, list[Path]]
 
 
@@ -91,7 +90,7 @@ def launch(order: Order, environment: Mapping[str, str]) -> Launched:
     finally:
         shutil.rmtree(exchange, ignore_errors=True)
     outcomes = sorted((own.outcome for own in traced.values() if own.outcome), key=lambda outcome: outcome.wall_ns)
-    return Launched(outcomes, _learned_by_all([own.learned for own in traced.values() if own.learned]), reports)
+    return Launched(outcomes, seen_by_all([own.seen for own in traced.values() if own.seen]), reports)
 
 
 def _run(order: Order, command: list[str], environment: Mapping[str, str]) -> dict[int, Answer]:
@@ -100,7 +99,7 @@ def _run(order: Order, command: list[str], environment: Mapping[str, str]) -> di
     own = {name: value for name, value in environment.items() if name not in dict(RANK_VARIABLES)} | {FORWARDED: "1"}
     timeout, argv = workload.longest_run + REPORT_SECONDS, [*for_any_program(workload.launcher), *command]
     deadline, outcome = float("inf"), None
-    with Supervised(argv, Path(workload.workdir), own, timeout, order.log) as launcher:
+    with Supervised(argv, Path(workload.workdir), own, timeout, order.log, starts_nsys=True) as launcher:
         while time.monotonic() < deadline:
             if outcome:
                 time.sleep(POLL_SECONDS)
@@ -155,21 +154,6 @@ def _failure(order: Order, answers: dict[int, Answer], launcher: Outcome | None)
         return RunError(reason, f"{log_tail(order.log)}\n{log_tail(order.log_of(blamed))}", order.log_of(blamed))
     beside = f"\nEach rank's output is beside it, as in {order.log_of(started[0]).name}." if started else ""
     return RunError(f"The launcher {ending(launcher)}.", log_tail(order.log) + beside, order.log)
-
-
-def _learned_by_all(learned: list[Learned]) -> Learned:
-    # A file that one rank reads and another writes is the job's own output.
-    rewritten = {name for own in learned for name in own.rewritten}
-    return Learned(
-        files=sorted({name for own in learned for name in own.files} - rewritten),
-        edited=sorted({name for own in learned for name in own.edited}),
-        rewritten=sorted(rewritten),
-        is_complete=all(own.is_complete for own in learned),
-        forks=set().union(*(own.forks for own in learned)),
-        code=set().union(*(own.code for own in learned)),
-        inputs=set().union(*(own.inputs for own in learned)),
-        has_unheard_python=any(own.has_unheard_python for own in learned),
-    )
 
 
 def added_variables(environment: Mapping[str, str]) -> dict[str, str]:

@@ -80,9 +80,8 @@ def measure_scope(
     """The replay mode that was used, and the results."""
     environment = workload_environment(workload, device, scheduled)
     ncu, argv = require_tool("ncu", ncu, environment), workload_argv(workload, environment)
-    check_expected_gpu(
-        device.expect_gpu, [gpu["name"] for gpu in visible_gpus(probe_machine(), environment, scheduled)]
-    )
+    gpus = visible_gpus(machine := probe_machine(), environment, scheduled)
+    check_expected_gpu(device.expect_gpu, [gpu["name"] for gpu in gpus], each=gpus is not machine.gpus)
     may_change_replay, given = "replay" not in request.model_fields_set, [*device.ncu_flags, *workload.ncu_flags]
     if "names" not in request.model_fields_set:
         names = default_metrics(ask(ncu, "--query-metrics", environment=environment))

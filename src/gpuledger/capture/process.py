@@ -36,7 +36,8 @@ class Outcome(NamedTuple):
     was_running: bool  # whether the workload was, when nsys or the program itself ended
     forks: list[int]
     pythons: list[int]
-    programs: list[str]
+    started: list[int]
+    forks_with_cuda: list[int]
     files: list[str]  # programs and shared libraries that were loaded
     stopped: list[str]  # the program of each process that was left behind
     may_be_workers: bool  # whether those could have had work to do
@@ -57,10 +58,19 @@ class Supervised:
         under_nsys: bool = False,
         linger: float | None = None,
         outlives_nsys: bool = False,
+        starts_nsys: bool = False,
     ) -> None:
         log.parent.mkdir(parents=True, exist_ok=True)
         self._request = Request(
-            list(argv), str(folder), dict(environment), timeout, str(log), under_nsys, linger, outlives_nsys
+            list(argv),
+            str(folder),
+            dict(environment),
+            timeout,
+            str(log),
+            under_nsys,
+            linger,
+            outlives_nsys,
+            starts_nsys,
         )
         self._outcome: Outcome | None = None
 

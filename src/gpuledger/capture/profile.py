@@ -3,26 +3,34 @@
 import os
 import platform
 import signal
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuledger.capture.environment import keeping_to_revision, workload_argv, workload_environment
+from gpuledger.capture.confinement import inside_nsys
+from gpuledger.capture.environment import workload_argv, workload_environment
 from gpuledger.capture.export import REPORT_SUFFIXES
-from gpuledger.capture.flags import ends_before_workload, gpu_metrics_flag, is_set, nsys_flags, option_values
+from gpuledger.capture.flags import (
+    FORKS_FLAG,
+    ends_before_workload,
+    gpu_metrics_flag,
+    is_set,
+    nsys_flags,
+    option_values,
+    public_flags,
+)
 from gpuledger.capture.git import git_state
 from gpuledger.capture.gpus import check_expected_gpu, probe_machine, visible_gpus
 from gpuledger.capture.launching import Order, added_variables, launch
+from gpuledger.capture.listening import Seen, injecting, scratch_of, what_was_seen
 from gpuledger.capture.process import Outcome, Supervised, check_outcome, log_tail
 from gpuledger.capture.sampling import sampling
 from gpuledger.capture.serving import Profiler, serve
 from gpuledger.capture.tools import require_tool, tool_version
-from gpuledger.capture.usage import Learned, Usage
 from gpuledger.common.errors import RunError
 from gpuledger.common.formatting import counted, listed
-from gpuledger.common.privacy import public_arguments, public_environment, public_text
+from gpuledger.common.privacy import public_environment
 from gpuledger.config.launchers import for_any_program
 from gpuledger.config.model import Device, Workload
 from gpuledger.formats.analysis import ResultWarning
@@ -40,7 +48,7 @@ _NO_GPU_METRICS = (
 
 class Profiled(NamedTuple):
     manifest: Manifest
-    learned: Learned
+    seen: Seen
 
 
 def profile(
@@ -49,42 +57,35 @@ def profile(
     folder: Path,
     log: Path,
     *,
-    sources: Mapping[str, str],
     nsys: str | None,
     scheduled: bool,
     backtraces: bool = False,
-    watched: Sequence[Path] = (),
     size: int = 1,
 ) -> Profiled:
-    """Leaves the report in `folder`. `sources` are the digests of the workload's files, and `watched` are
-    folders beside the project whose files it may use. `size` is the number of ranks that its launcher starts.
-    """
+    """Leaves the report in `folder`. `size` is the number of ranks that the workload's launcher starts."""
     environment = workload_environment(workload, device, scheduled)
     nsys, argv = require_tool("nsys", nsys, environment), workload_argv(workload, environment)
     machine, workdir, flags = probe_machine(), Path(workload.workdir), nsys_flags(workload, backtraces)
     if workload.gpu_metrics and not backtraces:
         flags = [*gpu_metrics_flag(nsys, flags, environment), *flags]
     gpus = visible_gpus(machine, environment, scheduled)
-    check_expected_gpu(device.expect_gpu, [gpu["name"] for gpu in gpus])
+    check_expected_gpu(device.expect_gpu, [gpu["name"] for gpu in gpus], each=gpus is not machine.gpus)
     version, options = tool_version(nsys, environment), option_values(flags)
     if (workload.delay % 1 or (workload.duration or 0) % 1) and (version or "2024") < "2024":
         raise RunError(f"nsys {version} takes `delay` and `duration` in whole seconds only.")
     commit, dirty = git_state(workdir)
     provenance: dict[str, Any] = {
-        "command": ["python", f"cuda_targets/{workload.builtin}.py"] if workload.builtin else public_arguments(argv),
         "environment": public_environment(environment),
         "git_commit": commit,
         "git_dirty": dirty,
-        "source_digests": {public_text(name): digest for name, digest in sources.items()},
         "captured_at": datetime.now(UTC).isoformat(timespec="seconds"),
         "nsys_version": version,
-        "nsys_flags": public_arguments(flags),
+        "nsys_flags": public_flags(flags),
         "gpus": gpus,
         "driver": machine.driver,
         "cuda": machine.cuda,
         "job": scheduler_job() if scheduled else None,
     }
-    provenance |= other_commands(workload)
 
     try:
         with sampling(machine, gpus) as conditions:
@@ -92,12 +93,12 @@ def profile(
                 # Only one nsys can sample a GPU's counters.
                 plain, traced = nsys_flags(workload, backtraces), sorted(set(workload.trace_ranks)) or range(size)
                 by_rank = {rank: flags if rank == traced[0] else plain for rank in traced}
-                paths = Path.cwd(), folder.absolute(), log, watched
+                paths = Path.cwd(), folder.absolute(), log
                 order = Order(workload, argv, nsys, by_rank, size, added_variables(environment), *paths)
-                outcomes, learned, rank_reports = launch(order, environment)
+                outcomes, seen, rank_reports = launch(order, environment)
                 reports = [report for own in rank_reports.values() for report in own][:1]
             else:
-                outcomes, learned = _profile_whole(workload, argv, environment, nsys, flags, folder, log, watched)
+                outcomes, seen = _profile_whole(workload, argv, environment, nsys, flags, folder, log)
                 reports = find_reports(folder, options, log)
     except RunError as error:
         if workload.gpu_metrics and "Illegal --gpu-metrics-device" in (said := log_tail(error.log or log)):
@@ -108,23 +109,16 @@ def profile(
     if conditions:
         provenance["conditions"] = conditions
     if workload.unprofiled and not backtraces:
-        with keeping_to_revision(environment) as own:
-            provenance["unprofiled_wall_ns"] = _run_unprofiled(workload, argv, own, log).wall_ns
+        provenance["unprofiled_wall_ns"] = time_unprofiled(workload, environment, log)
     manifest = Manifest(manifest_version=MANIFEST_VERSION, report=first, nsys=nsys, provenance=provenance)
     if more:
         manifest["more_reports"] = more
     if workload.launcher:
         manifest["rank_reports"] = {str(rank): [file.name for file in own] for rank, own in rank_reports.items()}
     judged = max(outcomes, key=lambda outcome: len(outcome.stopped)) if workload.launcher else outcomes[0]
-    if warnings := list(_about_the_run(judged, learned.forks, options)):
+    if warnings := [*_about_forks(outcomes, seen.forks, options), *_about_the_run(judged, options)]:
         manifest["warnings"] = warnings
-    return Profiled(manifest, learned)
-
-
-def other_commands(workload: Workload) -> dict[str, list[str]]:
-    return {
-        key: public_arguments(own) for key in ("launcher", "warmup", "load", "build") if (own := getattr(workload, key))
-    }
+    return Profiled(manifest, seen)
 
 
 def _profile_whole(
@@ -135,15 +129,11 @@ def _profile_whole(
     flags: list[str],
     folder: Path,
     log: Path,
-    watched: Sequence[Path],
-) -> tuple[list[Outcome], Learned]:
-    with tempfile.TemporaryDirectory(prefix="gpuledger-") as scratch:
-        usage = Usage(workload, environment, Path(scratch), watched)
-        own = nsys_environment(usage.environment, option_values(flags), scratch)
-        outcomes = _run_profiled(
-            workload, argv, usage.environment, Profiler(nsys, flags, output_flag(folder), own), log
-        )
-        return outcomes, usage.learned(outcomes)
+) -> tuple[list[Outcome], Seen]:
+    with injecting(environment, listens=True) as listening:
+        profiler = Profiler(nsys, flags, output_flag(folder), nsys_environment(listening, option_values(flags)))
+        outcomes = _run_profiled(workload, argv, listening, profiler, log)
+        return outcomes, what_was_seen(listening, outcomes)
 
 
 def output_flag(folder: Path) -> str:
@@ -157,7 +147,7 @@ def _run_profiled(
     if workload.load:
         server, clients = serve(workload, environment, log, profiler)
         return [server, *clients]
-    command = [profiler.nsys, "profile", *profiler.flags, profiler.output, *argv]
+    command = [profiler.nsys, "profile", *profiler.flags, profiler.output, *inside_nsys(argv, environment)]
     timeout, options = workload.longest_run, option_values(profiler.flags)
     outcome = Supervised(
         command, Path(workload.workdir), profiler.environment, timeout, log, under_nsys=True, linger=workload.linger
@@ -176,30 +166,41 @@ def check_profiled(
     return outcome
 
 
-def _run_unprofiled(workload: Workload, argv: list[str], environment: Mapping[str, str], log: Path) -> Outcome:
-    if workload.load:
-        return serve(workload, environment, log).clients[-1]
-    argv = [*for_any_program(workload.launcher), *argv]
-    outcome = Supervised(argv, Path(workload.workdir), environment, workload.timeout, log, linger=workload.linger).run()
+def time_unprofiled(workload: Workload, environment: dict[str, str], log: Path) -> int:
+    """The wall-clock time of one run without nsys; for a server, that of its load."""
+    argv, workdir = [*for_any_program(workload.launcher), *workload_argv(workload, environment)], Path(workload.workdir)
+    with injecting(environment) as own:
+        if workload.load:
+            return serve(workload, own, log).clients[-1].wall_ns
+        outcome = Supervised(argv, workdir, own, workload.timeout, log, linger=workload.linger).run()
     outcome = outcome._replace(status=None) if outcome.workers_timed_out else outcome
     check_outcome(outcome, workload.timeout, log, "The run without the profiler", workload.exit_codes)
-    return outcome
+    return outcome.wall_ns
 
 
-def _about_the_run(outcome: Outcome, python_forks: set[int], options: Mapping[str, str]) -> Iterator[ResultWarning]:
-    forks = python_forks.union(outcome.forks)
-    if forks and is_set(options, "--trace-fork-before-exec"):
+def _about_forks(outcomes: list[Outcome], forks: set[int], options: Mapping[str, str]) -> Iterator[ResultWarning]:
+    with_cuda = {pid for outcome in outcomes for pid in outcome.forks_with_cuda}
+    if forks and is_set(options, FORKS_FLAG):
         message = (
             f"nsys traced {counted(len(forks), 'forked child', 'forked children')}. It can lose the last events of one "
             "that ends with `os._exit`, as multiprocessing's do. Children started with `spawn` lose none."
         )
         yield ResultWarning(code="forks_traced", message=message)
-    elif forks:
+    elif with_cuda and not is_set(options, FORKS_FLAG):
+        message = (
+            f"{counted(len(with_cuda), 'forked child', 'forked children')} loaded CUDA, and nsys did not trace that, "
+            "so GPU work is missing. Start children with `spawn`."
+        )
+        yield ResultWarning(code="forks_used_gpu", message=message)
+    if forks and not is_set(options, FORKS_FLAG):
         message = (
             f"The workload forked {counted(len(forks), 'child', 'children')} that nsys did not trace: their ranges "
             "and GPU work, if any, are missing. To trace them, set `forks: true`, or start them with `spawn`."
         )
         yield ResultWarning(code="forks_not_traced", message=message)
+
+
+def _about_the_run(outcome: Outcome, options: Mapping[str, str]) -> Iterator[ResultWarning]:
     if outcome.stopped:
         names = listed(sorted(set(outcome.stopped))[:5])
         message = f"The command left {counted(len(outcome.stopped), 'process', 'processes')} running ({names})."
@@ -230,15 +231,15 @@ def scheduler_job() -> dict[str, str]:
     }
 
 
-def nsys_environment(environment: Mapping[str, str], options: Mapping[str, str], scratch: str) -> dict[str, str]:
+def nsys_environment(environment: Mapping[str, str], options: Mapping[str, str]) -> dict[str, str]:
     extra = {}
     if "--nvtx-capture" in options:
         extra["NSYS_NVTX_PROFILER_REGISTER_ONLY"] = "0"  # or only registered strings can start a capture
-    if is_set(options, "--trace-fork-before-exec"):
+    if is_set(options, FORKS_FLAG):
         extra["GPULEDGER_TRACES_FORKS"] = "1"  # for injected/sitecustomize.py
     shared = Path(environment.get("TMPDIR", "/tmp"), "nvidia")
     if shared.exists() and shared.stat().st_uid != os.getuid():
-        extra["TMPDIR"] = scratch  # nsys cannot work in another user's folder
+        extra["TMPDIR"] = str(scratch_of(environment))  # nsys cannot work in another user's folder
     return {**environment, **extra}
 
 

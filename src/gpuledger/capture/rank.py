@@ -4,19 +4,18 @@ import os
 import pickle
 import signal
 import sys
-import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from gpuledger.capture.environment import keeping_to_revision
+from gpuledger.capture.confinement import inside_nsys
 from gpuledger.capture.flags import option_values
 from gpuledger.capture.launching import FORWARDED, GRACE_SECONDS, Answer, Order
+from gpuledger.capture.listening import injecting, what_was_seen
 from gpuledger.capture.process import Supervised, check_outcome
 from gpuledger.capture.profile import check_profiled, find_reports, nsys_environment, output_flag
 from gpuledger.capture.rank_variables import RANK_VARIABLES, rank_in
 from gpuledger.capture.supervisor import REPORT_SECONDS
-from gpuledger.capture.usage import Usage
 from gpuledger.common.errors import RunError
 from gpuledger.common.files import write_atomically
 from gpuledger.common.formatting import counted
@@ -28,13 +27,18 @@ def run_rank(order: Order, rank: int, running: ExitStack) -> Answer:
     environment = dict(os.environ) | ({} if FORWARDED in os.environ else order.variables)
     argv, timeout, workdir = order.argv, workload.longest_run, Path(workload.workdir)
     order.folder_of(rank).mkdir()
+    environment = running.enter_context(injecting(environment, listens=is_traced))
     if is_traced:
-        scratch = running.enter_context(tempfile.TemporaryDirectory(prefix="gpuledger-"))
-        usage, options = Usage(workload, environment, Path(scratch), order.watched), option_values(order.flags[rank])
-        environment = nsys_environment(usage.environment, options, scratch)
-        argv = [order.nsys, "profile", *order.flags[rank], output_flag(order.folder_of(rank)), *argv]
+        options = option_values(order.flags[rank])
+        environment = nsys_environment(environment, options)
+        argv = [
+            order.nsys,
+            "profile",
+            *order.flags[rank],
+            output_flag(order.folder_of(rank)),
+            *inside_nsys(argv, environment),
+        ]
     else:
-        environment = dict(running.enter_context(keeping_to_revision(environment)))
         timeout += REPORT_SECONDS * bool(workload.duration)
     started = time.time()
     supervised = Supervised(argv, workdir, environment, timeout, log, is_traced, workload.linger, outlives_nsys=True)
@@ -47,7 +51,7 @@ def run_rank(order: Order, rank: int, running: ExitStack) -> Answer:
         outcome = check_profiled(outcome, workload, options, log, f"Rank {rank} (or its nsys)")
     except RunError as error:
         return answer._replace(failure=_in_parts(error))
-    answer = answer._replace(outcome=outcome, learned=usage.learned([outcome]))
+    answer = answer._replace(outcome=outcome, seen=what_was_seen(environment, [outcome]))
     try:
         return answer._replace(reports=find_reports(order.folder_of(rank), options, log))
     except RunError as error:

@@ -9,6 +9,7 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import NamedTuple
 
+from gpuledger.capture.confinement import inside_nsys
 from gpuledger.capture.environment import check_program
 from gpuledger.capture.flags import split_for_session
 from gpuledger.capture.process import Outcome, Supervised, check_outcome, ending, log_beside, log_tail
@@ -47,7 +48,7 @@ def serve(workload: Workload, environment: Mapping[str, str], log: Path, profile
     session = f"gpuledger{os.getpid()}x{secrets.token_hex(4)}"
     if profiler:
         launch, start = split_for_session(profiler.nsys, profiler.flags, profiler.environment)
-        argv = [profiler.nsys, "launch", f"--session-new={session}", *launch, *argv]
+        argv = [profiler.nsys, "launch", f"--session-new={session}", *launch, *inside_nsys(argv, environment)]
         own_environment = profiler.environment
     if ready.log:
         own_environment = {"PYTHONUNBUFFERED": "1", **own_environment}  # or the line would wait in Python's buffer
@@ -55,7 +56,9 @@ def serve(workload: Workload, environment: Mapping[str, str], log: Path, profile
     def control(*arguments: str) -> Outcome:
         assert profiler
         command = [profiler.nsys, *arguments, f"--session={session}"]
-        return Supervised(command, Path(workload.workdir), profiler.environment, workload.timeout, log).run()
+        return Supervised(
+            command, Path(workload.workdir), profiler.environment, workload.timeout, log, starts_nsys=True
+        ).run()
 
     probe = _probe(ready, workload, environment, log)
     with Supervised(argv, Path(workload.workdir), own_environment, float("inf"), log, bool(profiler)) as server:

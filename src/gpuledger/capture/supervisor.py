@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from gpuledger.capture.confinement import confining
 from gpuledger.capture.watching import ACTIVITY_SECONDS, Watched, Watcher
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -38,6 +39,7 @@ class Request(NamedTuple):
     under_nsys: bool = False
     linger: float | None = None  # seconds to wait for quiet processes that the program leaves behind
     outlives_nsys: bool = False  # answer when nsys ends, and let the program run on until the end of our input
+    starts_nsys: bool = False  # it is a launcher, or a command to nsys
 
 
 class Leftovers:
@@ -70,7 +72,10 @@ def supervise(request: Request) -> None:
             stderr=output,
             start_new_session=True,
             pass_fds=_to_the_launcher(request.environment),
+            preexec_fn=confining(request.environment, request.under_nsys or request.starts_nsys),
         )
+    except subprocess.SubprocessError:
+        return _reply({"error": "this machine's kernel cannot keep a revision from writing to your files"})
     except OSError as error:
         return _reply({"error": error.strerror})
     try:
@@ -136,7 +141,8 @@ def _follow(process: subprocess.Popen[bytes], request: Request, started: float) 
         "was_running": was_running,
         "forks": watcher.forks(),
         "pythons": watcher.pythons(),
-        "programs": sorted({watched.program for watched in watcher.seen.values()} - {""}),
+        "started": watcher.started(),
+        "forks_with_cuda": watcher.forks_with_cuda(),
         "files": sorted(watcher.files),
         "stopped": [Path(watched.program).name for watched in stopped],
         "may_be_workers": may_be_workers,

@@ -8,12 +8,23 @@ from pathlib import Path
 
 import psutil
 
+from gpuledger.capture import confinement
+
 PF_FORKNOEXEC = 0x40  # in /proc/PID/stat: it has forked, and has not become another program
 SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish", "busybox"}
 # Every child is a fork for a moment, on its way to being another program.
 SHORTEST_FORK_SECONDS = 0.1
 ACTIVITY_SECONDS, BUSY_SHARE = 1, 0.2
 _PROFILED_LIBRARY = re.compile(r"libcuda\.|libcudart|nvtx|libnvToolsExt")
+
+
+def _mapped_code(pid: int) -> set[str]:
+    lines = Path(f"/proc/{pid}/maps").read_text(errors="surrogateescape").splitlines()
+    return {line[line.index("/") :] for line in lines if "/" in line and "x" in line.split(maxsplit=2)[1]}
+
+
+def _has_driver(code: set[str]) -> bool:
+    return any("/libcuda.so" in file for file in code)
 
 
 @dataclass(eq=False)
@@ -24,6 +35,8 @@ class Watched:
     program: str = ""
     is_fork: bool = False
     is_profiled: bool = False  # it has loaded CUDA or NVTX
+    has_driver: bool | None = None  # None until its libraries have been read
+    loaded_driver_itself: bool = False  # as a fork, and not by way of its parent
     maps_due: float = 0
     cpu_seconds: float = 0
     wakeups: int = 0
@@ -73,12 +86,18 @@ class Watcher:
 
     def _read_program(self, watched: Watched, now: float) -> None:
         program = str(Path(f"/proc/{watched.process.pid}/exe").readlink())
-        if program == watched.program and now < watched.maps_due:
+        is_new = program != watched.program
+        if is_new and confinement.__file__ in watched.process.cmdline()[2:3]:
+            return  # ours, and about to become the workload
+        if not is_new and now < watched.maps_due:
             return
         # Ever more rarely, since reading the list holds up the process's own allocations.
         watched.program, watched.maps_due = program, now + (now - watched.first_seen) / 10
-        lines = Path(f"/proc/{watched.process.pid}/maps").read_text(errors="surrogateescape").splitlines()
-        code = {line[line.index("/") :] for line in lines if "/" in line and "x" in line.split(maxsplit=2)[1]}
+        code = _mapped_code(watched.process.pid)
+        if watched.is_fork and _has_driver(code) and not watched.has_driver:
+            inherits = watched.has_driver is None and _has_driver(_mapped_code(watched.process.ppid()))
+            watched.loaded_driver_itself = not inherits
+        watched.has_driver = _has_driver(code)
         watched.is_profiled |= any(_PROFILED_LIBRARY.search("/".join(file.split("/")[-3:])) for file in code)
         self.files |= code
 
@@ -109,6 +128,14 @@ class Watcher:
                     (is_busy or (has_woken and not is_done)) if watched.is_profiled else is_busy and not is_done
                 )
         return is_working
+
+    def forks_with_cuda(self) -> list[int]:
+        """A data loader's workers are not among them: those have only what their parent had loaded."""
+        return [own.process.pid for own in self.seen.values() if own.is_fork and own.loaded_driver_itself]
+
+    def started(self) -> list[int]:
+        """The pids of the programs that were started, as against forked."""
+        return [watched.process.pid for watched in self.seen.values() if not watched.is_fork]
 
     def forks(self) -> list[int]:
         """The pids of the children that forked and stayed the same program. A shell's subshells do no GPU work."""

@@ -196,7 +196,7 @@ def run(arguments: tuple[str, ...]) -> None:
     """Run the pipeline on ./config/config.yaml, and print each result's headline.
 
     Name workloads or targets to run only those. --against REV also captures that git revision, and compares the
-    working tree with it. --together captures both sides of a comparison again, unless they were captured together.
+    working tree with it. A branch means the commit where HEAD left it, and BRANCH~0 its tip.
     --snakemake-output shows all that Snakemake prints. Other arguments, such as --dry-run, --forceall and --executor,
     go to Snakemake.
     """
@@ -215,17 +215,23 @@ def run(arguments: tuple[str, ...]) -> None:
     help="Where the config and the results go; ./gpuledger-profile by default.",
 )
 @click.option("--repeats", type=int, metavar="N", help="Runs to capture; 1 by default, and 3 with --against.")
-@click.option("--against", metavar="REV", help="Also capture this git revision, and compare the working tree with it.")
-@click.option("--together", is_flag=True, help="Capture both sides again, unless they were captured together.")
-@click.option("--forceall", is_flag=True, help="Capture again, though nothing has changed.")
+@click.option(
+    "--against",
+    metavar="REV",
+    help="Also capture this git revision, and compare with it. A branch means where HEAD left it.",
+)
+@click.option(
+    "--together", "--forceall", is_flag=True, expose_value=False, help="Always so: it captures every side anew."
+)
 @click.option(
     "--param", multiple=True, metavar="NAME=V1,V2...", help="Sweep: each value replaces {NAME} in the command."
 )
 @click.option("--items", metavar="N", help="The work done in one iteration, such as '{batch}', for throughput.")
 @click.option("--build", metavar="COMMAND", help="Run this on each side, before its captures.")
 @click.option(
-    "--shared", multiple=True, metavar="PATH", help="A file or folder that the revision takes from the working tree."
+    "--shared", multiple=True, metavar="PATH", help="What the revision takes from the working tree, and may write to."
 )
+@click.option("--publish-command", is_flag=True, help="Publish the whole command, and not only its harmless values.")
 @_analysis_options
 def profile(
     command: tuple[str, ...],
@@ -240,10 +246,9 @@ def profile(
 
     options["parameters"] = parse_parameters(param)
     given = {name: value for name, value in options.items() if value is not False and value not in (None, (), {})}
-    flags = [f"--{name}" for name in ("together", "forceall") if given.pop(name, False)]
-    keys = ("repeats", "parameters", "items", "build", "shared", "template", "perfetto")
+    keys = ("repeats", "parameters", "items", "build", "shared", "publish_command", "template", "perfetto")
     workload = {name: given.pop(name) for name in keys if name in given}
-    status = profile_command(command, out, workload, given, against, config, flags)
+    status = profile_command(command, out, workload, given, against, config)
     if status in (0, FAILED):
         show_lines([f"To repeat it: gpuledger run --directory {shlex.quote(str(out))}"])
     sys.exit(status)

@@ -30,9 +30,12 @@ def data_digest(data: object) -> str:
 def signature(path: Path) -> Signature | None:
     """Changes with every write: unlike the modification time, the change time cannot be set back."""
     try:
-        status = path.stat()
+        return signature_of(path.stat())
     except OSError:
         return None
+
+
+def signature_of(status: os.stat_result) -> Signature:
     return [status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns]
 
 

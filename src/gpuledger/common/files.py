@@ -1,13 +1,16 @@
 """Reading text as people save it, and writes that never leave half a result."""
 
 import codecs
+import fcntl
+import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import orjson
 
@@ -65,6 +68,18 @@ def write_atomically(path: Path, content: bytes) -> None:
     partial.replace(path)
 
 
+def write_private_json(path: Path, document: object) -> None:
+    """For records of file names, which need not be valid text. orjson refuses those."""
+    write_atomically(path, json.dumps(document).encode())
+
+
+def read_private_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: cannot be read ({error}). Delete it, and run the pipeline again.") from None
+
+
 def files_under(folder: Path) -> list[str]:
     return sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
 
@@ -76,11 +91,37 @@ def link_or_copy(source: Path, destination: Path) -> None:
         shutil.copyfile(source, destination)
 
 
-def make_ignored_folder(folder: Path) -> None:
-    """It ignores itself, whatever became of the project's own rules."""
+def head_of(file: Path, size: int) -> bytes:
+    """Nothing for what is not a readable file."""
+    with suppress(OSError):
+        if file.is_file():
+            with file.open("rb") as opened:
+                return opened.read(size)
+    return b""
+
+
+def hold(lock: IO[str], kind: int = fcntl.LOCK_EX) -> None:
+    """Lets go first: two jobs that each waited for the other to do so would wait for ever."""
+    with suppress(OSError):  # some cluster file systems have no locks
+        fcntl.flock(lock, fcntl.LOCK_UN)
+        fcntl.flock(lock, kind)
+
+
+def ignore(folder: Path, *rules: str) -> None:
+    """Makes git follow these rules in `folder`. They go last in its .gitignore, where no other rule can undo them."""
     folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / ".gitignore").exists():
-        (folder / ".gitignore").write_text("*\n")
+    file = folder / ".gitignore"
+    if not file.exists() and "*" not in rules:
+        rules = ("/.gitignore", *rules)
+    text = file.read_bytes() if file.exists() else b""
+    in_force = re.split(rb"(?m)^!.*", text)[-1].splitlines()
+    if missing := [rule for rule in rules if rule.encode() not in in_force]:
+        with file.open("a") as opened:
+            opened.write("\n" * (not text.endswith(b"\n") and bool(text)) + "".join(f"{rule}\n" for rule in missing))
+
+
+def make_ignored_folder(folder: Path) -> None:
+    ignore(folder, "*")
 
 
 @contextmanager
@@ -89,7 +130,9 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
     try:
         parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=parent, ignore_cleanup_errors=True) as scratch:
-            yield Path(scratch)
+            make_ignored_folder(Path(scratch))  # a killed process leaves it behind, and it can hold a trace
+            (folder := Path(scratch, "files")).mkdir()
+            yield folder
     except OSError as error:
         raise InputError(
             f"{parent}: cannot write the results ({error.strerror or error}). "

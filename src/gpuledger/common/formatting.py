@@ -110,6 +110,10 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(map(code, names))
 
 
+def some_listed(names: Sequence[str], most: int = 3) -> str:
+    return listed(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
 def yaml_text(text: str) -> str:
     """In single quotes, where a backslash means nothing."""
     return "'" + text.replace("'", "''") + "'"

@@ -3,11 +3,11 @@
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from gpuledger.common.formatting import printable
-from gpuledger.common.secrets import name_without_secrets, without_secrets
+from gpuledger.common.secrets import REDACTED, name_without_secrets, without_secrets
 
 # Variables that change how CUDA work runs and cannot hold a secret.
 PUBLIC_VARIABLES = (
@@ -20,6 +20,10 @@ PUBLIC_VARIABLES = (
     "OMP_NUM_THREADS",
     "PYTORCH_CUDA_ALLOC_CONF",
 )
+# A run of more than twelve digits is likelier an account or a key than a size.
+_NUMBER = r"[-+]?(\d[\d_]{0,11}(\.\d{0,12})?|\.\d{1,12})(e[-+]?\d{1,3})?"
+_NUMBER_OR_BOOLEAN = re.compile(rf"|{_NUMBER}(,{_NUMBER})*|true|false|yes|no|on|off", re.IGNORECASE | re.ASCII)
+_OPTION = re.compile(r"--?|-[A-Za-z]|-[a-z]{2}|--[A-Za-z][\w.-]{0,60}", re.ASCII)
 # What may stand before an absolute path: nothing that is part of a name, a short option as in `-I/usr`, or `file://`.
 _PATH_START = r"(?P<lead>(?<![\w.~/-])(?:-[A-Za-z]+|file://)?)"
 _USER = r"""[^/\\\s:;,'"()<>\[\]]+"""
@@ -58,9 +62,26 @@ def public_text(text: str) -> str:
     return without_homes(text)
 
 
-def public_arguments(arguments: Sequence[str]) -> list[str]:
-    """A command line without home folders or what looks like a secret."""
-    return list(map(public_text, without_secrets(arguments, PUBLIC_VARIABLES)))
+def public_message(text: str) -> str:
+    return public_text(without_secrets(text, PUBLIC_VARIABLES))
+
+
+def public_word(word: str, is_harmless: Callable[[str], bool] = lambda value: False) -> str:
+    """One word of a user's command. An option's name stays, and a value only if it is known to be harmless."""
+
+    def is_public(value: str) -> bool:
+        return bool(_NUMBER_OR_BOOLEAN.fullmatch(value)) or is_harmless(value)
+
+    name, equals, value = word.partition("=")
+    if is_public(word) or _OPTION.fullmatch(word):
+        return public_text(word)
+    if equals and _OPTION.fullmatch(name):
+        return f"{name}={public_text(value) if is_public(value) else REDACTED}"
+    if equals and value and re.fullmatch(r"\+*[A-Za-z_][\w.]{0,60}", name) and is_public(value):  # as in lr=3
+        return f"{name}={public_text(value)}"
+    if re.match("-[A-Za-z]", word):  # as in -j8 and -pPASSWORD
+        return word[:2] + (public_text(word[2:]) if is_public(word[2:]) else REDACTED)
+    return REDACTED
 
 
 def public_command(words: Sequence[str]) -> str:

@@ -1,10 +1,10 @@
-"""Finds the secrets in a command line, by the name that stands before a value or by the value's own look.
+"""Finds the secrets in text that has to be published: range names, nsys's messages and a sweep's values.
 
-An argument may itself be a script, a URL or JSON, so the same rules are applied inside each one.
+It goes by the name that stands before a value, or by the value's own look. Commands do not depend on this guess.
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 REDACTED = "<redacted>"
 # A name is secret if its last word is one of these: `--hf-token` is, `--token-budget` and `--max-tokens` are not.
@@ -42,11 +42,7 @@ _SECRET_VALUES = [
         r"""(?i)\bbearer\s+(?P<value>[^\s'"\\]+)""",
         # To the last `@`, since a password may hold `/` and `@`. A port and a path are no password.
         r"""://(?P<value>[^\s/@:'"]*:(?!\d+/)[^\s'"]*|[^\s/'"]+)@""",
-        r"""(?:^|\s)(?:-u|--user|--proxy-user)[\s=]*['"]?[^\s:'"]+:(?P<value>[^\s'"]+)""",
         r"\b(?P<value>(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|nvapi-|xox[abp]-)(?=[\w-]*[A-Z\d])[\w-]{20,})",
-        # What is piped to a command that logs in.
-        rf"\b(?:echo|printf)\s+(?:-n\s+|['\"]?%s['\"]?\s+)?(?P<value>{_QUOTED}|[^\s|'\"]+)\s*\|[^|;&]*"
-        r"(?:\blogin\b|-(?:password|token)-stdin|--with-token)",
         r"\b(?P<value>AKIA[A-Z\d]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
     )
 ]
@@ -65,31 +61,13 @@ def is_secret_name(name: str) -> bool:
     return len(words) == 1 or words[-2] not in _HARMLESS.get(words[-1], ())
 
 
-def without_secrets(arguments: Sequence[str], public_variables: Collection[str]) -> list[str]:
-    """The value of any variable that is set inline goes too, unless it is one of `public_variables`."""
-    shown, is_in_list = [], False
-    for previous, argument in zip(["", *arguments], arguments, strict=False):
-        name, equals, _ = argument.partition("=")
-        follows_name = bool(re.fullmatch(r"--?[\w.-]+", previous)) and is_secret_name(previous)
-        # Servers take several API keys after one option.
-        is_in_list = (is_in_list or (follows_name and "api" in previous.lower())) and not argument.startswith("-")
-        if is_in_list or (follows_name and not argument.startswith("--")):
-            shown.append(REDACTED)
-        elif previous in ("-u", "--user", "--proxy-user") and re.fullmatch(r"[^\s:/]+:.+", argument):
-            shown.append(f"{argument.partition(':')[0]}:{REDACTED}")
-        elif equals and re.fullmatch(r"[+\w.-]+", name) and is_secret_name(name):
-            shown.append(f"{name}={REDACTED}")
-        else:
-            shown.append(_redacted(argument, public_variables))
-    return shown
-
-
 def name_without_secrets(name: str) -> str:
     """Servers name ranges after URLs. Other names, such as `layer key=3`, must stay apart, so they are left alone."""
-    return _redacted(name, None) if _URL_OR_TOKEN.search(name) else name
+    return without_secrets(name, None) if _URL_OR_TOKEN.search(name) else name
 
 
-def _redacted(text: str, public_variables: Collection[str] | None) -> str:
+def without_secrets(text: str, public_variables: Collection[str] | None) -> str:
+    """The value of any variable that is set inline goes too, unless `public_variables` is None or has it."""
     found = [match for pattern in _NAMED_VALUES for match in pattern.finditer(text) if is_secret_name(match["name"])]
     found += [match for pattern in _SECRET_VALUES for match in pattern.finditer(text)]
     if public_variables is not None:

@@ -10,29 +10,39 @@ from gpuledger.comparison.conditions import about_conditions
 from gpuledger.comparison.gates import decide, why_undecidable
 from gpuledger.comparison.kernels import category_changes, kernel_changes
 from gpuledger.comparison.loop_times import compare_all_times
+from gpuledger.comparison.overhead import overhead_of
 from gpuledger.comparison.scope_stats import AnalysedRun, Sides, pairs
+from gpuledger.comparison.timing import MAIN_RISK
 from gpuledger.comparison.wording import headline
 from gpuledger.config.gates import parse_gate
 from gpuledger.formats.analysis import FIGURES, WITHOUT_GPU_DATA, Analysis, title
 from gpuledger.formats.comparison import Comparison, Side
 
 
-def compare_runs(old: Sequence[Analysis], new: Sequence[Analysis], fail_on: Sequence[str], margin: float) -> Comparison:
+def compare_runs(
+    old: Sequence[Analysis], new: Sequence[Analysis], fail_on: Sequence[str], margin: float, risk: float = MAIN_RISK
+) -> Comparison:
     before, after = sides = Sides(_distinct(old), _distinct(new))
-    times, undecidable = compare_all_times(sides, margin), why_undecidable(sides)
+    times, undecidable = compare_all_times(sides, margin, risk), why_undecidable(sides)
     overall, *scopes = everything = changes.scope_changes(sides)
     kernels, categories = kernel_changes(sides, margin), category_changes(sides, margin)
     if has_no_verdict := bool(undecidable or sides.is_one_side):
-        times = replace(times, verdict="inconclusive", decided_by=times.measure)
+        times = replace(times, verdict="inconclusive", decided_by=times.main)
         for measured in times.timing.values():
             measured["verdict"] = "inconclusive"
             measured.pop("runs_needed", None)
         for kernel in (*kernels, *categories):
             kernel["verdict"] = "inconclusive"
+    opening, overhead = headline(times, sides, margin), overhead_of(times, sides, margin)
+    if overhead and overhead["outcome"] == "refuted":
+        opening = f"Inconclusive: it is {times.verdict} under the profiler, but not without it."
+        times = replace(times, verdict="inconclusive", decided_by="unprofiled")
+    elif overhead and overhead["outcome"] == "unknown" and "unprofiled" in times.timing:
+        opening = f"{opening[:-1]}; the runs without the profiler do not confirm that."
     comparison = Comparison(
         schema_version=1,
         verdict=times.verdict,
-        headline="Inconclusive." if has_no_verdict else headline(times, sides, margin),
+        headline="Inconclusive." if has_no_verdict else opening,
         measure=times.measure,
         margin=margin,
         synthetic=any(run.analysis["provenance"]["synthetic"] for run in sides.runs),
@@ -41,6 +51,7 @@ def compare_runs(old: Sequence[Analysis], new: Sequence[Analysis], fail_on: Sequ
             *cautions.passed_on(sides),
             *cautions.about_runs(sides, len(old) + len(new)),
             *cautions.about_times(times, sides, margin),
+            *cautions.about_overhead(overhead),
         ],
         gates=[],
         before=_describe(before),
@@ -60,6 +71,8 @@ def compare_runs(old: Sequence[Analysis], new: Sequence[Analysis], fail_on: Sequ
     )
     if communication := communication_change(sides):
         comparison["communication"] = communication
+    if overhead:
+        comparison["overhead"] = overhead
     if sides.differ_in_length:
         comparison["compared_iterations"] = sides.common_length
     if times.decided_by != times.measure:
@@ -71,7 +84,7 @@ def compare_runs(old: Sequence[Analysis], new: Sequence[Analysis], fail_on: Sequ
             change["statements"] = []
     if undecidable:
         comparison["undecidable"] = undecidable
-    comparison["gates"] = [decide(parse_gate(rule), comparison, sides) for rule in fail_on]
+    comparison["gates"] = [decide(parse_gate(rule), comparison, sides, risk) for rule in fail_on]
     return comparison
 
 

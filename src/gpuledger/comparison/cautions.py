@@ -7,6 +7,7 @@ from gpuledger.comparison.loop_times import CHANGED, Times
 from gpuledger.comparison.scope_stats import EXACT, AnalysedRun, Sides
 from gpuledger.comparison.wording import about_lengths, does_the_same_work
 from gpuledger.formats.analysis import ResultWarning
+from gpuledger.formats.comparison import Overhead
 
 STOPPED_EARLY = 0.8  # of the longest run of its side
 # What makes one run's figures unsafe makes the comparison unsafe.
@@ -17,7 +18,7 @@ _PASSED_ON = {
     *("forks_not_traced", "workers_stopped", "times_outside_capture", "interleaved_ranges", "work_not_recorded"),
     *("iterations_inferred", "excerpt", "revision_unverified", "items_without_iterations"),
     *("ranks_missing", "rank_damaged", "ranks_apart", "ranks_not_traced", "waiting_unknown", "waiting_partial"),
-    *("ranks_identical", "dates_differ"),
+    *("ranks_identical", "dates_differ", "forks_used_gpu", "installed_copy", "data_not_lent"),
 }
 
 
@@ -44,9 +45,7 @@ def about_runs(sides: Sides, given: int) -> Iterator[ResultWarning]:
         message = "A side has one run, which says nothing about noise. Capture at least 3 runs a side for a verdict."
         yield ResultWarning(code="single_run", message=message)
     elif fewest == 2:
-        message = (
-            "A side has two runs. If times fall into two groups, luck alone then gives a verdict too often. Capture 3."
-        )
+        message = "A side has two runs, and two a side cannot tell a change from luck. Capture 3."
         yield ResultWarning(code="few_runs", message=message)
     for name, side in zip(("before", "after"), sides, strict=True):
         lengths = sorted(run.length for run in side)
@@ -100,7 +99,7 @@ def _about_processes(sides: Sides) -> Iterator[ResultWarning]:
 
 def about_times(times: Times, sides: Sides, margin: float) -> Iterator[ResultWarning]:
     timing, is_same_work = times.timing, does_the_same_work(sides, margin)
-    whole, of_loop = timing["whole"], {times.verdict, timing.get("period", timing[times.measure])["verdict"]}
+    whole, of_loop = timing["whole"], {times.verdict, timing.get("period", timing[times.main])["verdict"]}
     is_opposite = whole["verdict"] != times.verdict and of_loop.intersection(CHANGED) - {whole["verdict"]}
     if whole["verdict"] in CHANGED and is_opposite and is_same_work:
         message = (
@@ -113,3 +112,13 @@ def about_times(times: Times, sides: Sides, margin: float) -> Iterator[ResultWar
         if is_comparable and timing[name]["verdict"] not in ("inconclusive", times.verdict):
             message = f"{subject}, the verdict is {code(timing[name]['verdict'])}, not {code(times.verdict)}."
             yield ResultWarning(code=f"{name}_disagrees", message=message)
+
+
+def about_overhead(overhead: Overhead | None) -> Iterator[ResultWarning]:
+    if overhead and overhead["outcome"] != "confirmed":
+        message = (
+            f"The profiler recorded {overhead['before_calls']:,} calls and ranges before and "
+            f"{overhead['after_calls']:,} after. What it adds to each could explain the verdict, "
+            "so go by the times without it."
+        )
+        yield ResultWarning(code="fewer_traced_calls", message=message)

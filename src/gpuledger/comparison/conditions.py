@@ -36,7 +36,7 @@ def about_conditions(sides: Sides) -> Iterator[ResultWarning]:
         old_time, new_time = (min(run.analysis["provenance"]["captured_at"] or "" for run in side) for side in sides)
         message = (
             f"The sides were not captured together ({old_time} and {new_time}), so a drift of the machine would read "
-            "as a change. `gpuledger run --together` captures both sides of a comparison again, in alternation."
+            "as a change. `gpuledger run --forceall` captures both sides of a comparison again, in alternation."
         )
         yield ResultWarning(code="not_captured_together", message=message)
 

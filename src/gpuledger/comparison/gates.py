@@ -8,9 +8,9 @@ from typing import Any
 from gpuledger.analyses.expectations import nearest_scopes, scopes_named
 from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import counted, dotted, listed, number
-from gpuledger.comparison.loop_times import is_part
+from gpuledger.comparison.loop_times import casts_doubt, is_part, main_time
 from gpuledger.comparison.scope_stats import AnalysedRun, ScopePath, Sides
-from gpuledger.comparison.timing import compare_times
+from gpuledger.comparison.timing import MAIN_RISK, bearable_allowance, compare_times
 from gpuledger.comparison.wording import about_lengths, by_item, runs_to_decide, subject_of
 from gpuledger.config.gates import Gate
 from gpuledger.formats.analysis import WITHOUT_GPU_DATA, figure
@@ -18,6 +18,13 @@ from gpuledger.formats.communication import Job, has_absent_ranks
 from gpuledger.formats.comparison import Basis, Comparison, GateResult, Timing
 
 Side = Sequence[AnalysedRun]
+_NO_VERDICT = {
+    "damaged_trace": "a run's trace is damaged",
+    "forks_used_gpu": "a run's forked children used the GPU, and were not traced",
+    "sources_changed": "the code changed while it was captured",
+    "installed_copy": "both sides ran the same installed copy of the code that changed",
+    "revision_unverified": "it is unknown whether the revision ran its own code",
+}
 
 
 def why_undecidable(sides: Sides) -> str | None:
@@ -25,8 +32,9 @@ def why_undecidable(sides: Sides) -> str | None:
     runs = sides.runs
     if any(run.analysis["status"] in WITHOUT_GPU_DATA for run in runs):
         return "a run's GPU work was not recorded"
-    if any(run.has_warning("damaged_trace") for run in runs):
-        return "a run's trace is damaged"
+    for warning, cause in _NO_VERDICT.items():
+        if any(run.has_warning(warning) for run in runs):
+            return cause
     if _lacks_a_rank([run.analysis["job"] for run in runs if "job" in run.analysis]):
         return "a run lacks a rank that another has, and that may be the slowest"
     if sides.has_window and not sides.all_loop:
@@ -56,7 +64,7 @@ def _have_one_loop(runs: Side) -> bool:
     return not families or bool(set.intersection(*families))
 
 
-def decide(gate: Gate, comparison: Comparison, sides: Sides) -> GateResult:
+def decide(gate: Gate, comparison: Comparison, sides: Sides, risk: float = MAIN_RISK) -> GateResult:
     runs, after = sides.runs, sides.after
     path = _resolve(gate, runs)
     if cause := comparison.get("undecidable"):
@@ -74,7 +82,7 @@ def decide(gate: Gate, comparison: Comparison, sides: Sides) -> GateResult:
     elif gate.metric == "time" and sides.changes_over_time and sides.basis(path) == "per_iteration" and path:
         passed, reason = False, "Cannot be decided: iterations change over a run. Give both sides the same length."
     elif gate.metric in ("time", "whole_time"):
-        passed, reason = _time(gate, path, comparison, sides)
+        return _time(gate, _judged_times(gate, path, comparison, sides, risk), comparison["margin"])
     elif any(run.has_warning(code) for run in after for code in ("events_lost", "work_not_recorded")):
         passed, reason = False, "Cannot be decided: a run after the change lost events, so its counts are too low."
     else:
@@ -94,37 +102,54 @@ def _resolve(gate: Gate, runs: Side) -> ScopePath:
     return paths[0]
 
 
-def _time(gate: Gate, path: ScopePath, comparison: Comparison, sides: Sides) -> tuple[bool, str]:
-    timing, lengths = comparison["timing"], about_lengths(sides)
+def _judged_times(gate: Gate, path: ScopePath, comparison: Comparison, sides: Sides, risk: float) -> dict[str, Timing]:
+    """By the words for each."""
+    timing, lengths, margin = comparison["timing"], about_lengths(sides), comparison["margin"]
     if path:
-        basis = sides.basis(path)
-        subject = "the scope" if basis == "per_iteration" else f"the scope as a whole{lengths}"
-        judged = {subject: _scope_time(path, sides, comparison["margin"])}
-    elif gate.metric == "whole_time":
-        judged = {f"the whole run{lengths}": timing["whole"]}
-    else:
-        names = [name for name in timing if name in (comparison["measure"], "period")]
-        names += [name for name in timing if is_part(name) and timing[name]["verdict"] == "slower"]
-        judged = {subject_of(name) + by_item(name, timing[name]): timing[name] for name in names}
-    reasons, passed = [], True
-    for subject, own in judged.items():
-        if own["interval"] is None or own["change"] is None:
-            return False, "Cannot be decided: a gate on time needs at least two runs a side, each with a time."
-        passed &= not (own["verdict"] == "slower" and own["change"] > gate.allowance)
-        is_in_doubt = "runs_needed" in own and own["change"] > max(gate.allowance, comparison["margin"])
-        advice = f"; {runs_to_decide(own)}" if is_in_doubt else ""
-        reasons.append(f"{own['change']:+.1%} for {subject} ({own['verdict']}{advice})")
-    return passed, "; ".join(reasons) + "."
+        subject = "the scope" if sides.basis(path) == "per_iteration" else f"the scope as a whole{lengths}"
+        return {subject: _scope_time(path, sides, margin, risk)}
+    names = ["unprofiled"] if "overhead" in comparison and "unprofiled" in timing else []
+    if gate.metric == "whole_time":
+        return {f"the whole run{lengths}": timing["whole"]} | {subject_of(name): timing[name] for name in names}
+    # A loop whose mean is proven faster has gained, as when a loader no longer stalls, whatever its median did.
+    has_gained = "period" in timing and timing["period"]["verdict"] == "faster"
+    names = [main_time(timing, comparison["measure"])] * (not has_gained) + ["period"] * ("period" in timing) + names
+    names += [
+        name
+        for name, part in timing.items()
+        if is_part(name)
+        and (part["change"] or 0) > 0
+        and (part["verdict"] == "slower" or casts_doubt(name, part, max(gate.allowance, margin)))
+    ]
+    return {subject_of(name) + by_item(name, timing[name]): timing[name] for name in names}
 
 
-def _scope_time(path: ScopePath, sides: Sides, margin: float) -> Timing:
+def _time(gate: Gate, judged: dict[str, Timing], margin: float) -> GateResult:
+    """It passes only if no time has grown by more than the allowance, proven or not."""
+    if any(own["change"] is None for own in judged.values()):
+        return GateResult(rule=gate.rule, passed=False, reason="Cannot be decided: a run has no time.")
+    if any(own["interval"] is None for own in judged.values()):
+        reason = "Cannot be decided: a gate on time needs at least two runs a side."
+        return GateResult(rule=gate.rule, passed=False, reason=reason, undecided=True)
+    changes = "; ".join(f"{own['change']:+.1%} for {subject} ({own['verdict']})" for subject, own in judged.items())
+    over = [own for own in judged.values() if (own["change"] or 0) > max(gate.allowance, margin)]
+    if not over or any(own["verdict"] == "slower" for own in over):
+        return GateResult(rule=gate.rule, passed=not over, reason=f"{changes}.")
+    bearable, surest = max(map(bearable_allowance, over)), min(over, key=lambda own: own["runs_needed"])
+    reason = f"Undecided: {changes}. That is over the allowance, and {runs_to_decide(surest)}."
+    if bearable > max(gate.allowance, margin):
+        reason += f" The noise between these runs would bear an allowance of {bearable:.0%}."
+    return GateResult(rule=gate.rule, passed=False, reason=reason, undecided=True, bearable_allowance=bearable)
+
+
+def _scope_time(path: ScopePath, sides: Sides, margin: float, risk: float) -> Timing:
     """Host or projected time, whichever is longer: a scope is not done before both sides are."""
     basis, times = sides.basis(path), []
     is_per_item = basis == "per_iteration" and sides.differ_in_items
     for side, stats in zip(sides, sides.stats(path, basis), strict=True):
         longest = [max(own["host_ns"] or 0, own["projected_ns"] or 0) for own in stats]
         times.append([time / (run.items if is_per_item else 1) for time, run in zip(longest, side, strict=True)])
-    return compare_times(times[0], times[1], margin)
+    return compare_times(times[0], times[1], margin, risk)
 
 
 def _count(gate: Gate, path: ScopePath, sides: Sides) -> tuple[bool, str]:

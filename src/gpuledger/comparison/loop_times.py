@@ -14,6 +14,7 @@ from gpuledger.formats.analysis import Iteration
 from gpuledger.formats.comparison import Timing, Verdict
 
 KIND = "kind:"  # before a kind's name, in the keys of `timing`
+MEDIAN_PERIOD = "median_period"
 CHANGED = ("faster", "slower")
 Measure = Literal["iteration", "span", "item"]
 Sampler = Callable[[AnalysedRun], float | None]
@@ -26,19 +27,29 @@ class Times:
     verdict: Verdict
     decided_by: str
 
+    @property
+    def main(self) -> str:
+        return main_time(self.timing, self.measure)
+
+
+def main_time(timing: dict[str, Timing], measure: str) -> str:
+    """The key of the time that decides, unless a part shows more."""
+    return MEDIAN_PERIOD if measure == "iteration" and MEDIAN_PERIOD in timing else measure
+
 
 def is_part(name: str) -> bool:
     """Of the times that show what a median hides."""
     return name in ("mean", "tail") or name.startswith(KIND)
 
 
-def compare_all_times(sides: Sides, margin: float) -> Times:
-    samplers = _loop_samplers(sides) if sides.all_loop else {"span": lambda run: run.analysis["span_ns"]}
+def compare_all_times(sides: Sides, margin: float, risk: float = MAIN_RISK) -> Times:
+    samplers = _loop_samplers(sides, margin) if sides.all_loop else {"span": lambda run: run.analysis["span_ns"]}
     samplers["whole"] = lambda run: run.analysis["span_ns"]
     samplers["unprofiled"] = lambda run: run.analysis["provenance"]["unprofiled_wall_ns"]
     parts, timing = sum(map(is_part, samplers)), {}
     for name, sample in samplers.items():
-        is_per_item = name == "item" or (sides.differ_in_items and (is_part(name) or name in ("between", "period")))
+        is_of_loop = is_part(name) or name in ("between", "period", MEDIAN_PERIOD)
+        is_per_item = name == "item" or (sides.differ_in_items and is_of_loop)
         old, new = (
             [
                 time / run.items if is_per_item and name != "item" else time
@@ -47,34 +58,56 @@ def compare_all_times(sides: Sides, margin: float) -> Times:
             ]
             for side in sides
         )
-        if len(old) + len(new) == len(sides.runs) or name in ("span", "whole"):
-            timing[name] = compare_times(old, new, margin, PARTS_RISK / parts if is_part(name) else MAIN_RISK)
+        if (
+            len(old) + len(new) == len(sides.runs)
+            or name in ("span", "whole")
+            or (name == "unprofiled" and old and new)
+        ):
+            timing[name] = compare_times(old, new, margin, PARTS_RISK / parts if is_part(name) else risk)
             if is_per_item:
                 timing[name]["per_item"] = True
     if sides.has_window:  # its length is what was asked for
         timing["whole"]["verdict"] = "inconclusive"
         timing["whole"].pop("runs_needed", None)
     measure: Measure = "span" if "span" in timing else "item" if sides.differ_in_items else "iteration"
-    return Times(timing, measure, *_overall(timing, measure, margin))
+    return Times(timing, measure, *_overall(timing, main_time(timing, measure), margin))
 
 
-def _loop_samplers(sides: Sides) -> dict[str, Sampler]:
-    kinds = _matched_kinds(sides.runs)
+def _with_time_before(iteration: Iteration) -> int | None:
+    """None for a process's first. Iterations that overlap have no time before them."""
+    return None if iteration["period_ns"] is None else max(iteration["period_ns"], iteration["elapsed_ns"])
+
+
+def _waits_between(sides: Sides, margin: float) -> bool:
+    """Whether enough time passes between iterations to sway a verdict. A server's is its client's doing."""
+
+    def waits(iterations: list[Iteration]) -> bool:
+        later = [one for one in iterations if one["period_ns"] is not None]
+        return sum(known(map(_with_time_before, later))) > (1 + margin) * sum(one["elapsed_ns"] for one in later)
+
+    is_server = any("load" in run.analysis["provenance"] for run in sides.runs)
+    return not is_server and any(waits(own) for run in sides.runs for own in run.pacers)
+
+
+def _loop_samplers(sides: Sides, margin: float) -> dict[str, Sampler]:
+    kinds, waits = _matched_kinds(sides.runs), _waits_between(sides, margin)
     # Iterations can grow or alternate, so every time is taken over the same stretch of each run.
     length = sides.common_length
     opening = max(slow_openers(run.analysis, own) for run in sides.runs for own in run.pacers)
 
-    def of_kind(run: AnalysedRun, own: list[Iteration], kind: str | None) -> list[int]:
-        return [one["elapsed_ns"] for one in own if kind is None or one.get("kind") == kinds[kind][run]]
+    def of_kind(run: AnalysedRun, own: list[Iteration], kind: str | None, with_waits: bool = waits) -> list[int]:
+        chosen = [one for one in own if kind is None or one.get("kind") == kinds[kind][run]]
+        return (known(map(_with_time_before, chosen)) if with_waits else []) or [one["elapsed_ns"] for one in chosen]
 
     def slowest(statistic: Callable[[list[int]], float], times: Iterable[list[int]]) -> int | None:
         return max((int(statistic(own)) for own in times if own), default=None)
 
-    def typical(kind: str | None) -> Sampler:
-        count = min(
-            median_high(max(len(of_kind(run, own, kind)) for own in run.pacers) for run in side) for side in sides
-        )
-        return lambda run: slowest(median, (of_kind(run, own, kind)[:count] for own in run.pacers))
+    def typical(kind: str | None, with_waits: bool = waits) -> Sampler:
+        def times(run: AnalysedRun) -> list[list[int]]:
+            return [of_kind(run, own, kind, with_waits) for own in run.pacers]
+
+        count = min(median_high(max(map(len, times(run))) for run in side) for side in sides)
+        return lambda run: slowest(median, (own[:count] for own in times(run)))
 
     def settled(statistic: Callable[[list[int]], float], kind: str | None) -> Sampler:
         return lambda run: slowest(
@@ -91,7 +124,8 @@ def _loop_samplers(sides: Sides) -> dict[str, Sampler]:
     commonest = next(iter(kinds), None)
     return {
         "item": per_item,
-        "iteration": typical(commonest),
+        **({MEDIAN_PERIOD: typical(commonest)} if waits else {}),
+        "iteration": typical(commonest, with_waits=False),
         **{KIND + name: typical(name) for name in kinds},
         "mean": settled(fmean, None),
         "tail": settled(_tail, commonest),
@@ -121,27 +155,27 @@ def _matched_kinds(runs: Sequence[AnalysedRun]) -> dict[str, dict[AnalysedRun, s
     return {name: {run: name if name in shared else next(others[run]) for run in runs} for name in first}
 
 
-def _overall(timing: dict[str, Timing], measure: str, margin: float) -> tuple[Verdict, str]:
+def casts_doubt(name: str, part: Timing, least: float) -> bool:
+    """Whether a part with no verdict of its own may still have changed by more than `least`."""
+    is_large = abs(part["change"] or 0) > least
+    if name != "tail":
+        return is_large
+    # A tail is too noisy to cast doubt by its size alone.
+    return is_large and compare_times(part["before_runs_ns"], part["after_runs_ns"], least)["verdict"] in CHANGED
+
+
+def _overall(timing: dict[str, Timing], main: str, margin: float) -> tuple[Verdict, str]:
     """The verdict, and the time that it rests on."""
-    verdict, parts = timing[measure]["verdict"], [name for name in timing if is_part(name)]
-    changed = [name for name in (measure, *parts) if timing[name]["verdict"] in CHANGED]
+    verdict, parts = timing[main]["verdict"], [name for name in timing if is_part(name)]
+    changed = [name for name in (main, *parts) if timing[name]["verdict"] in CHANGED]
     if len({timing[name]["verdict"] for name in changed}) > 1:
         # One part gained and another lost, so their sum decides.
-        decider = measure if measure == "item" else "mean"
+        decider = main if main == "item" else "mean"
         return timing[decider]["verdict"], decider
-    if (
-        changed
-        and changed[0] != measure
-        and timing[changed[0]]["verdict"] == "faster"
-        and (timing["mean"]["change"] or 0) > 0
-    ):
-        return "inconclusive", "mean"  # a part gained, and the loop did not
     if changed:
-        return timing[changed[0]]["verdict"], changed[0]
-    for name in parts if verdict == "unchanged" else ():
-        part = timing[name]
-        # A tail is too noisy to cast doubt by its size alone.
-        is_large = name != "tail" and abs(part["change"] or 0) > margin
-        if is_large or compare_times(part["before_runs_ns"], part["after_runs_ns"], margin)["verdict"] in CHANGED:
-            return "inconclusive", name
-    return verdict, measure
+        first, mean = timing[changed[0]]["verdict"], (timing["mean"]["change"] or 0) if parts else 0
+        # No verdict stands while the mean moves the other way, and a part's gain is held to that most strictly.
+        is_contradicted = mean < -margin if first == "slower" else mean > margin * (changed[0] == main)
+        return ("inconclusive", "mean") if is_contradicted else (first, changed[0])
+    doubts = [name for name in parts if verdict == "unchanged" and casts_doubt(name, timing[name], margin)]
+    return ("inconclusive", doubts[0]) if doubts else (verdict, main)

@@ -14,10 +14,14 @@ from gpuledger.formats.comparison import Timing, Verdict
 
 # The chance of a false alarm in one direction. Twice their sum is within the 5% that a comparison allows itself.
 MAIN_RISK, PARTS_RISK = 0.02, 0.002
+LATER_RISK = 0.005  # in place of MAIN_RISK, once runs have been added to an undecided comparison
 # With too few runs for ranks alone, each must differ by this much (or the margin) from each run of the other side.
 LEAST_GAP = 0.02
+# If times fall into two groups, two runs a side land apart one time in eight, however wide the gap.
+FEWEST_RUNS_IN_ALL = 5
 FEWEST_RUNS, MOST_RUNS_NAMED, MOST_EXACT_PAIRS = 3, 1_000, 900
 _SURE_AND_LIKELY = 2.8  # standard errors, for a 95% test to succeed four times in five
+_MEDIANS_BOUND = 2.5  # standard errors of a mean. A median varies a quarter more, and few runs understate the noise
 
 
 class _Bounds(NamedTuple):
@@ -50,10 +54,18 @@ def compare_times(
         low, high = math.expm1(min(bounds.low, shift)), math.expm1(min(max(bounds.high, shift), 50))
         timing["interval"] = [round(low, 6), round(high, 6)]
         is_apart = bounds.gap is None or bounds.gap > math.log1p(min(margin, LEAST_GAP))
+        is_apart &= len(old) + len(new) >= FEWEST_RUNS_IN_ALL
         timing["verdict"] = _verdict(change, low, high, margin, is_apart)
     if timing["verdict"] == "inconclusive":
         timing["runs_needed"] = _runs_needed(old, new, change, margin)
     return timing
+
+
+def bearable_allowance(timing: Timing) -> float:
+    """The allowance that identical code would stay within about 19 times in 20, if the noise is as it seems."""
+    sides = [list(map(math.log, timing[side])) for side in ("before_runs_ns", "after_runs_ns")]
+    error = math.sqrt(sum(variance(side) / len(side) for side in sides))
+    return math.ceil(100 * math.expm1(min(_MEDIANS_BOUND * error, 10))) / 100
 
 
 def _typical(times: Sequence[float]) -> float | None:
@@ -117,4 +129,4 @@ def _runs_needed(old: list[float], new: list[float], change: float, margin: floa
     room = abs(math.log1p(change)) if abs(change) > margin else margin - abs(change)
     needed = _SURE_AND_LIKELY**2 * (variance(old) + variance(new)) / max(room**2, 1e-18)
     # Ranks need a few runs more than this formula, which takes the noise for known.
-    return max(min(math.ceil(1.05 * needed) + 2, MOST_RUNS_NAMED), runs + 1, FEWEST_RUNS + 1)
+    return max(min(math.ceil(1.05 * needed) + 2, MOST_RUNS_NAMED), runs + 1, FEWEST_RUNS + (runs > 2))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpuledger.common.formatting import code
-from gpuledger.comparison.loop_times import CHANGED, KIND, Times, is_part
+from gpuledger.comparison.loop_times import CHANGED, KIND, MEDIAN_PERIOD, Times, is_part
 from gpuledger.comparison.scope_stats import Sides
 from gpuledger.config.model import MOST_REPEATS
 from gpuledger.formats.comparison import Timing
@@ -11,9 +11,11 @@ from gpuledger.formats.comparison import Timing
 _SUBJECTS = {
     "item": "an item",
     "iteration": "an iteration",
+    MEDIAN_PERIOD: "an iteration with the time before it",
+    "unprofiled": "the process without the profiler",
     "mean": "the mean iteration",
     "tail": "the tail of the iterations",
-    "period": "an iteration with the time before it",
+    "period": "the mean iteration with the time before it",
     "span": "the whole run",
     "whole": "the whole run",
 }
@@ -51,13 +53,12 @@ def headline(times: Times, sides: Sides, margin: float) -> str:
     if times.measure == "span":
         return f"{opening}."
     doubts = list(_other_ways(times, sides, margin))
-    if decider != "iteration":
+    if decider != times.main or decider == "item":
         opening += f" for {subject_of(decider)}"
     elif doubts and times.verdict == "inconclusive" and (leaning := _leaning(times.timing[decider], margin)):
         opening += f": the loop may be {leaning}"
     elif doubts:
-        is_between = times.timing.get("period", times.timing[decider])["verdict"] not in (times.verdict, "inconclusive")
-        opening += " within the iterations" if is_between else " in the loop"
+        opening += " in the loop"
     return f"{opening}, but {', and '.join(doubts)}." if doubts else f"{opening}."
 
 
@@ -70,7 +71,8 @@ def _other_ways(times: Times, sides: Sides, margin: float) -> Iterator[str]:
     said = times.verdict if times.verdict != "inconclusive" else _leaning(times.timing[times.decided_by], margin)
 
     def claim(name: str, verb: str) -> str:
-        subject = "the median iteration" if name == "iteration" else subject_of(name)
+        subject = "the median iteration" if name in ("iteration", MEDIAN_PERIOD) else subject_of(name)
+        subject = "an iteration without the time before it" if name == "iteration" != times.main else subject
         return f"{subject} {verb} ({times.timing[name]['change'] or 0:+.1%})"
 
     if not sides.has_window and does_the_same_work(sides, margin):
@@ -80,7 +82,8 @@ def _other_ways(times: Times, sides: Sides, margin: float) -> Iterator[str]:
         elif whole == "inconclusive" and leaning not in (None, said):
             yield claim("whole", f"may be {leaning}") + about_lengths(sides)
     for name, timing in times.timing.items():
-        is_of_loop = is_part(name) or name in (times.measure, "period")
+        # Where a wait shrinks as the iteration grows, the loop is unchanged, and the reader should know why.
+        is_of_loop = is_part(name) or name in (times.main, "period", times.verdict == "unchanged" and times.measure)
         if is_of_loop and timing["verdict"] in CHANGED and timing["verdict"] != times.verdict:
             yield claim(name, f"is {timing['verdict']}")
             return

@@ -217,7 +217,7 @@ class Workload(Section):
     builtin: str | None = None
     """One of gpuledger's own targets instead of a command."""
     sources: Texts = []
-    """Files, folders or globs whose content decides when to capture again."""
+    """Files, folders or globs. If given, an edit to any other file of the project does not capture again."""
     parameters: Parameters = {}
     """Names to values. Each combination is a variant, in whose commands and `env` the value replaces `{name}`."""
     items: Scalar | None = None
@@ -225,7 +225,9 @@ class Workload(Section):
     build: Arguments = []
     """A command to run in `workdir` before the captures, in the working tree and in each revision."""
     shared: Texts = []
-    """Files and folders that a revision takes from the working tree, such as a new benchmark script."""
+    """Files and folders that a revision takes from the working tree, and may write to."""
+    publish_command: bool = False
+    """Publish its commands whole. By default, only the values that are known to be harmless."""
     env: dict[str, Scalar] = {}
     workdir: str = "."
     timeout: PositiveFloat = 600
@@ -241,7 +243,7 @@ class Workload(Section):
     duration: Annotated[PositiveFloat | None, _SECONDS] = None
     """Seconds to capture, after which the workload is stopped."""
     forks: bool = False
-    """Also trace children that fork and stay the same program, as multiprocessing's do. It can deadlock some."""
+    """Trace children that fork and stay the same program. If it is left out, a capture that needs it is made again."""
     linger: Annotated[NonNegativeFloat, _SECONDS] = 5
     """Seconds to wait for quiet processes that the command leaves behind."""
     ready: Ready | None = None
@@ -346,6 +348,8 @@ class Comparison(Section):
         OneOrMore[Annotated[str, AfterValidator(_check_gate)]], WithJsonSchema({"type": ["string", "array"]})
     ] = []
     """Gates, as for `gpuledger compare --fail-on`."""
+    max_repeats: Annotated[int, Field(ge=1, le=MOST_REPEATS)] = 12
+    """While a gate on time is undecided, runs are added up to this many a side."""
 
     @model_validator(mode="after")
     def _check_sides(self) -> Self:

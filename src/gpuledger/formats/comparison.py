@@ -127,6 +127,24 @@ class GateResult(TypedDict):
     rule: str
     passed: bool
     reason: str
+    undecided: NotRequired[Literal[True]]  # it failed for want of runs, and more could decide it
+    bearable_allowance: NotRequired[float]  # with `undecided`: the one that the runs' noise would bear
+
+
+class Overhead(TypedDict):
+    """Fewer traced calls and ranges could explain the verdict. `outcome` is what `timing.unprofiled` says of it."""
+
+    before_calls: int
+    after_calls: int
+    outcome: Literal["confirmed", "refuted", "unknown"]
+
+
+class Against(TypedDict):
+    """The commit that a revision's name was taken to mean. For a branch that has moved on, it is not the `tip`."""
+
+    name: str
+    commit: str
+    tip: str
 
 
 class Side(TypedDict):
@@ -169,3 +187,5 @@ class Comparison(TypedDict):
     categories: NotRequired[list[KernelChange]]
     account: NotRequired[Account]
     communication: NotRequired[CommunicationChange]
+    overhead: NotRequired[Overhead]
+    against: NotRequired[Against]

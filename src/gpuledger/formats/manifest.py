@@ -7,8 +7,8 @@ from gpuledger.common.errors import InputError
 from gpuledger.common.files import read_json
 from gpuledger.formats.analysis import ResultWarning
 
-MANIFEST_VERSION = TREE_VERSION = 1
-TREE = "tree.json"
+MANIFEST_VERSION = INPUTS_VERSION = 1
+INPUTS, TREE = "inputs.json", "tree.json"  # beside the manifest
 
 
 class Stamp(TypedDict):
@@ -16,21 +16,27 @@ class Stamp(TypedDict):
     sha256: str | None
 
 
+class Inputs(TypedDict):
+    """All that a capture may depend on, as it was when the capture began."""
+
+    inputs_version: int
+    settings: dict[str, str]  # a digest of each of its keys in the config
+    paths: list[str]
+    left_out: list[str]
+    files: dict[str, Stamp]  # all under `paths`
+    libraries: list[str]
+    imported: list[str]  # the entries of those that it loaded
+    packages: dict[str, str]
+    our_packages: list[str]
+    variables: dict[str, str]  # digests
+
+
 class Used(TypedDict):
-    """What the workload was seen to depend on, beyond what its config names."""
+    """What release a61c4d6 saw a workload use. It also wrote the stamps of the working tree, as `files` in TREE."""
 
     files: dict[str, Stamp]
-    hidden: list[str]  # the hidden files that `sources` matched
-    variables: dict[str, str]  # inherited ones that change what a GPU does
+    variables: dict[str, str]
     is_complete: bool  # whether all of it was Python
-    rewritten: NotRequired[dict[str, Stamp]]  # files that it read and then wrote, as it left them
-
-
-class Tree(TypedDict):
-    """The working tree at the end of a capture. It lies beside the manifest."""
-
-    tree_version: int
-    files: dict[str, Stamp]
 
 
 class Manifest(TypedDict):
@@ -43,8 +49,9 @@ class Manifest(TypedDict):
     rank_reports: NotRequired[dict[str, list[str]]]  # by rank, in place of `report` and `more_reports`
     warnings: NotRequired[list[ResultWarning]]
     declared_key: NotRequired[str]  # where it is absent, the key in the file's name
+    has_inputs: NotRequired[bool]  # absent where an earlier release captured
     used: NotRequired[Used]
-    wrote: NotRequired[list[str]]  # what changed in the working tree while the workload ran
+    wrote: NotRequired[list[str]]  # with `used`: what changed in the working tree while the workload ran
 
 
 def report_names(manifest: Manifest, rank: int | None = None) -> list[str]:

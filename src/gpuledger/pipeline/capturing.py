@@ -1,58 +1,140 @@
-"""The stages that need a GPU: capture, and metrics."""
+"""The stages that need a GPU: capture, metrics, and timing without the profiler."""
 
 import shutil
+import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
+from gpuledger.capture.environment import workload_environment
+from gpuledger.capture.export import export_sqlite
+from gpuledger.capture.flags import may_trace_forks
+from gpuledger.capture.inputs.places import is_library, named_paths
+from gpuledger.capture.listening import Seen
 from gpuledger.capture.ncu import measure_scope, scope_path
-from gpuledger.capture.process import machine_to_ourselves
-from gpuledger.capture.profile import profile
-from gpuledger.capture.sources import source_digests, source_signatures
-from gpuledger.capture.stamps import stamp_files, working_tree
+from gpuledger.capture.process import log_beside, machine_to_ourselves
+from gpuledger.capture.profile import Profiled, profile, time_unprofiled
+from gpuledger.capture.revisions.guard import check_stayed_inside, doubts
 from gpuledger.common.digests import signature
-from gpuledger.common.errors import InputError
-from gpuledger.common.files import write_json
-from gpuledger.common.formatting import listed
+from gpuledger.common.errors import InputError, RunError
+from gpuledger.common.files import write_json, write_private_json
+from gpuledger.common.formatting import some_listed
+from gpuledger.common.messages import say
 from gpuledger.common.privacy import public_text
-from gpuledger.formats.analysis import ScopeMetrics
-from gpuledger.formats.manifest import TREE, TREE_VERSION, Tree
-from gpuledger.pipeline.paths import STACKS, Run
-from gpuledger.pipeline.preparing import prepared
-from gpuledger.pipeline.recording import record_revision, record_usage
+from gpuledger.config.model import Workload
+from gpuledger.formats.analysis import ResultWarning, ScopeMetrics
+from gpuledger.formats.manifest import INPUTS, Manifest
+from gpuledger.pipeline.cache.outputs import read_outputs
+from gpuledger.pipeline.paths import STACKS, UNPROFILED, UNPROFILED_VERSION, Run
+from gpuledger.pipeline.preparing import Prepared, about_not_lent, not_lent, prepared
+from gpuledger.pipeline.provenance import code_digests
 from gpuledger.pipeline.targets import Target
+
+# With its forks traced, a workload gets this many times as long as it took without, and these seconds more.
+FORKS_SLOWDOWN, FORKS_SPARE_SECONDS = 3, 10
 
 
 def capture(target: Target, run: Run, log: Path, scheduled: bool) -> None:
     with _attempt(target, target.manifest(run), scheduled) as folder:
-        before = {name: signature(Path(name)) for name in working_tree()} if target.uses_working_tree else {}
-        with prepared(target, log, scheduled) as ready, _watching_sources(target) as changed:
-            manifest, learned = profile(
-                ready.workload,
-                target.device,
-                folder,
-                log,
-                sources=target.sources,
-                nsys=target.config.nsys,
-                scheduled=scheduled,
-                backtraces=run.repeat == STACKS,
-                watched=ready.watched,
-                size=target.size,
-            )
-        if target.workload.builtin:  # all of its sources are known beforehand
-            learned = learned._replace(files=[], edited=[], rewritten=[], is_complete=True)
-        elif ready.tree:
-            learned = record_revision(manifest, target, ready, learned, run == target.runs[0])
-        else:
-            tree = working_tree()
-            manifest["wrote"] = [name for name in tree if before.get(name) != signature(Path(name))]
-            write_json(folder / TREE, Tree(tree_version=TREE_VERSION, files=stamp_files(tree, target.digests)))
-        record_usage(manifest, target, ready, learned, scheduled)
+        with prepared(target, log, scheduled) as ready:
+            named = {path.resolve() for path in named_paths(ready.workload, target.device) if path.is_file()}
+            given = {path: signature(path) for path in named}
+            manifest, seen = _profile(target, ready.workload, run, folder, log, scheduled)
+            ready.watch.seen = seen
+            if ready.tree:
+                _check_revision(target, run, manifest, ready, seen, named)
+        outputs = {Path(name).resolve() for name, own in read_outputs().items() if own["is_sure"]}
+        code = (
+            (seen.files | {path for path in named if signature(path) == given[path]})
+            - outputs
+            - {ready.tree.twin(file) for file in outputs if ready.tree}
+        )
+        manifest["provenance"]["source_digests"] = code_digests(target, code, ready.tree)
         manifest["provenance"]["pipeline_id"] = target.planned.pipeline_id
+        manifest["declared_key"], manifest["has_inputs"] = target.declared_key, True
         # Such a capture is reported, with a warning, but it stands for no version of the sources and is not reused.
-        if changed := sorted({*changed, *map(public_text, learned.edited)}):
-            manifest["changed_sources"] = changed
+        if ready.watch.edited and not ready.tree:
+            manifest["changed_sources"] = [public_text(ascii(name)[1:-1]) for name in ready.watch.edited]
+        write_private_json(folder / INPUTS, ready.watch.inputs)
         write_json(folder / target.manifest(run).name, manifest)
+
+
+def _profile(target: Target, workload: Workload, run: Run, folder: Path, log: Path, scheduled: bool) -> Profiled:
+    """Tracing forks can deadlock a program, so it is tried only where a first capture shows the need."""
+
+    def attempt(own: Workload, into: Path, log: Path) -> Profiled:
+        nsys, stacks = target.config.nsys, run.repeat == STACKS
+        return profile(
+            own, target.device, into, log, nsys=nsys, scheduled=scheduled, backtraces=stacks, size=target.size
+        )
+
+    started, first = time.monotonic(), attempt(workload, folder, log)
+    seconds = FORKS_SLOWDOWN * (time.monotonic() - started) + FORKS_SPARE_SECONDS
+    if not (may_trace_forks(workload) and (cause := _why_trace_forks(first.manifest, workload, folder))):
+        return first
+    say(f"Capturing {target.name} again with its forks traced, since {cause}. `forks: true` saves the first try.")
+    with tempfile.TemporaryDirectory(dir=folder.parent) as second:
+        try:
+            traced = workload.model_copy(update={"forks": True, "timeout": min(workload.timeout, round(seconds))})
+            again = attempt(traced, Path(second), log_beside(log, "forks"))
+        except RunError as error:
+            message = f"A second capture, with forks traced, failed: {public_text(error.reason.partition('. ')[0])}"
+            first.manifest["warnings"].append(ResultWarning(code="forks_failed", message=f"{message.rstrip('.')}."))
+            return first
+        shutil.rmtree(folder)
+        shutil.copytree(second, folder, copy_function=shutil.move)
+    return again
+
+
+def _why_trace_forks(manifest: Manifest, workload: Workload, folder: Path) -> str | None:
+    codes = {warning["code"] for warning in manifest.get("warnings", [])}
+    if "forks_used_gpu" in codes:
+        return "one of them loaded CUDA"
+    if "forks_not_traced" not in codes or any(expected.status == "cpu_only" for expected in workload.expect):
+        return None
+    from gpuledger.trace.inputs import identify
+    from gpuledger.trace.reading import read_trace
+
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        try:
+            kind, (file,) = identify([folder / manifest["report"]])
+            trace = read_trace([export_sqlite(manifest["nsys"], file, Path(scratch)) if kind == "report" else file])
+        except InputError:
+            return None  # the export will say what is wrong
+    return None if len(trace.operations) else "no GPU work was recorded without them"
+
+
+def _check_revision(
+    target: Target, run: Run, manifest: Manifest, ready: Prepared, seen: Seen, named: set[Path]
+) -> None:
+    assert ready.tree
+    check_stayed_inside(ready.tree, seen)
+    manifest["provenance"] |= {"revision": manifest["provenance"]["git_commit"], "git_dirty": False}
+    libraries = {Path(name).resolve() for name in ready.watch.places.libraries} | set(
+        filter(is_library, seen.import_paths)
+    )
+    warnings = list(doubts(ready.tree, seen, named, libraries))
+    if not_lent(ready.tree):
+        # The names are said and not stored: those of data files can be secrets.
+        message = (
+            "The revision lacked some of the working tree's ignored files. List those that it reads under `shared`."
+        )
+        warnings.append(ResultWarning(code="data_not_lent", message=message))
+        if run == target.runs[0]:
+            say(f"warning: {target.name}: {about_not_lent(ready.tree)}")
+    if warnings:
+        manifest["warnings"] = manifest.get("warnings", []) + warnings
+
+
+def time_without_profiler(target: Target, run: Run, log: Path, scheduled: bool) -> None:
+    with (
+        _turn(target, scheduled),
+        target.unprofiled(run).building() as folder,
+        prepared(target, log, scheduled) as ready,
+    ):
+        wall_ns = time_unprofiled(ready.workload, workload_environment(ready.workload, target.device, scheduled), log)
+        write_json(folder / UNPROFILED, {"unprofiled_version": UNPROFILED_VERSION, "wall_ns": wall_ns})
 
 
 def collect_metrics(target: Target, output: Path, log: Path, scheduled: bool) -> None:
@@ -66,35 +148,29 @@ def collect_metrics(target: Target, output: Path, log: Path, scheduled: bool) ->
         error=None,
     )
     with _attempt(target, output, scheduled) as folder:
-        with prepared(target, log, scheduled), _watching_sources(target) as changed:
+        with prepared(target, log, scheduled) as ready:
             try:
                 measured["replay"], measured["results"] = measure_scope(
                     target.workload, target.device, request, folder, log, ncu=target.config.ncu, scheduled=scheduled
                 )
             except InputError as error:
                 measured["error"] = public_text(error.reason)
-        if changed:
-            measured["results"], measured["error"] = [], f"{listed(changed[:3])} changed while ncu ran."
+        if changed := ready.watch.edited:
+            measured["results"], measured["error"] = [], f"{some_listed(changed)} changed while ncu ran."
         write_json(folder / output.name, measured)
 
 
-@contextmanager
-def _watching_sources(target: Target) -> Iterator[list[str]]:
-    """Gives a list that, after the block, names the sources written to meanwhile, even if the edit was undone."""
-    before, changed = {} if target.variant.commit else source_signatures(target.workload), list[str]()
-    if not target.variant.commit and source_digests(target.workload, target.digests) != target.sources:
-        raise InputError("Its sources changed after the pipeline started. Run the pipeline again.")
-    yield changed
-    changed += [public_text(str(path)) for path, seen in before.items() if signature(path) != seen]
+def _turn(target: Target, scheduled: bool) -> AbstractContextManager[None]:
+    if target.device.slurm and not scheduled:
+        raise InputError("This is a SLURM device, and would be mislabelled here. Run with `--executor slurm --jobs N`.")
+    return nullcontext() if scheduled else machine_to_ourselves()
 
 
 @contextmanager
 def _attempt(target: Target, output: Path, scheduled: bool) -> Iterator[Path]:
     """A folder that takes the place of `output`'s only if the attempt succeeds."""
-    if target.device.slurm and not scheduled:
-        raise InputError("This is a SLURM device, and would be mislabelled here. Run with `--executor slurm --jobs N`.")
     attempt, old = (output.parent.with_name(f"{output.parent.name}.{suffix}") for suffix in ("attempt", "old"))
-    with nullcontext() if scheduled else machine_to_ourselves():
+    with _turn(target, scheduled):
         for leftover in (attempt, old):
             shutil.rmtree(leftover, ignore_errors=True)
         attempt.mkdir(parents=True)

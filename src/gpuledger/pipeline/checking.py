@@ -9,7 +9,8 @@ from gpuledger.common.errors import InputError
 from gpuledger.common.files import read_json, write_atomically
 from gpuledger.formats.analysis import failed_checks
 from gpuledger.pipeline.publishing import passing_stamp
-from gpuledger.pipeline.targets import Result, Target
+from gpuledger.pipeline.results import Result
+from gpuledger.pipeline.targets import Target
 
 
 def check(result: Result) -> None:

@@ -6,13 +6,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuledger.common.errors import InputError
+from gpuledger.common.files import read_json
 from gpuledger.common.privacy import public_text
 from gpuledger.comparison.build import compare_runs
+from gpuledger.comparison.timing import LATER_RISK, MAIN_RISK
 from gpuledger.config.gates import parse_gate
-from gpuledger.formats.comparison import Comparison
+from gpuledger.formats.analysis import Analysis
+from gpuledger.formats.comparison import Against, Comparison
 from gpuledger.formats.filenames import ANALYSIS
 from gpuledger.formats.reading import analysis_path, load_runs
-from gpuledger.pipeline.targets import ComparisonJob
+from gpuledger.pipeline.paths import UNPROFILED
+from gpuledger.pipeline.rendering import added_run
+from gpuledger.pipeline.results import ComparisonJob
+from gpuledger.pipeline.targets import Target
 from gpuledger.report.files import write_comparison
 
 
@@ -35,8 +41,27 @@ def locate_sides(comparison: Comparison, before: Path, after: Path, folder: Path
 
 
 def compare_targets(job: ComparisonJob) -> None:
-    with job.reports.building() as folder:
-        before, after = [job.before.reports.opened()], [job.after.reports.opened()]
-        comparison = compare_paths(before, after, job.comparison.fail_on, job.comparison.margin)
+    with job.product.building() as folder:
+        before, after = (_runs_of(job, side) for side in job.sides.values())
+        # Each further look is a further chance for a false alarm.
+        risk = LATER_RISK if job.least_runs else MAIN_RISK
+        comparison = compare_runs(before, after, job.comparison.fail_on, job.comparison.margin, risk)
+        if name := job.comparison.against:
+            commit = before[0]["provenance"].get("revision", job.before.variant.commit)
+            comparison["against"] = Against(name=name, commit=commit, tip=job.tip)
+        for gate in comparison["gates"]:
+            if (
+                "undecided" in gate
+                and job.before.is_captured
+                and min(len(before), len(after)) >= job.comparison.max_repeats
+            ):
+                gate["reason"] += " No more runs are added, unless you raise `max_repeats`."
         locate_sides(comparison, job.before.result.path / ANALYSIS, job.after.result.path / ANALYSIS, job.result.path)
         write_comparison(folder, comparison)
+
+
+def _runs_of(job: ComparisonJob, side: Target) -> list[Analysis]:
+    analyses = load_runs(side.reports.opened()) + [added_run(side, run) for run in job.added_runs(side)]
+    for analysis, timing in zip(analyses, job.timings(side), strict=False):
+        analysis["provenance"]["unprofiled_wall_ns"] = read_json(timing.opened() / UNPROFILED)["wall_ns"]
+    return analyses

@@ -60,6 +60,8 @@ def _config(file: Path | None) -> tuple[Config, Result]:
         )
     try:
         plan = load_plan([file or DEFAULT_CONFIG], {}, {}, check=True)
+        if plan.unusable:
+            raise InputError("\n".join(dict.fromkeys(plan.unusable.values())))
     except InputError as error:
         return Config(), Result("config", "FAIL", "not valid", str(error))
     return plan.config, Result("config", "ok", f"{file or DEFAULT_CONFIG}, {counted(len(plan.targets), 'target')}")
@@ -117,9 +119,7 @@ def _test_capture(config: Config, machine: Machine) -> Result:
     with tempfile.TemporaryDirectory(prefix="gpuledger-doctor-") as scratch:
         folder = Path(scratch)
         try:
-            made = profile(
-                workload, Device(name="trial"), folder, folder / "log", sources={}, nsys=config.nsys, scheduled=False
-            )
+            made = profile(workload, Device(name="trial"), folder, folder / "log", nsys=config.nsys, scheduled=False)
             trace = read_trace([export_sqlite(made.manifest["nsys"], folder / made.manifest["report"], folder)])
         except InputError as error:
             return Result("capture", "FAIL", "a test capture failed", str(error))

@@ -16,12 +16,12 @@ from gpuledger.common.messages import Mark, mark_lines, say
 from gpuledger.config.load import read_yaml
 from gpuledger.formats.filenames import INDEX
 from gpuledger.pipeline.checking import problems
-from gpuledger.pipeline.drift import drift_notes
 from gpuledger.pipeline.paths import VARIANTS
 from gpuledger.pipeline.session import REQUEST, Session
 from gpuledger.pipeline.snakemake_internals import run_snakemake
 from gpuledger.pipeline.status import Status, status_of
 from gpuledger.pipeline.targets import Target
+from gpuledger.pipeline.telling import age_of_reused
 from gpuledger.report.terminal import headline_lines, verdict_lines
 
 _OWN_TARGETS = ("all", "index", str(RESULTS / INDEX))
@@ -54,6 +54,8 @@ def main(arguments: list[str]) -> int:
             say("Nothing to be done.", Mark.RESULT)
         if succeeded or session.has_run_jobs:
             say("\n".join(_summary(session, statuses, start)), Mark.RESULT)
+    if any(status.result in session.plan.unusable for status in statuses):
+        return 2
     nothing_chosen_can_run = bool(REQUEST.selection) and all(status.state == "not run" for status in statuses)
     # Asked for a report by its path, Snakemake runs no check or gate, and succeeds.
     fails_checks = any(status.content and _has_failed(status) for status in statuses)
@@ -70,9 +72,7 @@ def _take_own_options(arguments: list[str]) -> list[str]:
             if not revision or revision.startswith("-") or REQUEST.against:
                 raise InputError("--against takes one git revision, as in `--against main`.")
             REQUEST.against = revision
-        elif word == "--together":
-            REQUEST.together = True
-        else:
+        elif word != "--together":  # which is always so
             others.append(word)
     return others
 
@@ -109,10 +109,9 @@ def _summary(session: Session, statuses: list[Status], start: Path) -> Iterator[
         return os.path.relpath(session.folder / path, start)
 
     not_run: dict[str, list[str]] = {}
-    drift = drift_notes(session.plan)
     # People act on the first line. Against a revision, they asked for the verdict.
     first = [job for job in session.plan.comparisons.values() if job.comparison.against]
-    order = [*first, *session.plan.results]
+    order = [*first, *session.plan.results, *session.plan.unusable]
     for status in sorted(statuses, key=lambda status: order.index(status.result)):
         result, is_target = status.result, isinstance(status.result, Target)
         if status.state == "not run":
@@ -121,7 +120,7 @@ def _summary(session: Session, statuses: list[Status], start: Path) -> Iterator[
             opening, *rest = (headline_lines if is_target else verdict_lines)(status.content)
             failed = f"{'CHECKS' if is_target else 'GATES'} FAILED. " * _has_failed(status)
             yield f"{result.subject}: {failed}{opening}"
-            rest += [f"warning: {drift[result.subject]}"] if result.subject in drift else []
+            rest += filter(None, [age_of_reused(result)])
             yield from (f"  {line}" for line in (*rest, shown(result.result.path / result.report_name)))
         elif status.failure:
             yield f"{result.subject}: {'FAILED' if status.failure.is_error else 'STOPPED'}. {status.reason}"

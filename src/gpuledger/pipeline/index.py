@@ -8,7 +8,6 @@ from gpuledger.capture.process import OUT_OF_MEMORY
 from gpuledger.common.locations import RESULTS
 from gpuledger.formats.analysis import Analysis, figure, variant_label
 from gpuledger.formats.filenames import COMPARISON_REPORT, INDEX, REPORT, sweep_chart
-from gpuledger.pipeline.drift import drift_notes
 from gpuledger.pipeline.paths import COMPARISONS, VARIANTS
 from gpuledger.pipeline.plan import Plan
 from gpuledger.pipeline.status import Status, leftovers, status_of, still_stands
@@ -24,6 +23,7 @@ SCOPES_A_DEVICE = 12
 def index_files(plan: Plan) -> dict[str, str]:
     """The page and its charts, by name."""
     targets = [status_of(plan, target) for target in plan.targets.values()]
+    unusable = [status_of(plan, result) for result in plan.unusable]
     by_workload: dict[str, dict[str, Analysis]] = {}
     for target, status in zip(plan.targets.values(), targets, strict=True):
         if status.content and not target.variant.name:
@@ -35,13 +35,13 @@ def index_files(plan: Plan) -> dict[str, str]:
     charts = {sweep_chart(sweep.workload): chart for sweep in sweeps if (chart := draw_sweep(sweep))}
     page = render_whole(
         "index.md.j2",
-        targets=targets,
-        comparisons=[status_of(plan, job) for job in plan.comparisons.values()],
+        targets=targets + [own for own in unusable if isinstance(own.result, Target)],
+        comparisons=[status_of(plan, job) for job in plan.comparisons.values()]
+        + [own for own in unusable if not isinstance(own.result, Target)],
         leftovers=left,
         holding_variants=[name for name in left if (RESULTS / name / VARIANTS).is_dir()],
         earlier=earlier,
         sweeps=[(sweep, name if (name := sweep_chart(sweep.workload)) in charts else None) for sweep in sweeps],
-        drift=drift_notes(plan),
         across_devices=[
             (name, own, _side_by_side([*own.values()])) for name, own in by_workload.items() if len(own) > 1
         ],

@@ -23,7 +23,8 @@ from gpuledger.common.tuning import one_big_job
 from gpuledger.pipeline.failures import recording_failure, reporting_errors
 from gpuledger.pipeline.paths import Run
 from gpuledger.pipeline.plan import Plan
-from gpuledger.pipeline.targets import ComparisonJob, Result, Target
+from gpuledger.pipeline.results import ComparisonJob, Result
+from gpuledger.pipeline.targets import Target
 
 # Snakemake sets these to 1 in a job, which would make the workload's host code single-threaded.
 THREAD_VARIABLES = (
@@ -34,6 +35,7 @@ WATCH_SECONDS = 0.1
 _DOING = {
     "capture": "Capturing",
     "metrics": "Measuring with ncu",
+    "unprofiled": "Timing, without the profiler,",
     "export": "Exporting",
     "events": "Writing the event CSVs of",
     "attribute": "Attributing",
@@ -64,7 +66,7 @@ def main(job: str, *arguments: str) -> None:
     threading.Thread(target=_stop_with_pipeline, args=(Path(file), os.getppid()), daemon=True).start()
     if briefing.marks_lines:
         mark_lines()
-    starts_workload = stage in ("capture", "metrics")
+    starts_workload = stage in ("capture", "metrics", "unprofiled")
     if starts_workload:
         for name in THREAD_VARIABLES:
             os.environ.pop(name, None)
@@ -90,12 +92,12 @@ def _stop_with_pipeline(briefing: Path, parent: int) -> None:
 
 
 def run_job(plan: Plan, stage: str, subject: str, repeat: str, output: Path, log: Path) -> None:
-    step = output.parent.name if stage == "metrics" else f"{stage} {repeat}".strip()
+    step = output.parent.name if stage == "metrics" else f"{stage} {repeat}".strip() if stage != "compare" else stage
     with reporting_errors(f"{subject}, {step}", log, SystemExit(1)):
         result = plan.result(subject)
         make_ignored_folder(result.result.raw)
         if stage in _DOING:
-            is_one_of_several = isinstance(result, Target) and (len(result.runs) > 1 or "." in repeat) and bool(repeat)
+            is_one_of_several = isinstance(result, Target) and (len(result.runs) > 1 or repeat != "1") and bool(repeat)
             say(f"{_DOING[stage]} {result.name}{f', run {repeat}' * is_one_of_several}", Mark.PROGRESS)
         with recording_failure(result.result, step, output, log):
             _build(result, stage, repeat, output, log, plan.scheduled)
@@ -105,7 +107,7 @@ def _build(result: Result, stage: str, repeat: str, output: Path, log: Path, sch
     if isinstance(result, ComparisonJob):
         from gpuledger.pipeline.comparing import compare_targets
 
-        compare_targets(result)
+        compare_targets(result.at(repeat))
     elif stage == "render":
         from gpuledger.pipeline.rendering import render_target
 
@@ -125,6 +127,11 @@ def _build_run(target: Target, run: Run, stage: str, output: Path, log: Path, sc
 
         _check_expected(output, target.manifest(run))
         capture(target, run, log, scheduled)
+    elif stage == "unprofiled":
+        from gpuledger.pipeline.capturing import time_without_profiler
+
+        _check_expected(output, target.unprofiled(run).receipt)
+        time_without_profiler(target, run, log, scheduled)
     elif stage == "export":
         from gpuledger.pipeline.exporting import export
 

@@ -10,6 +10,7 @@ from gpuledger.common.errors import InputError
 from gpuledger.common.files import read_json
 from gpuledger.formats.manifest import report_names
 from gpuledger.pipeline.paths import Run
+from gpuledger.pipeline.results import ComparisonJob
 from gpuledger.pipeline.targets import Target
 
 
@@ -22,14 +23,29 @@ def measurements_to_make(target: Target) -> list[Path]:
 
 
 def outputs_to_make(target: Target) -> list[Path]:
-    outputs = measurements_to_make(target)
-    for run in target.runs:
+    outputs = [*measurements_to_make(target), *receipts_to_make(target, target.runs)]
+    return outputs + ([] if target.reports.is_intact() else [target.reports.receipt])
+
+
+def additions_to_make(job: ComparisonJob) -> list[Path]:
+    """What a look at a comparison needs beyond its sides' reports, and then its own receipt."""
+    outputs = []
+    for side in job.sides.values():
+        added = job.added_runs(side)
+        outputs += [side.manifest(run) for run in added if not has_capture(side, run)] + receipts_to_make(side, added)
+        outputs += [timing.receipt for timing in job.timings(side) if not timing.is_intact()]
+    return outputs + ([] if job.product.is_intact() else [job.product.receipt])
+
+
+def receipts_to_make(target: Target, runs: list[Run]) -> list[Path]:
+    outputs = []
+    for run in runs:
         stages = [target.analysis(run)]
         for part in target.parts(run):
             # The export is large, and may have been deleted to save room. It is needed only to make the tables.
             stages += [] if target.tables(part).is_intact() else [target.tables(part), target.export(part)]
         outputs += [product.receipt for product in stages if not product.is_intact()]
-    return outputs + ([] if target.reports.is_intact() else [target.reports.receipt])
+    return outputs
 
 
 def has_capture(target: Target, run: Run) -> bool:

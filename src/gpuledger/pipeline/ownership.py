@@ -16,9 +16,17 @@ from pathlib import Path, PurePosixPath
 
 from gpuledger.common.digests import DigestCache
 from gpuledger.common.errors import InputError
-from gpuledger.common.files import files_under, link_or_copy, make_ignored_folder, read_json, scratch_folder, write_json
+from gpuledger.common.files import (
+    files_under,
+    ignore,
+    link_or_copy,
+    make_ignored_folder,
+    read_json,
+    scratch_folder,
+    write_json,
+)
 from gpuledger.common.messages import say
-from gpuledger.formats.filenames import RECORD
+from gpuledger.formats.filenames import LEDGER, PERFETTO, RECORD
 from gpuledger.formats.recognising import recognised_files
 
 RECORD_VERSION = 1
@@ -112,11 +120,13 @@ class OwnedFolder:
         # All is written before anything is replaced, so that a full disk leaves the earlier result whole.
         with scratch_folder(self.path) as scratch:
             for number, name in enumerate(changed):
-                copy = shutil.copyfile if Path(name).suffix in _TEXT_SUFFIXES else link_or_copy
+                copy = shutil.copy if Path(name).suffix in _TEXT_SUFFIXES else link_or_copy
                 copy(built / name, scratch / str(number))
             stored = {key: value for key, value in asdict(record).items() if key != "is_guess"}
             write_json(scratch / RECORD, {"record_version": RECORD_VERSION} | stored)
             self._remember(record)
+            if large := sorted({Path(name).name for name in offered} & {LEDGER, PERFETTO}):
+                ignore(self.path, *large)
             for name in changed:
                 self._clear(name)
             for number, name in enumerate(changed):

@@ -8,7 +8,8 @@ from pathlib import Path
 from gpuledger.capture.git import resolve_revision
 from gpuledger.common.errors import InputError
 from gpuledger.config.model import Comparison, Config, Workload
-from gpuledger.pipeline.targets import ComparisonJob, Target
+from gpuledger.pipeline.results import ComparisonJob
+from gpuledger.pipeline.targets import Target
 from gpuledger.pipeline.variants import COMMIT_LENGTH, Variant
 
 REPEATS_AGAINST = 3  # for a workload that sets none: the fewest that give a verdict to trust
@@ -80,7 +81,7 @@ def _against(comparison: Comparison, afters: list[Target], targets: dict[str, Ta
             f"workload '{workload.name}': its `build` installs into the environment, which both sides share. "
             "Build in place, as `python setup.py build_ext --inplace` does; an editable install follows each side."
         )
-    commit = resolve_revision(Path(workload.workdir), comparison.against or "")
+    commit, tip = resolve_revision(Path(workload.workdir), comparison.against or "")
     for after in afters:
         before = at_commit(after, commit)
-        yield ComparisonJob(comparison, targets.setdefault(before.name, before), after)
+        yield ComparisonJob(comparison, targets.setdefault(before.name, before), after, tip)

@@ -1,7 +1,7 @@
 """Every path under results/, spelled once. The rules get their patterns from here too, by passing wildcards.
 
 results/<workload>/<device>/          what is published
-    raw/<repeat>/capture/             a run's report and manifest
+    raw/<repeat>/capture/             a run's report, its manifest, and the record of its inputs
     raw/<repeat>/<stage>-<key>/       what export, attribute and analyse made of it
     raw/<repeat>.rank<N>/             with a report for each rank, what export and attribute made of that one
     raw/render-<key>/                 the target's reports, as built
@@ -15,6 +15,7 @@ from gpuledger.common.locations import RESULTS
 
 RECEIPT = "receipt.json"
 CONTENTS = "contents.json"  # names the trace that an export or its tables came from
+UNPROFILED, UNPROFILED_VERSION = "unprofiled.json", 1  # the time of a run without the profiler
 STACKS = "stacks"  # in place of a repeat's number, for the run that records call stacks
 VARIANTS = "variants"
 COMPARISONS = RESULTS / "comparisons"
@@ -58,12 +59,16 @@ class ResultFolder:
     def built(self, stage: str, key: str) -> Path:
         return self.raw / f"{stage}-{key}"
 
+    def compared(self, look: str, key: str) -> Path:
+        return self.raw / f"look-{look}" / f"compare-{key}"
+
     def metrics(self, number: str, key: str) -> Path:
         return self.raw / f"metrics-{number}" / f"metrics-{key}.json"
 
 
 TOP = ResultFolder(RESULTS)
 DIGEST_CACHE, PUBLISHING_LOCK = TOP.raw / "digests.json", TOP.raw / "publishing.lock"
+OUTPUTS = TOP.raw / "outputs.json"
 
 
 def result_name(owner: str, device: str, variant: str = "") -> str:

@@ -9,18 +9,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gpuledger.capture.gpus import Machine, probe_machine, visible_gpus, why_driver_is_too_old
+from gpuledger.capture.gpus import Machine, allowed_gpus, visible_gpus, why_driver_is_too_old
 from gpuledger.capture.sources import shared_path
 from gpuledger.capture.tools import find_nvcc, find_tool, has_nccl, remedy, tool_version
 from gpuledger.common.digests import DigestCache
 from gpuledger.common.errors import InputError, did_you_mean
 from gpuledger.config.load import DEFAULT_CONFIG, parse_config, read_yaml, with_values
-from gpuledger.config.model import Config
+from gpuledger.config.model import MOST_REPEATS, Config
 from gpuledger.config.sweeps import combinations
+from gpuledger.pipeline.cache.present import Present
 from gpuledger.pipeline.outdated import measurements_to_make
 from gpuledger.pipeline.pairing import at_commit, pair_targets, with_revisions
 from gpuledger.pipeline.paths import DIGEST_CACHE, STACKS, Run, result_name
-from gpuledger.pipeline.targets import ComparisonJob, Result, Target, devices_of
+from gpuledger.pipeline.results import ComparisonJob, Result
+from gpuledger.pipeline.targets import Target, devices_of
 from gpuledger.pipeline.variants import Variant, split_commit
 
 
@@ -31,8 +33,19 @@ class Plan:
         self.config, self.scheduled = config, scheduled  # whether captures go to a scheduler
         self.digests, self.started_ns = DigestCache(DIGEST_CACHE), time.time_ns()
         self.is_on_node, pipeline_id = is_on_node, secrets.token_hex(6)
+        self.present, self.unusable = Present(), dict[Result, str]()
         targets = [
-            Target(config, own, device, tuple(config_files), self.digests, is_on_node, Variant(values), pipeline_id)
+            Target(
+                config,
+                own,
+                device,
+                tuple(config_files),
+                self.digests,
+                is_on_node,
+                Variant(values),
+                pipeline_id,
+                self.present,
+            )
             for workload in config.workloads
             for values in combinations(workload.parameters)
             for own in [with_values(workload, values)]
@@ -59,61 +72,60 @@ class Plan:
         if self.is_on_node and (parts := split_commit(name)) and parts[0] in self.targets:
             self.targets.setdefault(name, at_commit(self.targets[parts[0]], parts[1]))
         if name not in self.targets:
+            for result, problem in self.unusable.items():
+                if result.subject == name:
+                    raise InputError(problem)
             raise InputError(f"The config has no target '{name}'.{did_you_mean(name, self.targets)}")
         return self.targets[name]
 
     def select(self, words: Sequence[str]) -> list[Result]:
         """The targets that WORKLOAD[/DEVICE] name, and the comparisons among them. With no words, everything."""
+        targets = [own for own in (*self.targets.values(), *self.unusable) if isinstance(own, Target)]
+        jobs = [own for own in (*self.comparisons.values(), *self.unusable) if isinstance(own, ComparisonJob)]
         names = {
-            name: {name, target.workload.name, result_name(target.workload.name, target.device.name)}
-            for name, target in self.targets.items()
+            own.name: {own.name, own.workload.name, result_name(own.workload.name, own.device.name)} for own in targets
         }
-        for job in self.comparisons.values():
+        for job in jobs:
             if job.comparison.against:  # a variant brings its revision along
                 names[job.before.name].add(job.after.name)
         known = sorted({name for own in names.values() for name in own})
         for word in words:
             if word not in known:
-                for job in self.comparisons.values():
+                for job in jobs:
                     if word.removeprefix("comparisons/") in (job.name, job.comparison.name):
                         sides = " ".join(side.name for side in job.sides.values() if not side.variant.commit)
                         raise InputError(f"'{word}' is a comparison. To make it, name its sides: gpuledger run {sides}")
                 raise InputError(f"The config has no workload or target '{word}'.{did_you_mean(word, known)}")
-        chosen = [target for name, target in self.targets.items() if not words or names[name].intersection(words)]
-        return [*chosen, *(job for job in self.comparisons.values() if job.before in chosen and job.after in chosen)]
+        chosen = [target for target in targets if not words or names[target.name].intersection(words)]
+        return [*chosen, *(job for job in jobs if job.before in chosen and job.after in chosen)]
 
     def check_files(self) -> None:
-        """Finds missing traces, sources and templates before anything runs."""
+        """Before anything runs, sets aside each target that lacks a file, with its comparisons. The others go on."""
         if not self.targets:
             raise InputError("has no `workloads`. Add one, such as {name: detect, command: [python, detect.py]}.")
         for target in self.targets.values():
-            for path in (*target.trace_paths, *filter(None, [target.template_path])):
-                if not path.exists():
-                    raise InputError(
-                        f"workload '{target.workload.name}': {path} does not exist. "
-                        "Paths start at the project's folder."
-                    )
-            for name in target.workload.shared:
-                shared_path(name, target.workload)
-            if target.template_path:
-                from gpuledger.report.markdown import load_template
-
-                load_template(target.template_path)
-            _ = target.outputs  # reads the sources, and fixes every key for the rest of the run
+            try:
+                _check_files_of(target)
+            except InputError as error:
+                self.unusable[target] = str(error)
+        for job in self.comparisons.values():
+            if problem := self.unusable.get(job.before) or self.unusable.get(job.after):
+                self.unusable[job] = problem
+        self.targets = {name: own for name, own in self.targets.items() if own not in self.unusable}
+        self.comparisons = {name: own for name, own in self.comparisons.items() if own not in self.unusable}
 
     def capture_order(self, run: Run) -> int:
         """Run 1 of everything, then run 2, and so on: drift in the machine then touches both sides of a comparison."""
         sides = [side.name for job in self.comparisons.values() for side in job.sides.values()]
         names = list(dict.fromkeys([*sides, *self.targets]))
-        most_runs = max(workload.repeats for workload in self.config.workloads)
-        round_number = most_runs if run.repeat == STACKS else int(run.repeat) - 1
-        return (most_runs + 1 - round_number) * len(names) - names.index(
+        round_number = MOST_REPEATS if run.repeat == STACKS else int(run.repeat) - 1
+        return (MOST_REPEATS + 1 - round_number) * len(names) - names.index(
             result_name(run.workload, run.device, run.variant)
         )
 
-    @cached_property
+    @property
     def _machine(self) -> Machine:
-        return probe_machine()
+        return self.present.machine
 
     @cached_property
     def _nvcc(self) -> str | None:
@@ -131,6 +143,8 @@ class Plan:
         requires = target.workload.requires
         if "gpu" in requires and self._machine.problem:
             return f"it needs a GPU, and {self._machine.problem}"
+        if "gpu" in requires and not allowed_gpus(os.environ.get("CUDA_VISIBLE_DEVICES", "0")):
+            return "it needs a GPU, and CUDA_VISIBLE_DEVICES allows none"
         if (
             "two_gpus" in requires
             and (count := len(target.device.gpu or visible_gpus(self._machine, os.environ, False))) < 2
@@ -151,6 +165,21 @@ class Plan:
         if target.workload.builtin and not find_tool("nsys", self.config.nsys):
             return f"nsys was not found. {remedy('nsys').removesuffix('.')}"
         return None
+
+
+def _check_files_of(target: Target) -> None:
+    for path in (*target.trace_paths, *filter(None, [target.template_path])):
+        if not path.exists():
+            raise InputError(
+                f"workload '{target.workload.name}': {path} does not exist. Paths start at the project's folder."
+            )
+    for name in target.workload.shared:
+        shared_path(name, target.workload)
+    if target.template_path:
+        from gpuledger.report.markdown import load_template
+
+        load_template(target.template_path)
+    _ = target.working_sources, target.outputs  # this fixes every key for the rest of the run
 
 
 def load_plan(
@@ -180,6 +209,7 @@ def load_plan(
         plan = Plan(with_revisions(config, against, chosen), list(map(str, config_files)), is_on_node=is_on_node)
         if check:
             plan.check_files()
+            plan.unusable = {result: f"{origin}: {problem}" for result, problem in plan.unusable.items()}
     except InputError as error:
         raise InputError(f"{origin}: {error}") from None
     return plan

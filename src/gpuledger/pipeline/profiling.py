@@ -2,25 +2,31 @@
 
 import os
 import re
+import shlex
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from gpuledger.capture.git import resolve_revision
+from gpuledger.capture.git import listed_files, resolve_revision
 from gpuledger.capture.sources import SCRIPT_SUFFIXES
 from gpuledger.common.errors import InputError
+from gpuledger.common.files import ignore, scratch_folder
+from gpuledger.common.privacy import public_word
+from gpuledger.common.secrets import REDACTED
 from gpuledger.config.load import DEFAULT_CONFIG, load_config, parse_config
 from gpuledger.config.model import CONFIG_VERSION
-from gpuledger.pipeline.ownership import OwnedFolder, publish_text
+from gpuledger.formats.filenames import RECORD
+from gpuledger.pipeline.ownership import OwnedFolder
 from gpuledger.pipeline.pairing import comparison_name
 from gpuledger.pipeline.running import run_pipeline
 
 TIMEOUT_SECONDS = 86_400  # whoever waits at the terminal can press Ctrl-C
 _HEADER = """\
 # Written by `gpuledger profile`. To repeat it: `gpuledger run` in the folder above this one.
+# It holds your whole command, so only you can read it, and git ignores it.
 # Once you edit this file it is yours, and `gpuledger profile` will not replace it.
 """
 _ANALYSIS_KEYS = {"nsys", "scopes", "thresholds", "categories", "perfetto", "template"}
@@ -33,7 +39,6 @@ def profile_command(
     scopes: Mapping[str, Any],
     against: str | None,
     settings: Path | None,
-    run_options: Sequence[str],
 ) -> int:
     """`workload` and `scopes` hold further keys of the config, and `settings` is a config to take more from."""
     here, project, name = Path.cwd(), out.resolve(), _name_of(command)
@@ -61,10 +66,13 @@ def profile_command(
         resolve_revision(here, against)
         config["comparisons"] = [{"name": comparison_name(name, against), "workload": name, "against": against}]
     parse_config(config, "the options")
-    _write_config(
-        out / DEFAULT_CONFIG, _HEADER + yaml.safe_dump(config, sort_keys=False, default_flow_style=None, width=1 << 20)
+    text = _HEADER + yaml.safe_dump(config, sort_keys=False, default_flow_style=None, width=1 << 20)
+    words = [*command, *shlex.split(workload.get("build", ""))][1:]
+    is_private = not workload.get("publish_command") and any(
+        REDACTED in public_word(word, os.path.lexists) for word in words
     )
-    return run_pipeline(["--directory", str(project), *run_options])
+    _write_config(out / DEFAULT_CONFIG, text, is_private)
+    return run_pipeline(["--directory", str(project), "--forceall"])
 
 
 def parse_parameters(given: Sequence[str]) -> dict[str, list[str]]:
@@ -78,16 +86,30 @@ def parse_parameters(given: Sequence[str]) -> dict[str, list[str]]:
 
 def _name_of(command: Sequence[str]) -> str:
     """After the script or module, and not after its interpreter."""
-    modules = (word for flag, word in pairwise(command) if flag == "-m" and "python" in command[0])
-    scripts = (Path(word).stem for word in command if word.endswith(SCRIPT_SUFFIXES) and " " not in Path(word).name)
-    name = re.sub(r"[^A-Za-z0-9_-]+", "-", next(scripts, None) or next(modules, Path(command[0]).stem)).strip("_-")[:50]
+    options = takewhile(lambda pair: pair[0].startswith("-"), pairwise(command[1:]))
+    modules = (word for flag, word in options if flag == "-m" and "python" in command[0])
+    files = (Path(word) for word in command if os.path.isfile(word))  # noqa: PTH113 (never raises)
+    scripts = (file.stem for file in files if file.name.endswith(SCRIPT_SUFFIXES) and " " not in file.name)
+    name = re.sub(
+        r"[^A-Za-z0-9_-]+", "-", next(scripts, None) or next(modules, Path(command[0].partition("=")[0]).stem)
+    ).strip("_-")[:50]
     return name if name and name.lower() not in ("comparisons", "raw") else "workload"
 
 
-def _write_config(file: Path, text: str) -> None:
+def _write_config(file: Path, text: str, is_private: bool) -> None:
     if os.path.lexists(file) and not OwnedFolder(file.parent).is_ours(file.name):
         raise InputError(
             f"{file}: was edited, or belongs to a project of its own. Use `gpuledger run` in {file.parents[1]}, "
             "or give `--out` another folder."
         )
-    publish_text(file, text)
+    if is_private and listed_files(file.parent, "--", file.name):
+        raise InputError(
+            f"{file}: is tracked by git, and would now hold values that may be secrets. "
+            f"Run `git rm --cached {shlex.quote(str(file))}`, or pass --publish-command."
+        )
+    with scratch_folder(file.parent) as built:
+        ignore(file.parent, f"/{file.name}", f"/{file.stem}.yours*", f"/{RECORD}")
+        (built / file.name).touch(0o600)
+        (built / file.name).write_text(text, encoding="utf-8")
+        OwnedFolder(file.parent).publish_beside(built)
+    file.chmod(0o600)  # an unchanged file is not replaced

@@ -7,14 +7,14 @@ It can run at any moment and any number of times. Afterwards each result is one 
     anything else                                left in place, and labelled if the project has moved on
 """
 
-import fcntl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from gpuledger.capture.git import project_root
 from gpuledger.common.errors import InputError
-from gpuledger.common.files import make_ignored_folder, read_json, remove_scratch_folders, scratch_folder
+from gpuledger.common.files import hold, make_ignored_folder, read_json, remove_scratch_folders, scratch_folder
 from gpuledger.formats.filenames import ANALYSIS, is_sweep_chart
 from gpuledger.pipeline.event_csvs import remove_event_csvs
 from gpuledger.pipeline.failures import forget_failures
@@ -23,8 +23,10 @@ from gpuledger.pipeline.labels import edited_files, labelled_files, set_label
 from gpuledger.pipeline.ownership import OwnedFolder, Record, move_aside, read_record
 from gpuledger.pipeline.paths import PUBLISHING_LOCK, TOP
 from gpuledger.pipeline.plan import Plan
-from gpuledger.pipeline.status import failure_in, leftovers, still_stands
-from gpuledger.pipeline.targets import Result, Target
+from gpuledger.pipeline.provenance import OTHER_CODE, other_code_digest
+from gpuledger.pipeline.results import Result
+from gpuledger.pipeline.status import LACKS_A_FILE, failure_in, leftovers, still_stands
+from gpuledger.pipeline.targets import Target
 
 IGNORE_RULES = """\
 # Traces, exports and logs embed the environment and the program's output.
@@ -35,7 +37,7 @@ ledger.parquet
 timeline.perfetto.json.gz
 """
 _CHANGES = {
-    "capture": "the workload, its sources, its trace or its device changed after this was made",
+    "capture": "the workload, its files, its environment, its trace or its device changed after this was made",
     "config": "the config changed after this was made",
     "template": "the template changed after this was made",
 }
@@ -85,6 +87,12 @@ def _all_changes(plan: Plan) -> Iterator[Change]:
         yield partial((TOP.path / ".gitignore").write_text, IGNORE_RULES)
     for result in plan.results:
         yield from _changes(plan, result)
+    for result in plan.unusable:
+        # A clone has no traces, and the reports of them are true all the same.
+        if (result if isinstance(result, Target) else result.after).is_captured:
+            yield from _relabel(OwnedFolder(result.result.path, plan.digests), LACKS_A_FILE)
+        if result.result.checked.exists():
+            yield result.result.checked.unlink
     for leftover in leftovers(plan):
         folder = OwnedFolder(leftover.path, plan.digests)
         is_against = {"commit", "after"} <= folder.record.made_from.keys()
@@ -154,6 +162,9 @@ def _used_what_has_changed(target: Target) -> bool:
         provenance = read_json(target.result.path / ANALYSIS)["provenance"]
         own = {name: digest for name, digest in (provenance["source_digests"] or {}).items() if name[0] not in "/~"}
         is_edited = any(target.digests.of(Path(name)) not in (digest, None) for name, digest in own.items())
+        if OTHER_CODE in own and not is_edited:
+            top = project_root(Path(target.workload.workdir))
+            is_edited = other_code_digest(target, top, target.left_out, target.digests) not in (own[OTHER_CODE], None)
         return provenance["captured_at"] in target.recalled.outdated or (is_edited and target.uses_working_tree)
     return False
 
@@ -194,6 +205,5 @@ def _publish_index(folder: OwnedFolder, files: dict[str, str]) -> None:
 def _alone() -> Iterator[None]:
     make_ignored_folder(TOP.raw)
     with PUBLISHING_LOCK.open("a") as lock:
-        with suppress(OSError):  # some cluster file systems have no locks
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        hold(lock)
         yield

@@ -1,92 +1,147 @@
-"""Writes into a capture's manifest what it used, so that a later run knows whether it still stands."""
+"""Stamps a workload's inputs before it runs, and afterwards tells what it wrote from what someone edited meanwhile."""
 
 import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
-from gpuledger.capture.building import CODE, is_compiled
-from gpuledger.capture.git import listed_files
-from gpuledger.capture.profile import other_commands
-from gpuledger.capture.sources import source_signatures
-from gpuledger.capture.stamps import is_clutter, name_of, project_root, stamp_files
-from gpuledger.capture.usage import SOURCE_SUFFIXES, Learned
-from gpuledger.common.formatting import listed
-from gpuledger.common.messages import say
-from gpuledger.common.privacy import public_arguments, public_text
-from gpuledger.formats.analysis import ResultWarning
-from gpuledger.formats.manifest import Manifest, Used
-from gpuledger.pipeline.preparing import Prepared
-from gpuledger.pipeline.reuse import hidden_names
+from gpuledger.capture.git import listed_files, project_root
+from gpuledger.capture.inputs.files import (
+    SETTINGS,
+    is_code,
+    is_unchanged,
+    is_untouched,
+    list_files,
+    name_of,
+    stamp_files,
+)
+from gpuledger.capture.inputs.packages import stamp_packages
+from gpuledger.capture.inputs.places import Places, find_places, importable, library_of, seen_from_anywhere
+from gpuledger.capture.listening import Seen
+from gpuledger.common.digests import Signature
+from gpuledger.common.locations import SNAKEMAKE_FOLDER
+from gpuledger.formats.manifest import INPUTS_VERSION, Inputs, Stamp
+from gpuledger.pipeline.cache.outputs import Output, Outputs, is_output, read_outputs, updating_outputs
+from gpuledger.pipeline.keys import key_of
 from gpuledger.pipeline.targets import Target
 
-BUILD_INPUTS = "(the inputs of the build)"  # among the sources' digests, for what may be thousands of files
-_UNVERIFIED = (
-    "Python ran without gpuledger's PYTHONPATH, so it is unknown whether it imported the revision's modules or the "
-    "working tree's. Drop `-I` and `-E`, and add to PYTHONPATH instead of replacing it."
-)
+
+@dataclass
+class Watch:
+    """Set `seen` before the block ends. After it, `inputs` and `edited` are known."""
+
+    target: Target
+    places: Places
+    files: dict[str, Stamp]
+    began_ns: int
+    built_ns: int = 0  # when the build had ended
+    seen: Seen | None = None
+    edited: list[str] = field(default_factory=list)
+
+    @property
+    def code_key(self) -> str:
+        """Of the code and settings that people wrote."""
+        outputs = read_outputs()
+        own = (name for name in self.files if is_code(name) or name.endswith(SETTINGS))
+        stamps = ((name, self.files[name]) for name in sorted(own))
+        return key_of([own["sha256"] for name, own in stamps if not is_output(name, own["signature"], outputs)])
+
+    @property
+    def imported(self) -> list[str]:
+        files = self.seen.files if self.seen else ()
+        return sorted({file.relative_to(library).parts[0] for file in files if (library := library_of(file))})
+
+    @property
+    def inputs(self) -> Inputs:
+        packages = stamp_packages(self.places.libraries, self.imported, self.began_ns)
+        return Inputs(
+            inputs_version=INPUTS_VERSION,
+            settings=self.target.setting_digests,
+            paths=sorted(self.places.paths),
+            left_out=self.target.planned.left_out,
+            files=self.files,
+            libraries=sorted(self.places.libraries),
+            imported=self.imported,
+            packages=packages.digests,
+            our_packages=packages.ours,
+            variables=self.target.planned.variables,
+        )
 
 
-def record_usage(manifest: Manifest, target: Target, ready: Prepared, learned: Learned, scheduled: bool) -> None:
+def start_watch(target: Target, places: Places) -> Watch:
+    began = time.time_ns()
+    files, libraries = list_files(places.paths, target.planned.left_out)
+    return Watch(target, places.joined(Places(set(), libraries)), stamp_files(files, target.digests), began, began)
+
+
+@contextmanager
+def watching(target: Target, environment: Mapping[str, str], scheduled: bool) -> Iterator[Watch]:
+    """What a workload wrote is noted even if it fails, or that would count as a change for every other capture."""
+    keep = seen_from_anywhere if scheduled else lambda places: places
+    watch = start_watch(target, keep(find_places(target.workload, target.device, environment)))
+    try:
+        yield watch
+    finally:
+        unknown = _add_places(watch, keep(_loaded_from(watch, watch.seen))) if watch.seen else set()
+        now = list_files(watch.places.paths, target.planned.left_out).files
+        written = (
+            name for name in now.keys() | watch.files.keys() if not is_untouched(_was(watch, name), now.get(name))
+        )
+        with updating_outputs() as outputs:
+            _note_outputs(watch, {name: now.get(name) for name in written if name not in unknown}, outputs)
+
+
+def _was(watch: Watch, name: str) -> Signature | None:
+    return watch.files[name]["signature"] if name in watch.files else None
+
+
+def _loaded_from(watch: Watch, seen: Seen) -> Places:
+    """A script can choose its own Python. And whatever `sources` says, the code that ran counts."""
+    workload, root, ours = watch.target.workload, project_root(Path()), SNAKEMAKE_FOLDER.resolve()
+    libraries = {file: library_of(file) for file in seen.files}
+    places, modules = importable({*seen.import_paths, *filter(None, libraries.values())}, workload), dict(seen.modules)
+    for file in {*modules.values(), *(file for file in seen.files if file.is_relative_to(root))}:
+        if not (workload.builtin or libraries[file] or file.is_relative_to(ours) or not file.exists()):
+            is_generated = not file.is_relative_to(root) and file.stat().st_ctime_ns > watch.began_ns
+            places.paths.update({name_of(file, root)} - watch.files.keys() if not is_generated else ())
+    return places
+
+
+def _add_places(watch: Watch, places: Places) -> set[str]:
+    """Stamps them late. Returns the code there that has changed since the start, and so is in an unknown state."""
+    known, watch.places = watch.places.paths, watch.places.joined(places)
+    if places.paths <= known:
+        return set()
+    # The known places come first in both lists, so a file that lies in both has one name.
+    old, new = (list_files(paths, watch.target.planned.left_out).files for paths in (known, watch.places.paths))
+    added = {name: own for name, own in new.items() if name not in old}
+    settled = {name: own for name, own in added.items() if max(own[2:]) <= watch.began_ns}
+    watch.files |= stamp_files(settled, watch.target.digests)
+    return set(filter(is_code, added.keys() - settled.keys()))
+
+
+def _note_outputs(watch: Watch, written: Mapping[str, Signature | None], outputs: Outputs) -> None:
+    """Nothing says who wrote a file. So one that people edit is an output only once two captures have written it."""
+    target, root = watch.target, project_root(Path(watch.target.workload.workdir))
+    tracked = cache(lambda: {os.path.relpath(root / name) for name in listed_files(root)})
     declared = set(map(os.path.relpath, target.sources))
-    names = [name for name in learned.files if os.path.relpath(name) not in declared]
-    if scheduled:  # a file on a node's own disk cannot be checked from anywhere else
-        names = [name for name in names if Path(name).stat().st_dev == Path().stat().st_dev]
-    if ready.build_digest:  # two builds of the same sources can differ, so their inputs speak for their products
-        names = [name for name in names if not _is_product(Path(name), ready)]
-        manifest["provenance"]["source_digests"][BUILD_INPUTS] = ready.build_digest
-    files, wrote = stamp_files(names, target.digests), set(manifest.get("wrote", []))
-    inputs = {
-        name: own for name, own in ready.build_inputs.items() if name not in wrote or CODE.fullmatch(Path(name).name)
-    }
-    manifest["declared_key"] = target.declared_key
-    manifest["used"] = Used(
-        files=inputs | files,
-        hidden=[] if ready.tree else hidden_names(target.workload),
-        variables=target.planned.variables,
-        is_complete=learned.is_complete,
-        rewritten=stamp_files(learned.rewritten, target.digests),
-    )
-    manifest["provenance"]["source_digests"] |= {
-        public_text(name): stamp["sha256"] for name, stamp in files.items() if stamp["sha256"] and _is_public(name)
-    }
-
-
-def _is_public(name: str) -> bool:
-    """Only code and config are published: the names of data files, and the digest of a `.env`, can be secrets."""
-    return name.endswith(SOURCE_SUFFIXES) and not Path(name).name.startswith(".")
-
-
-def _is_product(file: Path, ready: Prepared) -> bool:
-    return not ready.tree and file.resolve().is_relative_to(ready.build_root) and is_compiled(file)
-
-
-def record_revision(manifest: Manifest, target: Target, ready: Prepared, learned: Learned, is_first: bool) -> Learned:
-    """Refuses a run that strayed. Returns what it used beside its commit, as the working tree names it."""
-    tree, provenance, project = ready.tree, manifest["provenance"], project_root()
-    assert tree
-    tree.check_stayed_inside(learned, ready.workload, ready.environment)
-    if learned.has_unheard_python:
-        manifest.setdefault("warnings", []).append(ResultWarning(code="revision_unverified", message=_UNVERIFIED))
-    provenance |= other_commands(target.workload) | {"command": public_arguments(target.workload.command)}
-    provenance |= {"revision": provenance["git_commit"], "git_dirty": False}
-    sources = {file.resolve(): str(file) for file in source_signatures(target.workload)}
-    # Under the names that the working tree's capture gives them, so that a comparison can tell if none differs.
-    for file in sorted(file for file in learned.inputs if file.is_relative_to(tree.root)):
-        name = sources.get(tree.original(file)) or name_of(tree.original(file), project)
-        if name and _is_public(name) and not is_clutter(tree.original(file)) and (digest := target.digests.of(file)):
-            provenance["source_digests"][public_text(name)] = digest
-
-    for file, name in sources.items():
-        if digest := target.digests.of(tree.twin(file) or file):
-            provenance["source_digests"][public_text(name)] = digest
-
-    tracked = {tree.working / name for name in listed_files(tree.working)}
-    given = [twin for file in sources if file not in tracked and (twin := tree.twin(file))]
-    outside = [file for file in sources if not tree.twin(file)]
-    lent = [file for file in tree.lent([*learned.inputs, *given]) if not is_clutter(file)]
-    borrowed = (name_of(file, project) for file in (*lent, *outside) if not is_clutter(file))
-    if is_first and (names := sorted(os.path.relpath(file, tree.working) for file in lent)):
-        # Said and not stored: the names of data files can be secrets.
-        say(f"{target.name} used the working tree's {listed(names[:3])}{' and more' * (len(names) > 3)}.")
-    # The tree is about to be removed, and the commit stands for it.
-    files = {name for name in learned.files if not Path(name).absolute().is_relative_to(tree.root.parent)}
-    return learned._replace(files=sorted({*files, *filter(None, borrowed)}), rewritten=[])
+    for name, now in sorted(written.items()):
+        was_left_so = name in outputs and is_untouched(outputs[name]["left"], _was(watch, name))
+        is_build_product = bool(now and now[3] < watch.built_ns) and name not in tracked()
+        if name in declared:
+            watch.edited.append(name)
+        elif name not in watch.files or (was_left_so and outputs[name]["is_sure"]):
+            outputs[name] = Output(left=now, is_sure=True)
+        elif name.endswith("/"):
+            continue  # it stands for many files, and not all of them are outputs
+        elif is_code(name) and not is_build_product and not is_unchanged(name, watch.files[name], now, target.digests):
+            watch.edited.append(name)
+        else:
+            is_doubtful = not was_left_so and (is_code(name) or name.endswith(SETTINGS) or name in tracked())
+            outputs[name] = Output(left=now, is_sure=not is_doubtful)
+            # An edit that was undone may still have run.
+            has_run = watch.seen and Path(name).resolve() in watch.seen.files
+            watch.edited += [name] * bool(is_doubtful and is_code(name) and has_run and not is_build_product)

@@ -4,15 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from gpuledger.analyses.checks import run_checks
-from gpuledger.capture.stamps import is_same
+from gpuledger.capture.flags import public_flags
 from gpuledger.common.files import files_under, link_or_copy, read_json
-from gpuledger.common.formatting import code, counted, dotted, listed
-from gpuledger.common.privacy import public_text
+from gpuledger.common.formatting import code, counted, dotted, some_listed
 from gpuledger.config.analysis import Settings
 from gpuledger.formats.analysis import Analysis, ResultWarning, RunFinding, RunSummary, failed_checks
 from gpuledger.formats.filenames import ANALYSIS, LEDGER, PERFETTO, RUNS, TABLES
-from gpuledger.formats.manifest import Stamp, read_manifest
+from gpuledger.formats.manifest import read_manifest
 from gpuledger.pipeline.paths import CONTENTS, STACKS, Run
+from gpuledger.pipeline.provenance import public_commands
 from gpuledger.pipeline.targets import Target
 from gpuledger.report.files import write_reports
 
@@ -47,23 +47,23 @@ def _link_stored_files(target: Target, run: Run, folder: Path) -> None:
         link_or_copy(timeline, folder / PERFETTO)
 
 
-def _about_changed_sources(target: Target) -> list[ResultWarning]:
+def added_run(target: Target, run: Run) -> Analysis:
+    """One that a comparison asked for, beyond the target's own."""
+    return run_checks(_with_provenance(target, run), _without_stack_expectations(target.settings))
+
+
+def _about_changed_sources(target: Target, run: Run) -> list[ResultWarning]:
     """Every run gets this if any needs it, since they are compared as one sample."""
-    manifests = [read_manifest(target.manifest(run)) for run in target.runs]
-    names, first_seen = (
-        {name for manifest in manifests for name in manifest.get("changed_sources", [])},
-        dict[str, Stamp](),
-    )
-    for stamps in (manifest["used"]["files"] for manifest in manifests if "used" in manifest):
-        names |= {
-            public_text(name) for name, own in stamps.items() if not is_same(first_seen.setdefault(name, own), own)
-        }
-    changed = sorted(names)
+    manifests = [read_manifest(target.manifest(own)) for own in (*target.runs, run)]
+    names, first_seen = {name for own in manifests for name in own.get("changed_sources", [])}, dict[str, str]()
+    of_working_tree = (own for own in manifests if own.get("has_inputs") and not target.variant.commit)
+    for digests in (own["provenance"]["source_digests"] for own in of_working_tree):
+        names |= {name for name, digest in digests.items() if first_seen.setdefault(name, digest) != digest}
     message = (
-        f"{listed(changed[:3])}{' and more' * (len(changed) > 3)} changed during the capture, so it is unknown which "
-        "version ran. The next run captures again. If the workload itself writes there, take that out of `sources`."
+        f"{some_listed(sorted(names))} changed during the capture, so it is unknown which version ran. The next run "
+        "captures again. If the workload itself writes that, delete it once, and take it out of `sources`."
     )
-    return [ResultWarning(code="sources_changed", message=message)] if changed else []
+    return [ResultWarning(code="sources_changed", message=message)] if names else []
 
 
 def _with_provenance(target: Target, run: Run) -> Analysis:
@@ -71,7 +71,7 @@ def _with_provenance(target: Target, run: Run) -> Analysis:
     provenance: Any = analysis["provenance"]
     provenance["traces"] = read_json(target.stored(run).opened() / CONTENTS)["traces"]
     if target.is_captured:
-        analysis["warnings"] += _about_changed_sources(target)
+        analysis["warnings"] += _about_changed_sources(target, run)
         manifest = read_manifest(target.manifest(run))
         analysis["warnings"] += manifest.get("warnings", [])
         if target.workload.gpu_metrics and analysis["status"] == "gpu" and not analysis["gpu_metrics"]:
@@ -85,6 +85,8 @@ def _with_provenance(target: Target, run: Run) -> Analysis:
             seen = [gpu for gpu in recorded["gpus"] if gpu["name"] in used]
             recorded["gpus"] = seen if len(seen) == len(used) else [_agreed(seen, name) for name in used]
         provenance |= {key: value for key, value in recorded.items() if value is not None}
+        # Not as the manifest has them: an earlier release guessed which values were secrets.
+        provenance |= public_commands(target) | {"nsys_flags": public_flags(recorded["nsys_flags"])}
     counts = ([gpu.get("other_processes") or 0 for gpu in provenance.get(key, [])] for key in ("gpus", "conditions"))
     if others := max(map(sum, counts)):
         processes = counted(others, "other process", "other processes")

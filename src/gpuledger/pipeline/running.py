@@ -78,7 +78,7 @@ def _follow(lines: Iterable[str], shows_all: bool) -> tuple[list[str], list[str]
             if steps := _STEPS_DONE.match(line):
                 done = f" ({steps[1]} steps done)"
             announce(doing + done)
-    return results, held_back if needs_snakemake or not (results or has_spoken) else None
+    return results, held_back if not has_spoken and (needs_snakemake or not results) else None
 
 
 def _untangled(lines: Iterable[str]) -> Iterator[str]:

@@ -22,18 +22,20 @@ from gpuledger.common.locations import RESULTS
 from gpuledger.common.messages import is_marking, say
 from gpuledger.formats.filenames import INDEX
 from gpuledger.pipeline import publishing
+from gpuledger.pipeline.adopting import adopt_earlier_captures
+from gpuledger.pipeline.cache.reuse import write_planned
 from gpuledger.pipeline.checking import check
-from gpuledger.pipeline.drift import drift_notes
 from gpuledger.pipeline.failures import reporting_errors
 from gpuledger.pipeline.jobs import THREAD_VARIABLES, Briefing
-from gpuledger.pipeline.outdated import outputs_to_make
+from gpuledger.pipeline.outdated import additions_to_make, outputs_to_make
 from gpuledger.pipeline.paths import TOP, Run
 from gpuledger.pipeline.plan import Plan, load_plan
-from gpuledger.pipeline.recapturing import sides_to_capture_again
+from gpuledger.pipeline.recapturing import EARLIER_RELEASE, runs_to_capture_again, start_of
 from gpuledger.pipeline.recovery import ignore_snakemake_folder, join_running_pipelines, leave_running_pipelines
-from gpuledger.pipeline.reuse import write_planned
+from gpuledger.pipeline.results import ComparisonJob, Result
 from gpuledger.pipeline.snakemake_internals import Snakemake, job_failure, untracked
-from gpuledger.pipeline.targets import Result, Target
+from gpuledger.pipeline.targets import Target
+from gpuledger.pipeline.telling import age_of_reused, why_captured_again
 
 
 @dataclass
@@ -42,7 +44,6 @@ class Request:
 
     selection: list[str] = field(default_factory=list)  # WORKLOAD[/DEVICE]; empty for all
     against: str | None = None
-    together: bool = False
     session: "Session | None" = None
 
 
@@ -70,11 +71,15 @@ class Session:
                 REQUEST.against,
                 chosen,
             )
-            self._selected = self._plan.select(REQUEST.selection)
+            selected = self._plan.select(REQUEST.selection)
+            self._selected = [result for result in selected if result not in self._plan.unusable]
+            self._unusable = [result for result in selected if result in self._plan.unusable]
+            if self._unusable and not self._selected:
+                raise InputError(self._problems)
         except InputError as error:
             say(f"error: {error}")
             sys.exit(2)
-        self._again = sides_to_capture_again(self._plan, self._selected, REQUEST.together)
+        self._looks, self._said = dict[Path, ComparisonJob](), set[str]()
         self.config, REQUEST.session = self._plan.config, self
 
     @cached_property
@@ -90,8 +95,12 @@ class Session:
             self.snakemake.add_hooks(self._start, self._publish)
             atexit.register(self._remove_trees)
             atexit.register(self._save_digests)
-            atexit.register(self._mention_drift)
+            atexit.register(self._mention_ages)
         return self._plan
+
+    @property
+    def _problems(self) -> str:
+        return "\n".join(dict.fromkeys(self._plan.unusable[result] for result in self._unusable))
 
     def target(self, wildcards: Any) -> Target:
         return self.plan.target(wildcards.workload, wildcards.device)
@@ -108,7 +117,10 @@ class Session:
 
     def stamps(self, _: Any = None) -> list[str]:
         """raw/checked of all that is wanted and can be made here."""
-        self.asked_for |= {result.subject: result for result in self._selected}
+        self.asked_for |= {result.subject: result for result in (*self._selected, *self._unusable)}
+        if self._unusable:  # the index then fails, once all else is done
+            self._say_once(f"error: {self._problems}")
+            self.snakemake.force([RESULTS / INDEX])
         self._forget_incomplete([RESULTS / INDEX])
         self._force_if_unpublished(RESULTS / INDEX)
         return [str(result.result.checked) for result in self._selected if not self.plan.why_not_run(result)]
@@ -126,19 +138,59 @@ class Session:
         return list(map(str, receipts))
 
     def built(self, wildcards: Any) -> str:
-        """What a publishing job takes."""
-        result = self.result(wildcards)
+        """The receipt of a target's reports. Its stale stages are forced to run."""
+        target = self.target(wildcards)
+        self._ask_for(target)
+        self._forget_incomplete(target.outputs)
+        self.snakemake.force(outputs_to_make(target))
+        if self.will_run_jobs:
+            adopt_earlier_captures(target)
+        if reason := why_captured_again(target):
+            self._say_once(f"Capturing {target.name} again: {reason}.")
+        return str(target.reports.receipt)
+
+    def compared(self, wildcards: Any, checkpoint: Any) -> list[str]:
+        """The receipt of each look at a comparison. Snakemake calls this again whenever one has been built."""
+        job: Any = self.result(wildcards)
+        self._ask_for(job)
+        receipts = []
+        while job:
+            self._looks[job.product.receipt] = job
+            self._forget_incomplete(job.outputs + [own for side in job.sides.values() for own in _added(job, side)])
+            self.snakemake.force(additions_to_make(job))
+            self._capture_together()
+            checkpoint.get(**dict(wildcards.items()), look=job.look, key=job.product.key)  # raises until it is built
+            receipts.append(str(job.product.receipt))
+            following = job.next_look if self._can_add_runs(job) else None
+            if following and not following.product.is_intact():
+                self._say_once(f"{job.subject}: {_why_another_look(job, following)}.")
+            job = following
+        return receipts
+
+    def _ask_for(self, result: Result) -> None:
         self.asked_for[result.subject] = result
-        self._forget_incomplete([*result.outputs, *_published(result), result.result.checked])
-        if isinstance(result, Target):
-            self.snakemake.force(outputs_to_make(result))
-            if result in self._again and not self.plan.why_not_captured(result):
-                self.snakemake.force(map(result.manifest, result.repeats))
-        elif not result.reports.is_intact():
-            self.snakemake.force([result.reports.receipt])
+        self._forget_incomplete([*_published(result), result.result.checked])
         if not publishing.is_published(result):
             self.snakemake.force(_published(result))
-        return str(result.reports.receipt)
+
+    def _can_capture(self, job: ComparisonJob) -> bool:
+        is_possible = self.plan.scheduled or not any(map(self.plan.why_not_captured, job.sides.values()))
+        return job.before.is_captured and is_possible
+
+    def _can_add_runs(self, job: ComparisonJob) -> bool:
+        """Not to the captures of an earlier release: an upgrade must cost no GPU time."""
+        return self._can_capture(job) and start_of(job.after, job.after.runs[0]) != EARLIER_RELEASE
+
+    def _capture_together(self) -> None:
+        for side, run in runs_to_capture_again(filter(self._can_capture, self._looks.values())):
+            self.snakemake.force([side.manifest(run)])
+            if run in side.runs:
+                self._say_once(f"Capturing {side.name} again: both sides of a comparison are captured together.")
+
+    def _say_once(self, message: str) -> None:
+        if message not in self._said and self.snakemake.is_main_process:
+            self._said.add(message)
+            say(message)
 
     def published(self, wildcards: Any) -> list[str]:
         """What a check waits for."""
@@ -175,6 +227,8 @@ class Session:
     def write_index(self, log: str) -> None:
         with reporting_errors(INDEX, Path(log), job_failure()):
             publishing.publish_all(self.plan)
+        if self._unusable:
+            raise job_failure()
 
     def job(self, stage: str) -> dict[str, Callable[[Any, Any], str]]:
         """The params of any other rule. Moving the installation must not spend GPU time, so none is tracked."""
@@ -214,10 +268,14 @@ class Session:
         if self.plan.scheduled:
             self._save_digests()  # or each rank's job would read every rank's report
         for result in self.asked_for.values() if self.plan.scheduled else ():
-            if isinstance(result, Target) and result.is_captured:
+            if isinstance(result, Target) and result.is_captured and result not in self.plan.unusable:
                 write_planned(result.result, result.planned)
         for result in self.asked_for.values() if not is_marking() else ():
-            if isinstance(result, Target) and (reason := self.plan.why_not_run(result)):
+            if (
+                isinstance(result, Target)
+                and result not in self.plan.unusable
+                and (reason := self.plan.why_not_run(result))
+            ):
                 say(f"Not run: {result.name}: {reason}.")
 
     def _stop_jobs_on(self, number: int) -> None:
@@ -239,12 +297,12 @@ class Session:
         except (InputError, OSError) as error:
             say(f"error: {RESULTS} could not be brought up to date: {error}")
 
-    def _mention_drift(self) -> None:
+    def _mention_ages(self) -> None:
         """At exit, since Snakemake calls no hook when it has nothing to do. `gpuledger run` says it in its summary."""
         with suppress(OSError), chdir(self.folder):
-            for name, note in drift_notes(self._plan).items() if not is_marking() else ():
-                if name in self.asked_for:
-                    say(f"warning: {name}: {note}")
+            for name, result in self.asked_for.items() if not is_marking() else ():
+                if result not in self.plan.unusable and (age := age_of_reused(result)):
+                    say(f"{name}: {age}")
 
     def _remove_trees(self) -> None:
         with suppress(OSError), chdir(self.folder):
@@ -258,3 +316,15 @@ class Session:
 
 def _published(result: Result) -> list[Path]:
     return [result.result.path / name for name in (result.json_name, result.report_name)]
+
+
+def _added(job: ComparisonJob, side: Target) -> list[Path]:
+    """The outputs of all the jobs that a look adds to one side."""
+    runs = job.added_runs(side)
+    return [*map(side.manifest, runs), *side.receipts(runs), *(timing.receipt for timing in job.timings(side))]
+
+
+def _why_another_look(job: ComparisonJob, following: ComparisonJob) -> str:
+    if following.least_runs > job.least_runs:
+        return f"a gate is undecided, so each side gets {following.least_runs} runs"
+    return "fewer traced calls could explain the verdict, so both sides are timed without the profiler too"

@@ -11,10 +11,12 @@ from gpuledger.pipeline.failures import Failure, failure_of
 from gpuledger.pipeline.ownership import read_record
 from gpuledger.pipeline.paths import COMPARISONS, ResultFolder, result_name
 from gpuledger.pipeline.plan import Plan
-from gpuledger.pipeline.targets import Result, Target
+from gpuledger.pipeline.results import Result
+from gpuledger.pipeline.targets import Target
 from gpuledger.pipeline.variants import split_commit
 
 State = Literal["done", "checks failed", "failed", "not run", "missing"]
+LACKS_A_FILE = "a file that the config names for it is missing or cannot be used"
 _MISSING = "no job has finished for it: it is waiting, was refused or cancelled, or was not asked for"
 
 
@@ -30,12 +32,12 @@ class Status:
 
 
 def status_of(plan: Plan, result: Result) -> Status:
-    is_target = isinstance(result, Target)
-    if result.reports.is_intact():
+    is_target, is_usable = isinstance(result, Target), result not in plan.unusable
+    if is_usable and result.reports.is_intact():
         content = read_json(result.reports.folder / result.json_name)
         passed = all(check["passed"] for check in content["checks" if is_target else "gates"])
         return Status(result, "done" if passed else "checks failed", content)
-    failure, not_run = failure_in(result), plan.why_not_run(result)
+    failure, not_run = (failure_in(result), plan.why_not_run(result)) if is_usable else (None, LACKS_A_FILE)
     state: State = "failed" if failure else "not run" if not_run else "missing"
     record = read_record(result.result.path)
     has_report = bool(record.files) and (result.result.path / result.report_name).exists()
@@ -49,7 +51,7 @@ def failure_in(result: Result) -> Failure | None:
 
 def leftovers(plan: Plan) -> list[ResultFolder]:
     """What the pipeline published for targets and comparisons that the config no longer has."""
-    known = {result.result.path for result in plan.results}
+    known = {result.result.path for result in (*plan.results, *plan.unusable)}
 
     def found(top: Path, name: str) -> list[Path]:
         files = (file for variant in ("", "*") for file in top.glob(f"{result_name('*', '*', variant)}/{name}"))

@@ -5,6 +5,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gpuledger.capture.inputs.places import Places
+from gpuledger.capture.inputs.variables import inherited_variables
 from gpuledger.capture.sources import source_digests
 from gpuledger.common.digests import DigestCache, Signature, data_digest, signature
 from gpuledger.common.errors import InputError, MachineError
@@ -13,13 +15,15 @@ from gpuledger.common.privacy import public_command
 from gpuledger.config.analysis import Settings
 from gpuledger.config.launchers import rank_count
 from gpuledger.config.load import settings_for
-from gpuledger.config.model import IMPORTED, SYNTHETIC, Comparison, Config, Device, Slurm, Workload
-from gpuledger.formats.filenames import ANALYSIS, COMPARISON, COMPARISON_REPORT, REPORT
+from gpuledger.config.model import IMPORTED, SYNTHETIC, Config, Device, Slurm, Workload
+from gpuledger.formats.filenames import ANALYSIS, REPORT
 from gpuledger.pipeline import keys
+from gpuledger.pipeline.cache.changes import places_now
+from gpuledger.pipeline.cache.present import Present, our_files
+from gpuledger.pipeline.cache.reuse import Planned, Recall, read_planned, recall
 from gpuledger.pipeline.keys import key_of
-from gpuledger.pipeline.paths import STACKS, ResultFolder, Run, comparison_folder, result_name, target_folder
+from gpuledger.pipeline.paths import STACKS, ResultFolder, Run, result_name, target_folder
 from gpuledger.pipeline.products import Product
-from gpuledger.pipeline.reuse import Planned, Recall, inherited_variables, read_planned, recall
 from gpuledger.pipeline.variants import Variant
 from gpuledger.trace.inputs import identify
 from gpuledger.trace.rank_files import distinct_names, rank_files
@@ -61,6 +65,7 @@ class Target:
     is_on_node: bool = False  # in a cluster job, which reads the config again
     variant: Variant = field(default_factory=Variant)  # whose values are already in `workload`
     pipeline_id: str = ""
+    present: Present = field(default_factory=Present)
 
     json_name, report_name = ANALYSIS, REPORT
 
@@ -179,37 +184,65 @@ class Target:
 
     @cached_property
     def sources(self) -> dict[str, str]:
-        return {} if self.variant.commit else source_digests(self.workload, self.digests)
+        return {} if self.variant.commit else self.working_sources
+
+    @cached_property
+    def working_sources(self) -> dict[str, str]:
+        return source_digests(self.workload, self.digests)
+
+    @cached_property
+    def _capture_settings(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The workload's and the device's. Defaults are left out, so that new options change no key."""
+        booking: dict[str, Any] = {"slurm": {"account", "time_limit", "export_partition"}, "ncu_flags": True}
+        workload = self.workload.model_dump(
+            include=_CAPTURE_KEYS, exclude={"ready": {"timeout"}}, exclude_defaults=True
+        )
+        return workload, self.device.model_dump(exclude=booking, exclude_defaults=True)
+
+    @property
+    def setting_digests(self) -> dict[str, str]:
+        """So that a later run can say which key has changed."""
+        return {key: key_of(value) for own in self._capture_settings for key, value in own.items()}
 
     @cached_property
     def declared_key(self) -> str:
-        """Of all that the config says of the capture. Defaults are left out, so new options change no key."""
+        """Hash of the settings and the declared sources that affect a capture."""
         if self.device.name == SYNTHETIC:
             return key_of(keys.synthetic_code())
         if self.device.name == IMPORTED:
             files = ([name, file.digest] for name, file in zip(self.imported_names, self.imported_files, strict=True))
             return key_of(*files, *["ranks"] * self.is_job)
-        booking: dict[str, Any] = {"slurm": {"account", "time_limit", "export_partition"}, "ncu_flags": True}
-        device = self.device.model_dump(exclude=booking, exclude_defaults=True)
-        workload = self.workload.model_dump(
-            include=_CAPTURE_KEYS, exclude={"ready": {"timeout"}}, exclude_defaults=True
-        )
+        workload, device = self._capture_settings
         if self.variant.commit:
             return key_of(workload, device, self.variant.commit, self.workload.shared, self.workload.sources)
         return key_of(workload, device, self.sources)
 
     @cached_property
+    def variables(self) -> dict[str, str]:
+        return inherited_variables(self.workload)
+
+    @cached_property
+    def left_out(self) -> list[str]:
+        return our_files(self.config, self.config_files)
+
+    @cached_property
+    def _places(self) -> dict[bool, Places]:
+        return {}
+
+    def places(self, is_scheduled: bool) -> Places:
+        if is_scheduled not in self._places:
+            self._places[is_scheduled] = places_now(self, is_scheduled)
+        return self._places[is_scheduled]
+
+    @cached_property
     def recalled(self) -> Recall:
-        workload = self.workload.model_copy(update={"sources": []}) if self.variant.commit else self.workload
-        return recall(workload, self.runs * self.is_captured, self.declared_key, self.digests)
+        return recall(self)
 
     @cached_property
     def planned(self) -> Planned:
         """A node has another environment, and sees other captures land. So it keeps to what the pipeline planned."""
         handed = read_planned(self.result, self.declared_key) if self.is_on_node else None
-        return handed or Planned(
-            self.declared_key, self.recalled.key, inherited_variables(self.workload), self.pipeline_id
-        )
+        return handed or Planned(self.declared_key, self.recalled.key, self.variables, self.left_out, self.pipeline_id)
 
     @property
     def capture_key(self) -> str:
@@ -266,6 +299,10 @@ class Target:
         """Its key leaves our code out: the nsys that can read the report may be gone by the next upgrade."""
         return self._product(run, run.built("export", self.capture_key), self.capture_key)
 
+    def unprofiled(self, run: Run) -> Product:
+        """A timing without the profiler that a comparison asked for. It goes with this run's capture."""
+        return self._product(run, run.built("unprofiled", self.capture_key), self.capture_key)
+
     def event_csvs(self, run: Run) -> Product:
         return self._product(run, run.event_csvs, self.capture_key)
 
@@ -290,58 +327,13 @@ class Target:
     @property
     def outputs(self) -> list[Path]:
         """Of all the jobs that build its reports."""
-        parts = [part for run in self.runs for part in self.parts(run)]
+        return [*self.measurements, *self.receipts(self.runs), self.reports.receipt]
+
+    def receipts(self, runs: list[Run]) -> list[Path]:
+        """Of the jobs between these runs' captures and their analyses."""
+        parts = [part for run in runs for part in self.parts(run)]
         products = [self.export(part) for part in parts if self.needs_export(part)]
-        products += [*map(self.tables, parts), *map(self.analysis, self.runs), self.reports]
-        return [*self.measurements, *(product.receipt for product in products)]
-
-
-@dataclass(frozen=True, eq=False)
-class ComparisonJob:
-    """A comparison on one device, of one variant."""
-
-    comparison: Comparison
-    before: Target
-    after: Target
-
-    json_name, report_name = COMPARISON, COMPARISON_REPORT
-
-    @property
-    def name(self) -> str:
-        return result_name(self.comparison.name, self.before.device.name, self._variant)
-
-    @property
-    def subject(self) -> str:
-        return f"comparison {self.name}"
-
-    @property
-    def result(self) -> ResultFolder:
-        return comparison_folder(self.comparison.name, self.before.device.name, self._variant)
-
-    @cached_property
-    def _variant(self) -> str:
-        return Variant(self.before.variant.values | self.after.variant.values).name
-
-    @property
-    def sides(self) -> dict[str, Target]:
-        return {"before": self.before, "after": self.after}
-
-    @cached_property
-    def config_digest(self) -> str:
-        return data_digest(self.comparison.model_dump(exclude_defaults=True))
-
-    @property
-    def reports(self) -> Product:
-        key = key_of(self.config_digest, self.before.keys.render, self.after.keys.render)
-        measurements = (*self.before.measurements, *self.after.measurements)
-        return Product(self.result.built("compare", key), key, measurements, self.before.digests)
-
-    @property
-    def outputs(self) -> list[Path]:
-        return [self.reports.receipt]
-
-
-Result = Target | ComparisonJob
+        return [product.receipt for product in (*products, *map(self.tables, parts), *map(self.analysis, runs))]
 
 
 def devices_of(config: Config, workload: Workload) -> list[Device]:

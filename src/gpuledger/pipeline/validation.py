@@ -10,9 +10,10 @@ from gpuledger.config.load import DEFAULT_CONFIG
 from gpuledger.formats.filenames import VALIDATION
 from gpuledger.pipeline.ownership import OwnedFolder, publish_text
 from gpuledger.pipeline.plan import load_plan
+from gpuledger.pipeline.results import Result
 from gpuledger.pipeline.running import run_pipeline
 from gpuledger.pipeline.status import status_of
-from gpuledger.pipeline.targets import Result, Target
+from gpuledger.pipeline.targets import Target
 from gpuledger.report.markdown import render_whole
 
 

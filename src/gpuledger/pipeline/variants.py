@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from gpuledger.common.digests import data_digest
-from gpuledger.common.privacy import public_arguments
+from gpuledger.common.privacy import public_message
+from gpuledger.common.secrets import REDACTED, is_secret_name
 from gpuledger.config.sweeps import Values
 
 COMMIT_LENGTH, LONGEST_NAME = 12, 80
@@ -19,7 +20,9 @@ class Variant:
 
     @cached_property
     def public_values(self) -> Values:
-        return {name: public_arguments([f"--{name}", value])[1] for name, value in self.values.items()}
+        return {
+            name: REDACTED if is_secret_name(name) else public_message(value) for name, value in self.values.items()
+        }
 
     @cached_property
     def name(self) -> str:

@@ -14,6 +14,7 @@ LOUD_WARNINGS = (
     *("sources_changed", "out_of_date", "gpu_not_traced", "no_cuda_events", "damaged_trace"),
     *("workers_stopped", "same_captures", "same_code", "processes_differ", "revision_unverified", "stopped_early"),
     *("ranks_missing", "rank_damaged", "ranks_apart", "ranks_identical", "dates_differ"),
+    *("forks_used_gpu", "installed_copy", "data_not_lent"),
 )
 # Idle time that is mostly start-up is worth a word in the headline from this share of the window on.
 NOTABLE_IDLE_SHARE = 0.2

@@ -3,15 +3,16 @@
 from collections.abc import Callable, Iterator
 
 from gpuledger.common.formatting import OUTSIDE, code, counted, duration, number, rate, scope_label, signed
-from gpuledger.comparison.loop_times import CHANGED, KIND
+from gpuledger.comparison.loop_times import CHANGED, KIND, MEDIAN_PERIOD, is_part
 from gpuledger.comparison.wording import by_item, runs_to_decide
-from gpuledger.formats.comparison import Comparison, ScopePart, Timing
+from gpuledger.formats.comparison import Against, Comparison, ScopePart, Timing
 from gpuledger.trace.nccl import NCCL_KERNEL
 
 PHASES = {"before_loop": "before the loop", "loop": "in the loop", "after_loop": "after the loop", "whole": ""}
 MOST_NAMED = 3
 _TITLES = {
     "iteration": "Median iteration, GPU tail included",
+    MEDIAN_PERIOD: "Median iteration with the time before it",
     "between": "Mean host time between iterations",
     "period": "Mean iteration with the time before it",
     "span": "First range or operation to last",
@@ -26,6 +27,7 @@ _TITLES = {
 def timing_titles(comparison: Comparison) -> dict[str, str]:
     return {
         name: (_TITLES.get(name) or f"Median iteration of the kind {code(name.removeprefix(KIND))}")
+        + ", with the time before it" * (is_part(name) and MEDIAN_PERIOD in comparison["timing"])
         + by_item(name, timing)
         for name, timing in comparison["timing"].items()
     }
@@ -43,6 +45,8 @@ def became(timing: Timing) -> str:
 
 def explanations(comparison: Comparison, quote: Callable[[str], str] = str, with_account: bool = True) -> Iterator[str]:
     """The sentences that follow the verdict. `quote` is applied to the names of scopes and kernels."""
+    if (against := comparison.get("against")) and against["commit"] != against["tip"]:
+        yield about_merge_base(against, quote)
     if "undecidable" in comparison:
         yield f"No verdict can be given: {comparison['undecidable']}."
         return
@@ -71,6 +75,14 @@ def explanations(comparison: Comparison, quote: Callable[[str], str] = str, with
         named = (f"{quote(k['label'][:80])} is {k['verdict']} ({k['change'] or 0:+.1%})" for k in changed[:MOST_NAMED])
         more = f", and {len(changed) - MOST_NAMED:,} more changed" * (len(changed) > MOST_NAMED)
         yield f"Of the kernels, {', '.join(named)}{more}."
+
+
+def about_merge_base(against: Against, quote: Callable[[str], str] = str) -> str:
+    name = against["name"]
+    return (
+        f"Before is commit {against['commit'][:12]}, where this work left {quote(name)}. "
+        f"For the tip of that branch, compare against {quote(f'{name}~0')}."
+    )
 
 
 def _about_communication(comparison: Comparison) -> Iterator[str]:

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
+REVISION_VARIABLE = "GPULEDGER_REVISION"
+LIBRARY_FOLDERS = ("site-packages", "dist-packages")
+
 
 def is_environment(folder: str) -> bool:
     return any(os.path.exists(os.path.join(folder, sign)) for sign in ("pyvenv.cfg", "conda-meta"))
@@ -24,11 +27,11 @@ def counterpart(path: str, working: str, tree: str, common: "Sequence[str]") -> 
     def is_under(folder: str) -> bool:
         return (path + "/").startswith(folder.rstrip("/") + "/")
 
-    if not is_under(working) or is_under(tree) or any(map(is_under, common)) or "-packages/" in path + "/":
+    if not is_under(working) or is_under(tree) or any(map(is_under, common)):
         return None
     folder = path
     while len(folder) > len(working):
-        if is_environment(folder):
+        if is_environment(folder) or os.path.basename(folder) in LIBRARY_FOLDERS:
             return None
         folder = os.path.dirname(folder)
     return tree + path[len(working) :]

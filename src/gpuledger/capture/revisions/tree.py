@@ -1,39 +1,51 @@
-"""A revision's tree: makes it, moves a workload into it, and checks that the workload stayed there."""
+"""A revision's tree: makes it, and moves a workload into it."""
 
-import fcntl
+import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from filecmp import cmp
+from functools import cache
 from pathlib import Path
 
-from gpuledger.capture.building import build_root, hold, tree_lock
-from gpuledger.capture.environment import find_program
-from gpuledger.capture.git import listed_files, own_paths
-from gpuledger.capture.injected.gpuledger_redirect import counterpart
+from gpuledger.capture.building import build_root, tree_lock
+from gpuledger.capture.confinement import can_confine
+from gpuledger.capture.git import changed_files, own_paths
+from gpuledger.capture.injected.gpuledger_redirect import REVISION_VARIABLE, counterpart
 from gpuledger.capture.revisions.checkout import check_out
 from gpuledger.capture.revisions.lending import lend_files
 from gpuledger.capture.sources import shared_path
-from gpuledger.capture.usage import Learned, head_of, shell_script
 from gpuledger.common.digests import data_digest
 from gpuledger.common.errors import InputError
-from gpuledger.common.formatting import listed
+from gpuledger.common.files import hold
 from gpuledger.common.locations import TREES
 from gpuledger.config.model import Workload
 
 _PATH_ENDS = r"""\s:;,'"()"""
 _STARTS_PATH = rf"(?:(?<![^{_PATH_ENDS}=])|(?<=-[A-Za-z]))"  # also after a short option, as in -I/path
-_REMEDY = "Use relative paths, add `build` for what is compiled, or list what both sides may use under `shared`."
 
 
 @dataclass(frozen=True)
 class Tree:
     working: Path  # the top of the user's repository
     root: Path  # the same, in the revision
-    common: list[str]  # paths in the working tree that are not moved
-    linked: list[Path]  # the large files that were not copied
+    ours: list[Path]  # the pipeline's own folders
+    shared: list[Path]
+    linked: list[Path]  # what is lent by a link; or, where nothing can keep that read-only, would be
+    changed: list[str]  # the files that the working tree has otherwise, from the top
+
+    @property
+    def common(self) -> list[str]:
+        """The paths in the working tree that are not moved."""
+        return list(map(str, (*self.ours, *self.shared)))
+
+    @property
+    def neighbours(self) -> set[Path]:
+        return {path for path in self.linked if not path.is_relative_to(self.working)}
+
+    def is_shared(self, path: Path) -> bool:
+        return any(map(path.is_relative_to, self.shared))
 
     def twin(self, path: Path | str) -> Path | None:
         found = counterpart(str(path), str(self.working), str(self.root), self.common)
@@ -65,7 +77,7 @@ class Tree:
         changed = {name: value for name, value in variables.items() if value != environment[name]}
         changed |= {
             "PWD": str(workdir),
-            "GPULEDGER_REVISION": "\n".join(map(str, (self.working, self.root, *self.common))),
+            REVISION_VARIABLE: "\n".join(map(str, (self.working, self.root, *self.common))),
         }
         commands = {
             key: list(map(self._moved, getattr(workload, key)))
@@ -78,66 +90,22 @@ class Tree:
             update=commands | {"env": workload.env | changed, "workdir": str(workdir), "ready": ready, "sources": []}
         )
 
-    def check_stayed_inside(self, learned: Learned, workload: Workload, environment: Mapping[str, str]) -> None:
-        """Both sides would run the working tree's code, and read as unchanged."""
-        tracked = {self.working / name for name in listed_files(self.working)}
-        code = {Path(os.path.realpath(file)) for file in learned.code}
-        strays = []
-        for file in sorted({Path(os.path.realpath(file)) for file in learned.inputs}):
-            if (twin := self.twin(file)) and file.is_file():
-                is_other_version = not cmp(file, twin, shallow=False) if twin.is_file() else file in tracked
-                strays += [str(file.relative_to(self.working))] * (file in code or is_other_version)
-        if strays:
-            names = listed(strays[:3]) + " and more" * (len(strays) > 3)
-            raise InputError(f"The revision's run loaded the working tree's {names}, so it proves nothing. {_REMEDY}")
-        if learned.has_unheard_python and (pointer := self._pointer_to_working_tree(learned, workload, environment)):
-            raise InputError(
-                f"{pointer.name} points into the working tree, and Python ran without gpuledger's PYTHONPATH, which "
-                "would turn it to the revision. Drop `-I` and `-E`, and add to PYTHONPATH instead of replacing it."
-            )
-
-    def _pointer_to_working_tree(
-        self, learned: Learned, workload: Workload, environment: Mapping[str, str]
-    ) -> Path | None:
-        """A script, or an editable install."""
-        programs = (find_program(name, workload, environment) for name in (workload.command[0], "python", "python3"))
-        pythons = [file for file in (*programs, *learned.code) if file and file.name.startswith("python")]
-        installs = (
-            file
-            for python in pythons
-            for pattern in ("*.pth", "__editable__*.py", "_editable_impl_*.py")
-            for file in python.parents[1].glob(f"lib/python*/*-packages/{pattern}")
-        )
-        texts = {file: os.fsdecode(head_of(file, 1 << 20)) for file in installs}
-        texts |= {file: "".join(shell_script(file)) for file in sorted(learned.code)}
-        return next(
-            (file for file, text in texts.items() if str(self.working) in text and self._moved(text) != text), None
-        )
-
-    def lent(self, files: Iterable[Path]) -> list[Path]:
-        """Of these files in and beside the revision's tree, the originals of those that git did not put there."""
-        inside = (file for file in files if file.is_relative_to(self.root.parent) and file.is_file())
-        originals = {file: self.original(file) if file.is_relative_to(self.root) else file.resolve() for file in inside}
-        # A copy keeps its original's time. What git or a build wrote is newer than the tree.
-        made = self.root.parent.with_suffix(".lock").stat().st_mtime_ns
-        times = {file: file.stat().st_mtime_ns for file, original in originals.items() if original.is_file()}
-        return [
-            originals[file] for file, time in times.items() if time < made or time == originals[file].stat().st_mtime_ns
-        ]
-
 
 def open_tree(workload: Workload, commit: str, device: str) -> Tree:
     """Made once for all jobs of a pipeline, which removes it at its end. Devices may need builds of their own."""
     working, ours = build_root(workload), own_paths(Path(workload.workdir))
-    shared = [path for name in workload.shared if (path := shared_path(name, workload)).is_relative_to(working)]
-    name = data_digest([commit, os.fsencode(working).hex(), workload.shared, workload.build and device])[:12]
+    shared = [shared_path(name, workload) for name in workload.shared]
+    name = data_digest([commit, bytes(working).hex(), workload.shared, workload.build and device, can_confine()])[:12]
     with tree_lock(name) as lock:
-        hold(lock, fcntl.LOCK_EX)
+        hold(lock)
         root, ready = TREES.resolve() / name / working.name, TREES / f"{name}.linked"
         if not ready.exists():
             shutil.rmtree(root.parent, ignore_errors=True)
-            check_out(working, commit, root)
-            linked = lend_files(working, root, ours, shared, bool(workload.build))
-            ready.write_bytes(b"".join(bytes(file) + b"\0" for file in linked))
-        linked = [Path(os.fsdecode(file)) for file in ready.read_bytes().split(b"\0")[:-1]]
-    return Tree(working, root, list(map(str, (*ours, *shared))), linked)
+            check_out(working, commit, root, shared)
+            linked = lend_files(working, root, ours, shared, bool(workload.build), may_link=can_confine())
+            is_moved = cache(lambda folder: counterpart(str(working / folder), str(working), str(root), ()))
+            changed = [own for own in changed_files(working, commit, root) if is_moved(Path(own).parent)]
+            ready.write_text(json.dumps([list(map(str, linked)), changed]))
+        links, changed = json.loads(ready.read_text())
+    changed = [own for own in changed if not any(map((working / own).is_relative_to, (*ours, *shared)))]
+    return Tree(working, root, ours, shared, list(map(Path, links)), changed)

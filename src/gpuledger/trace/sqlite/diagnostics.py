@@ -5,7 +5,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from gpuledger.common.formatting import code
-from gpuledger.common.privacy import public_arguments, public_text
+from gpuledger.common.privacy import public_message, public_text
 from gpuledger.formats.analysis import ResultWarning
 from gpuledger.trace.damage import is_more_than_a_few
 from gpuledger.trace.sqlite.database import Database
@@ -45,7 +45,7 @@ def diagnose(database: Database, operation_count: int, has_calls: bool) -> Diagn
 
 
 def _publishable(text: str) -> str:
-    return " ".join(public_arguments([re.sub(r"(?<![\w/])/[^\s'\"]+", "<path>", public_text(text))]))
+    return public_message(re.sub(r"(?<![\w/])/[^\s'\"]+", "<path>", public_text(text)))
 
 
 def _about_tracing(database: Database, said: list[str], has_calls: bool) -> list[ResultWarning]:

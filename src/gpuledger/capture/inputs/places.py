@@ -1,0 +1,112 @@
+"""Where a workload's inputs lie: its project, what its commands name, and what its Python can import."""
+
+import glob
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from gpuledger.capture.environment import find_program
+from gpuledger.capture.git import project_root
+from gpuledger.capture.injected.gpuledger_redirect import LIBRARY_FOLDERS, is_environment
+from gpuledger.capture.inputs.files import name_of
+from gpuledger.capture.inputs.packages import editable_sources
+from gpuledger.capture.sources import source_paths
+from gpuledger.capture.tools import ask
+from gpuledger.common.locations import PACKAGE, SNAKEMAKE_FOLDER
+from gpuledger.config.model import Device, Workload
+
+PYTHON = re.compile(r"(python|pypy)[\d.]*\w?")
+_ASK_FOR_PATH = "import os, sys; print(*(f'path:{own}' for own in sys.path if own), f'own:{os.__file__}', sep='\\n')"
+_SEPARATORS = re.compile(r"""[\s'"`;&|<>()=,:]+|^-\w(?=[/.])""")
+
+
+class Places(NamedTuple):
+    paths: set[str]  # files, and folders with all that is in them
+    libraries: set[str]  # folders of installed packages
+
+    def joined(self, other: Self) -> "Places":
+        return Places(self.paths | other.paths, self.libraries | other.libraries)
+
+
+def find_places(workload: Workload, device: Device, environment: Mapping[str, str] | None) -> Places:
+    """Without the `environment` that it runs in, its programs and its Python cannot be looked up."""
+    if workload.builtin:
+        return Places(set(), set())
+    root = project_root(Path())
+    project = source_paths(workload) if workload.sources else [root, project_root(Path(workload.workdir))]
+    places = Places({name_of(_absolute(path), root) for path in (*project, *named_paths(workload, device))}, set())
+    commands = workload.command, workload.launcher, workload.build, workload.warmup, workload.load
+    names = {word for command in commands for at, word in enumerate(command) if not at or _is_python(word)}
+    for name in sorted(names) if environment else ():
+        if environment and (program := find_program(name, workload, environment)):
+            places.paths.update([name_of(program, root)] * (not _is_python(name)))
+            places = places.joined(importable(_import_path(program, environment), workload))
+    return places
+
+
+def named_paths(workload: Workload, device: Device) -> Iterator[Path]:
+    """The files and folders that stand in its commands, its `env` or the device's `setup`, even inside a word."""
+    commands = *workload.command, *workload.launcher, *workload.build, *workload.warmup, *workload.load
+    texts = *commands, *workload.env.values(), *device.setup
+    words = {word for text in texts for word in (text, text.partition("=")[2], *_SEPARATORS.split(text)) if word}
+    workdir, scratch = _absolute(Path(workload.workdir)), {Path("/"), Path("/tmp"), Path(tempfile.gettempdir())}
+    for word in words:
+        path = _absolute(workdir / os.path.expanduser(word.replace("\0", "")))  # noqa: PTH111 (it never raises)
+        matches = glob.glob(str(path)) if "*" in word and "/" in word else []  # noqa: PTH207
+        for own in (Path(own) for own in (str(path), *matches) if os.path.exists(own)):  # noqa: PTH110
+            if own not in scratch and own.parts[1] not in ("dev", "proc", "sys") and not _is_python(own.name):
+                yield own
+    yield from (Path(name).expanduser() for name in workload.shared)
+
+
+def importable(import_paths: Iterable[Path], workload: Workload) -> Places:
+    """What Python finds on these paths. gpuledger's own code and a revision's tree are no part of it."""
+    root, places, workdir = project_root(Path()), Places(set(), set()), Path(workload.workdir).resolve()
+    folders = set[Path]()
+    for path in filter(Path.exists, import_paths):
+        if is_library(path):
+            in_conda = (prefix / "conda-meta" for prefix in path.parents[2:3] if is_environment(str(prefix)))
+            places.libraries.update(name_of(own, root) for own in (path, *in_conda) if own.exists())
+            folders.update(editable_sources(path))
+        else:
+            folders.add(path)
+    for folder in folders:
+        is_narrowed = workload.sources and workdir.is_relative_to(folder)
+        if not (is_narrowed or folder == PACKAGE.parent or folder.is_relative_to(SNAKEMAKE_FOLDER.resolve())):
+            places.paths.add(name_of(folder, root))
+    return places
+
+
+def is_library(folder: Path) -> bool:
+    return folder.name in LIBRARY_FOLDERS
+
+
+def library_of(file: Path) -> Path | None:
+    return next(filter(is_library, file.parents), None)
+
+
+def seen_from_anywhere(places: Places) -> Places:
+    """Without what lies on a cluster node's own system disk, which no other machine can check."""
+    local = {Path("/").stat().st_dev} - {Path().stat().st_dev}
+    return Places(
+        *({name for name in own if Path(name).exists() and Path(name).stat().st_dev not in local} for own in places)
+    )
+
+
+def _import_path(program: Path, environment: Mapping[str, str]) -> list[Path]:
+    """Without the standard library, which stands for the interpreter by one file."""
+    said = ask(str(program), "-B", "-c", _ASK_FOR_PATH, environment=environment) if _is_python(program.name) else ""
+    own = [Path(file).resolve() for file in re.findall(r"(?m)^own:(/.*)", said)]
+    paths = (Path(path).resolve() for path in re.findall(r"(?m)^path:(/.*)", said))
+    return own + [path for path in paths if is_library(path) or not path.is_relative_to(own[0].parent)]
+
+
+def _is_python(word: str) -> bool:
+    return bool(PYTHON.fullmatch(word.rpartition("/")[2]))
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.normpath(path.absolute()))

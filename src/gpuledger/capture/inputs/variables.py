@@ -1,0 +1,22 @@
+"""The variables that a workload inherits."""
+
+import os
+import re
+
+from gpuledger.common.digests import data_digest
+from gpuledger.config.model import Workload
+
+# These differ from shell to shell and from job to job, and change nothing that is measured.
+VARYING = (
+    *("_", "SHLVL", "PWD", "OLDPWD", "PS1", "HOSTNAME", "TMPDIR", "COLUMNS", "LINES", "COLORTERM", "LS_COLORS"),
+    *("TERM*", "TMUX*", "STY", "WINDOW*", "DISPLAY", "XAUTHORITY", "XDG_SESSION_*", "DBUS_*", "SSH_*", "GPG_TTY"),
+    *("VSCODE_*", "SLURM_*", "PBS_*", "LSB_*", "GITHUB_*", "RUNNER_*", "ACTIONS_*", "CI_*", "PYTEST_CURRENT_TEST"),
+    *("GPULEDGER_*", "SNAKEMAKE_*"),
+)
+_VARYING = re.compile("|".join(VARYING).replace("*", ".*"))
+
+
+def inherited_variables(workload: Workload) -> dict[str, str]:
+    """A digest of each value, since values can be secrets."""
+    names = (name for name in os.environ if name not in workload.env and not _VARYING.fullmatch(name))
+    return {ascii(name)[1:-1]: data_digest(ascii(os.environ[name]))[:16] for name in names}

@@ -1,0 +1,90 @@
+"""The one rule: a capture stands only while its files, packages, variables, nsys and driver are all unchanged."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gpuledger.capture.environment import workload_environment
+from gpuledger.capture.inputs.files import MOST_FILES, is_unchanged
+from gpuledger.capture.inputs.places import Places, find_places, seen_from_anywhere
+from gpuledger.capture.tools import find_tool
+from gpuledger.common.errors import InputError
+from gpuledger.common.files import read_private_json
+from gpuledger.common.formatting import code
+from gpuledger.formats.manifest import INPUTS, INPUTS_VERSION, Inputs, Manifest
+from gpuledger.pipeline.cache.earlier import changes_by_its_record
+from gpuledger.pipeline.cache.outputs import is_output
+
+if TYPE_CHECKING:
+    from gpuledger.pipeline.targets import Target
+
+# What has changed, in words, and how it is now.
+Changes = Iterator[tuple[str, object]]
+
+
+def changes_since(target: "Target", file: Path, manifest: Manifest) -> dict[str, object]:
+    """`file` holds the manifest."""
+    is_scheduled = bool(manifest["provenance"]["job"])
+    changes = dict(_of_the_machine(target, manifest, is_scheduled))
+    if not manifest.get("has_inputs") and not file.with_name(INPUTS).exists():
+        return changes | dict(changes_by_its_record(target, file, manifest))
+    with suppress(InputError, LookupError, TypeError, ValueError, AttributeError):
+        inputs: Inputs = read_private_json(file.with_name(INPUTS))
+        if inputs["inputs_version"] == INPUTS_VERSION:
+            changes |= {
+                f"{code(key)} in the config": now for key, now in _differing(inputs["settings"], target.setting_digests)
+            }
+            changes |= _of_files_and_packages(target, inputs, is_scheduled)
+            return changes | {
+                f"the variable {code(name)}": now for name, now in _differing(inputs["variables"], target.variables)
+            }
+    return changes | {"the record of its inputs": None}
+
+
+def places_now(target: "Target", is_scheduled: bool) -> Places:
+    """A node's programs cannot be looked up from here, and a device's `setup` lines are run only by its jobs."""
+    environment = None
+    with suppress(InputError):
+        if not (is_scheduled or target.device.setup):
+            environment = workload_environment(target.workload, target.device.model_copy(update={"gpu": []}), False)
+    places = find_places(target.workload, target.device, environment)
+    return seen_from_anywhere(places) if is_scheduled else places
+
+
+def _differing(then: Mapping[str, Any], now: Mapping[str, Any]) -> Changes:
+    return ((name, now.get(name)) for name in sorted(then.keys() | now.keys()) if then.get(name) != now.get(name))
+
+
+def _of_files_and_packages(target: "Target", inputs: Inputs, is_scheduled: bool) -> Changes:
+    present, then = target.present, inputs["files"]
+    places = target.places(is_scheduled).joined(Places(set(inputs["paths"]), set(inputs["libraries"])))
+    now, libraries = present.files(frozenset(places.paths), frozenset({*inputs["left_out"], *target.left_out}))
+
+    def is_nodes_own(name: str) -> bool:
+        return is_scheduled and Path(name).is_absolute() and not Path(name).parent.exists()
+
+    if len(now) > MOST_FILES:
+        yield f"any of over {MOST_FILES:,} files, which are too many to check (narrow them with `sources`)", None
+    for name in sorted(then.keys() | now.keys()) if len(now) <= MOST_FILES else ():
+        if not is_unchanged(name, then.get(name), now.get(name), target.digests):
+            is_ours_now = name not in now and os.path.isfile(name)  # noqa: PTH113 (never raises)
+            if not (is_output(name, now.get(name), present.outputs) or is_ours_now or is_nodes_own(name)):
+                yield code(name), now.get(name)
+    packages = present.packages(frozenset(places.libraries | libraries), frozenset(inputs["imported"]))
+    for name, digest in _differing(inputs["packages"], packages.digests):
+        if not (name in packages.ours or name in inputs["our_packages"] or is_nodes_own(name)):
+            yield f"the package {code(Path(name).name.removesuffix('.dist-info'))}", digest
+
+
+def _of_the_machine(target: "Target", manifest: Manifest, is_scheduled: bool) -> Changes:
+    """Where nsys or a driver is absent, as on a login node, nothing can be said of it."""
+    then, nsys = manifest["provenance"], manifest["nsys"]
+    with suppress(InputError):
+        if not (is_scheduled or target.device.setup):
+            nsys = find_tool("nsys", target.config.nsys, os.environ | target.workload.env) or nsys
+    if (version := target.present.version(nsys)) and version != then["nsys_version"]:
+        yield "nsys", version
+    if not is_scheduled and (driver := target.present.machine.driver) and driver != then["driver"]:
+        yield "the driver", driver
