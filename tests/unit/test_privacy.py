@@ -1,68 +1,84 @@
 """What is kept out of the files that people commit."""
 
+import json
 import shlex
+import subprocess
 
 import pytest
 
 import gpuledger
-from gpuledger.common.privacy import public_arguments
+from gpuledger.capture.flags import public_flags
+from gpuledger.common.files import ignore
+from gpuledger.pipeline.provenance import public_commands
 
 from support import paths
 from support.csv_reports import write_csv_reports
 
 
+def published(project, line, options=""):
+    for name in ("train.py", "conf/base.yaml", "pkg/main.py", "../beside"):
+        project.write(name, "")
+    project.configure(f"workloads: [{{name: w, command: {json.dumps(shlex.split(line))}, {options}}}]")
+    return public_commands(next(iter(project.plan().targets.values())))["command"]
+
+
 @pytest.mark.parametrize(
     ("line", "shown"),
     [
-        ("--key=hush", "--key=#"),
-        ("--wandb-key hush --lr 3", "--wandb-key # --lr 3"),
-        ("--hfToken=hush --pass=hush --HF_TOKEN hush", "--hfToken=# --pass=# --HF_TOKEN #"),
-        ("--auth u:hush -u me:hush", "--auth # -u me:#"),
-        ("--password 'two hush words' --secret=a,hush", "--password # --secret=#"),
-        ("--aws-access-key-id hush +trainer.logger.api_key=hush", "--aws-access-key-id # +trainer.logger.api_key=#"),
-        ("-H 'Authorization: Bearer hush' -H 'X-Api-Key: hush'", "-H 'Authorization: #' -H 'X-Api-Key: #'"),
-        ("'send Bearer hush now'", "'send Bearer # now'"),
-        ("'https://h/v1?n=2&token=hush&m=3'", "'https://h/v1?n=2&token=#&m=3'"),
-        ("""'{"api_key":"hush", "n": 2, "Password": "a\\"hush"}'""", """'{"api_key":#, "n": 2, "Password": #}'"""),
-        ("https://u:hu/sh@h/x postgres://u:hu@sh@h:5432/db", "https://#@h/x postgres://#@h:5432/db"),
-        ("https://hush@h/x", "https://#@h/x"),
-        (
-            """bash -c 'run --api-key hush --n 2; go --token="a hush" && x'""",
-            "bash -c 'run --api-key # --n 2; go --token=# && x'",
-        ),
-        ("""sh -c 'curl -d "{\\"token\\": \\"hush\\"}" h'""", """sh -c 'curl -d "{\\"token\\": #}" h'"""),
-        ("""python -c 'login(token="hush")'""", "python -c 'login(token=#)'"),
-        ("--api-keys hush hush2 --n 2", "--api-keys # # --n 2"),
-        ("""sh -c 'A="hush"; go --key=$(cat hush) x'""", "sh -c 'A=#; go --key=# x'"),
-        ("""-c 'environ.setdefault("API_KEY", "hush")'""", """-c 'environ.setdefault("API_KEY", #)'"""),
-        ("-e AWS_ID=hush,OMP_NUM_THREADS=2", "-e AWS_ID=#,OMP_NUM_THREADS=2"),
-        ("""sh -c 'MINE="a hush" run'""", "sh -c 'MINE=# run'"),
-        ("sh -c 'echo hush | docker login -u me'", "sh -c 'echo # | docker login -u me'"),
-        ("""sh -c 'printf %s "a hush"|pull --password-stdin'""", "sh -c 'printf %s #|pull --password-stdin'"),
-        ("login hf_Hush0123456789abcdefghijkl", "login #"),
-        ("-I/home/ada/inc -L/Users/ada/lib file:///home/ada/x", "-I~/inc -L~/lib file://~/x"),
-        ("--path=/opt:/nfs/home/ada/lib", "--path=/opt:~/lib"),
+        ("x -p hush --wandb hush --token-hf=hush -phush --pin -hush", "x -p # --wandb # --token-hf=# -p# --pin -h#"),
+        ("x https://hooks.example.invalid/T0/hush hush aHVzaA== 1234567890123456", "x # # # #"),
+        ("""sh -c 'run --n 2 --key hush' '{"n": 2}' MINE=hush""", "sh -c # # #"),
+        ("TOKEN=hush python train.py", "# # train.py"),
+        ("/opt/hush/bin/solver /home/ada/x ../beside /etc/passwd conf/hush conf/hush/../base.yaml", "solver # # # # #"),
     ],
 )
-def test_secrets_and_homes_are_redacted(line, shown):
-    assert public_arguments(shlex.split(line)) == [
-        word.replace("#", "<redacted>") for word in shlex.split(shown, False)
-    ]
+def test_a_value_that_is_not_known_to_be_harmless_is_left_out(inside, line, shown):
+    assert published(inside, line) == [word.replace("#", "<redacted>") for word in shown.split()]
 
 
 @pytest.mark.parametrize(
     "line",
     [
-        "--max-tokens 512 --max_new_tokens=64 --tokenizer gpt2 --token-budget 9 --num-keys 3",
-        "--eos-token '</s>' --sort-key loss --forward-pass 2 --no-auth x.py --bypass 1 --author me --monkey 3",
-        "--use-auth-token --batch 8",
-        "sh -c 'echo hello | chat; login'",
-        """bash -c 'run --max-tokens 512' '{"max_tokens": 512}' 'http://h:8000/a?max_tokens=5' lr=3""",
-        "https://h/home/page data/home/x http://h:80/a@b python -u x.py",
+        "python -u train.py --max-tokens 512 --lr=1e-3 --shift -2.5 --sizes 1,8,32 --amp true lr=3 -j8 -np 4 -- ''",
+        "./train.py --config conf/base.yaml --data=conf -Iconf",
+        "python -m pkg.main",
     ],
 )
-def test_ordinary_options_stay_readable(line):
-    assert public_arguments(shlex.split(line)) == shlex.split(line)
+def test_options_numbers_booleans_and_paths_in_the_project_stay(inside, line):
+    assert published(inside, line) == shlex.split(line)
+
+
+def test_declared_parameters_stay_and_the_rest_can_be_opted_in(inside):
+    line, declared = "x --dtype {dtype} --name mine /home/ada/x", "parameters: {dtype: fp16}"
+    assert published(inside, line, declared) == ["x", "--dtype", "fp16", "--name", "<redacted>", "<redacted>"]
+    assert published(inside, line, f"{declared}, publish_command: true")[2:] == ["fp16", "--name", "mine", "~/x"]
+
+
+def test_flags_for_nsys():
+    flags = ["-t", "cuda,osrt", "--sample=none", "-e", "A=hush", "--env-var=B=hush", "--duration=3"]
+    assert public_flags(flags) == [*flags[:4], "<redacted>", "--env-var=<redacted>", "--duration=3"]
+
+
+def staged(folder):
+    subprocess.run("git init -q && git add -A", shell=True, cwd=folder, check=True)
+    return subprocess.check_output(["git", "ls-files"], cwd=folder, text=True).split()
+
+
+@pytest.mark.parametrize("own", ["notes.txt", "*\n!*\n"])
+def test_our_ignore_rules_hold_beside_the_users(tmp_path, own):
+    (tmp_path / "raw").mkdir()
+    for name, text in {".gitignore": "!*", "raw/.gitignore": own, "raw/trace": ""}.items():
+        (tmp_path / name).write_text(text)
+    for _ in range(2):
+        ignore(tmp_path / "raw", "*")
+    assert (tmp_path / "raw/.gitignore").read_text() == f"{own.rstrip()}\n*\n"
+    assert staged(tmp_path) == [".gitignore"]
+
+
+def test_the_large_files_of_an_analysis_are_ignored(trace, analyze):
+    trace.kernel("k")
+    analyze(trace, perfetto=True)
+    assert {name.rpartition(".")[2] for name in staged(analyze.out)} == {"json", "md", "svg"}
 
 
 def test_a_range_that_is_named_after_a_url(trace, analyze):
