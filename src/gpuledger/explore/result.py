@@ -17,9 +17,10 @@ from gpuledger.common.errors import InputError, nearest
 from gpuledger.common.formatting import listed
 from gpuledger.formats.analysis import Analysis, Figures, Process, figure
 from gpuledger.formats.comparison import Comparison
-from gpuledger.formats.filenames import ANALYSIS, COMPARISON, TABLES
+from gpuledger.formats.filenames import ANALYSIS, COMPARISON, RECORD, TABLES
 from gpuledger.formats.reading import check_shape, read_result
-from gpuledger.store.tables import open_tables, sum_of_column
+from gpuledger.formats.recorded import has_digest, recorded_digests
+from gpuledger.store.tables import ABOUT, open_tables, sum_of_column
 from gpuledger.trace.model import NONE
 
 TIMES = ("cumulative_kernel_ns", "cumulative_transfer_ns", "cumulative_memset_ns", "cumulative_graph_ns")
@@ -97,6 +98,7 @@ class Result:
         folder = self.folder / TABLES / ("" if report is None else f"rank{report}")
         if not any(folder.glob("*.parquet")):
             raise NoTablesError(f"are not in {self.folder}: git does not keep them. {self._remedy()}")
+        self._check_digests(folder)
         try:
             part = self._opened(folder, report)
         except InputError as error:
@@ -104,6 +106,21 @@ class Result:
         if part is None:
             raise NoTablesError(f"are of another capture or other settings than its {ANALYSIS}. {self._remedy()}")
         return part
+
+    def _check_digests(self, folder: Path) -> None:
+        """Parquet's own checksums leave out footers, the headers of pages, and about.json."""
+        for file in [file for file in self._unchecked if file.parent == folder]:
+            if not has_digest(file, self._unchecked[file]):
+                raise NoTablesError(
+                    f"are damaged, or of another capture: the digest of {file} is not the one in {RECORD}. "
+                    f"{self._remedy()}"
+                )
+            del self._unchecked[file]
+
+    @cached_property
+    def _unchecked(self) -> dict[Path, str]:
+        recorded = recorded_digests(self.folder)
+        return {file: digest for file, digest in recorded.items() if file.suffix == ".parquet" or file.name == ABOUT}
 
     def _remedy(self) -> str:
         if self.analysis["provenance"]["workload"]:

@@ -17,6 +17,8 @@ from gpuledger.columns.grouping import factorize
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT
 from gpuledger.common.errors import InputError
+from gpuledger.formats.filenames import RECORD
+from gpuledger.formats.recorded import has_digest, recorded_digests
 from gpuledger.store.tables import read_tables
 from gpuledger.trace.model import DIRECTIONS, KERNEL, KINDS, MEMORY_KINDS, MEMSET, NONE, TRANSFER
 
@@ -70,6 +72,7 @@ def _writer(path: Path, synthetic: bool) -> pq.ParquetWriter:
         SCHEMA.with_metadata(metadata),
         use_dictionary=[field.name for field in SCHEMA if field.type == _LABEL],
         write_statistics=False,
+        write_page_checksum=True,
     )
 
 
@@ -81,10 +84,22 @@ def _row_groups(ledger: Ledger) -> Iterator[dict[str, pa.Array]]:
 
 
 def read_ledger_file(path: Path) -> pa.Table:
+    if path.is_file() and (digest := recorded_digests(path.parent).get(path)) and not has_digest(path, digest):
+        raise InputError(
+            f"{path}: is damaged, or of another analysis: its digest is not the one in {RECORD}. "
+            "Analyse the trace again."
+        )
     try:
         with path.open("rb") as file:
-            table = pq.read_table(file)
-    except (OSError, pa.ArrowInvalid) as error:
+            parquet = pq.ParquetFile(file, page_checksum_verification=True)
+            table = parquet.read()
+        # A page's checksum covers neither its header nor the file's footer.
+        table.validate(full=True)
+        if len(table) != parquet.metadata.num_rows:
+            raise ValueError("rows are missing")
+    except MemoryError:
+        raise  # Arrow's is an ArrowException too
+    except (OSError, ValueError, pa.ArrowException) as error:
         raise InputError(
             f"{path}: cannot be read as a ledger ({error}). Ledgers are not committed: analyse the trace."
         ) from None
@@ -93,6 +108,8 @@ def read_ledger_file(path: Path) -> pa.Table:
         raise InputError(
             f"{path}: is not a ledger of version {LEDGER_VERSION} or older. Upgrade gpuledger, or analyse again."
         )
+    if not set(table.schema) <= set(SCHEMA):
+        raise InputError(f"{path}: has other columns than a ledger, so it is damaged. Analyse the trace again.")
     return table
 
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from gpuledger.attribution.ledger import Ledger, LoopSearch, RangeCounts
 from gpuledger.attribution.nesting import Axis
-from gpuledger.columns.table import AnyTable, Table, column_types, optional_columns
+from gpuledger.columns.table import AnyTable, Column, Table, column_types, optional_columns
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import read_json, write_json
 from gpuledger.trace.model import Capabilities, Origin, ReferenceTotal, Source, Summary
@@ -53,12 +53,13 @@ def _write_table(path: Path, table: Table) -> None:
         compression={name: "zstd" if kind == pa.large_string() else "none" for name, kind in types.items()},
         use_dictionary=False,
         write_statistics=False,
+        write_page_checksum=True,
     )
 
 
 def _about(folder: Path) -> Any:
     about = read_json(folder / ABOUT)
-    if about.get("tables_version") not in range(1, TABLES_VERSION + 1):
+    if not isinstance(about, dict) or about.get("tables_version") not in range(1, TABLES_VERSION + 1):
         raise InputError(
             f"{folder}: holds no tables of version {TABLES_VERSION} or older. Upgrade gpuledger, or analyse again."
         )
@@ -66,17 +67,18 @@ def _about(folder: Path) -> Any:
 
 
 def read_source(folder: Path) -> Source:
-    return _source(_about(folder)["source"])
+    return open_tables(folder).source
 
 
 def read_tables(folder: Path) -> Ledger:
-    stored = _StoredLedger(folder)
+    stored = open_tables(folder)
     return Ledger(**{field.name: getattr(stored, field.name) for field in fields(Ledger)})
 
 
 def open_tables(folder: Path) -> Ledger:
     """Reads each table when it is first used, for a question that needs only a few."""
-    return _StoredLedger(folder)
+    with _reading(folder):
+        return _StoredLedger(folder)
 
 
 class _StoredLedger(Ledger):
@@ -102,7 +104,7 @@ class _StoredLedger(Ledger):
 
 def sum_of_column(folder: Path, table: str, column: str) -> int:
     with _reading(folder), (folder / f"{table}.parquet").open("rb") as file:
-        return int(np.asarray(pq.ParquetFile(file).read([column], use_threads=False)[column]).sum())
+        return int(_column(pq.ParquetFile(file, page_checksum_verification=True), column).sum())
 
 
 def read_table(folder: Path, name: str, kind: type[AnyTable]) -> AnyTable:
@@ -114,17 +116,27 @@ def read_table(folder: Path, name: str, kind: type[AnyTable]) -> AnyTable:
 def _reading(folder: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, KeyError, pa.ArrowException) as error:
+    except MemoryError:
+        raise  # Arrow's is an ArrowException too
+    except (OSError, KeyError, TypeError, ValueError, pa.ArrowException) as error:
         raise InputError(f"{folder}: a table is missing or damaged ({error}). Analyse the trace again.") from None
 
 
 def _read_table(path: Path, kind: type[AnyTable]) -> AnyTable:
     # A column at a time, so that there is never a second copy of a table.
     with path.open("rb") as file:
-        parquet = pq.ParquetFile(file)
+        parquet = pq.ParquetFile(file, page_checksum_verification=True)
         left_out = optional_columns(kind).keys() - set(parquet.schema_arrow.names)
         names = [name for name in column_types(kind) if name not in left_out]
-        return kind(**{name: np.asarray(parquet.read([name], use_threads=False)[name]) for name in names})
+        return kind(**{name: _column(parquet, name) for name in names})
+
+
+def _column(parquet: pq.ParquetFile, name: str) -> Column:
+    values = parquet.read([name], use_threads=False)[name]
+    # A page's checksum covers neither its header nor the file's footer.
+    if len(values) != parquet.metadata.num_rows or values.type in (pa.binary(), pa.large_binary()):
+        raise ValueError(f"its column {name} is not as it was written")
+    return np.asarray(values)
 
 
 def _source(stored: dict[str, Any]) -> Source:
