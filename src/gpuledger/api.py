@@ -18,7 +18,7 @@ from gpuledger.config.model import DEFAULT_MARGIN, Config
 from gpuledger.formats.analysis import FIGURES, Analysis, figure
 from gpuledger.formats.comparison import Comparison
 from gpuledger.formats.filenames import LEDGER
-from gpuledger.formats.reading import load_analysis
+from gpuledger.formats.reading import analysis_path, blaming_edits, load_analysis
 from gpuledger.pipeline.ownership import OwnedFolder
 from gpuledger.report.progress import progress_line
 
@@ -97,10 +97,10 @@ def compare(
 
     if not 0 <= margin < 1:
         raise InputError(f"The margin is a fraction from 0 up to 1, such as 0.02 for 2%, not {margin}.")
-    comparison = compare_paths(
-        _paths(before), _paths(after), [fail_on] if isinstance(fail_on, str) else fail_on, margin
-    )
-    locate_sides(comparison, _paths(before)[0], _paths(after)[0], Path(out))
+    old, new = _paths(before), _paths(after)
+    with blaming_edits(map(analysis_path, old + new)):
+        comparison = compare_paths(old, new, [fail_on] if isinstance(fail_on, str) else fail_on, margin)
+    locate_sides(comparison, old[0], new[0], Path(out))
     with scratch_folder(Path(out)) as built:
         write_comparison(built, comparison)
         OwnedFolder(Path(out)).publish_beside(built)

@@ -45,6 +45,8 @@ def read_json(path: Path) -> Any:
     try:
         return orjson.loads(read_text(path))
     except orjson.JSONDecodeError as error:
+        if "memory" in error.msg:  # orjson has no other error for it
+            raise MemoryError(f"while parsing {path}") from None
         raise InputError(f"{path}: is not valid JSON ({error}). Generate the file again.") from None
 
 

@@ -18,7 +18,7 @@ from gpuledger.common.formatting import listed
 from gpuledger.formats.analysis import Analysis, Figures, Process, figure
 from gpuledger.formats.comparison import Comparison
 from gpuledger.formats.filenames import ANALYSIS, COMPARISON, RECORD, TABLES
-from gpuledger.formats.reading import check_shape, read_result
+from gpuledger.formats.reading import blaming_edits, check_result, is_as_written, read_result
 from gpuledger.formats.recorded import has_digest, recorded_digests
 from gpuledger.store.tables import ABOUT, open_tables, sum_of_column
 from gpuledger.trace.model import NONE
@@ -158,15 +158,14 @@ class Compared:
 
 @contextmanager
 def opened(path: Path) -> Iterator[Result | Compared]:
-    """Validating a large file takes longer than answering from it. So that is done only to explain a failure."""
     file = _result_file(path)
     data: Any = read_result(file)
-    is_comparison = isinstance(data, dict) and "gates" in data
-    try:
+    is_comparison = isinstance(data, dict) and not data.keys().isdisjoint(("gates", "verdict"))
+    # Validating a large file takes longer than answering from it, and one that is as it was written needs none.
+    if not is_as_written(file):
+        check_result(file, data, Comparison if is_comparison else Analysis)
+    with blaming_edits([file]):
         yield Compared(file.parent, data) if is_comparison else Result(file.parent, data)
-    except (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError):
-        check_shape(file, data, Comparison if is_comparison else Analysis)
-        raise
 
 
 def _result_file(path: Path) -> Path:

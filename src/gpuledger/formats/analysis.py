@@ -589,6 +589,7 @@ class Analysis(TypedDict):
     split: NotRequired[Split]  # of `window`
     outliers: NotRequired[list[Outlier]]
     job: NotRequired[Job]
+    row_counts: NotRequired[dict[str, int]]  # the length of each list and object above, so that a trimmed file shows
 
 
 FIGURES = tuple(Figures.__annotations__)

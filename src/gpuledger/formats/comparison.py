@@ -189,3 +189,4 @@ class Comparison(TypedDict):
     communication: NotRequired[CommunicationChange]
     overhead: NotRequired[Overhead]
     against: NotRequired[Against]
+    row_counts: NotRequired[dict[str, int]]  # the length of each list and object above, so that a trimmed file shows

@@ -1,5 +1,7 @@
 """Opens the analysis.json files that users have kept."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
@@ -7,7 +9,9 @@ from typing import Any, cast
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import read_json
 from gpuledger.formats.analysis import SCHEMA_VERSION, Analysis
+from gpuledger.formats.completeness import incomplete_in_analysis, incomplete_in_comparison
 from gpuledger.formats.filenames import ANALYSIS
+from gpuledger.formats.recorded import has_digest, recorded_digests
 
 
 @cache
@@ -25,7 +29,7 @@ def load_analysis(path: Path) -> Analysis:
     """`path` is an analysis.json or its folder."""
     file = analysis_path(path)
     data = read_result(file)
-    check_shape(file, data, Analysis)
+    check_result(file, data, Analysis)
     return cast(Analysis, data)
 
 
@@ -44,7 +48,8 @@ def read_result(file: Path) -> Any:
     return data
 
 
-def check_shape(file: Path, data: object, shape: type) -> None:
+def check_result(file: Path, data: Any, shape: type) -> None:
+    """Refuses one that lacks keys or rows."""
     from pydantic import ValidationError
 
     what, remedy = ("an analysis", "Analyse the trace") if shape is Analysis else ("a comparison", "Compare")
@@ -56,6 +61,26 @@ def check_shape(file: Path, data: object, shape: type) -> None:
         raise InputError(
             f"{file}: is not {what}.json as gpuledger writes it ({place}: {problem['msg']}). {remedy} again."
         ) from None
+    if key := next((incomplete_in_analysis if shape is Analysis else incomplete_in_comparison)(data), None):
+        raise InputError(f"{file}: was trimmed or edited, since the rows of its {key} do not add up. {remedy} again.")
+
+
+def is_as_written(file: Path) -> bool:
+    return has_digest(file, recorded_digests(file.parent).get(file))
+
+
+@contextmanager
+def blaming_edits(files: Iterable[Path]) -> Iterator[None]:
+    """For a block that uses these results. No model says which optional keys go together, or what `settings` holds."""
+    try:
+        yield
+    except (ArithmeticError, LookupError, StopIteration, TypeError, ValueError) as error:
+        if edited := [str(file) for file in files if not is_as_written(file)]:
+            raise InputError(
+                f"{' or '.join(edited)}: lacks a part ({error!r}), so it seems to be trimmed or edited. "
+                "Restore it, or make it again."
+            ) from None
+        raise
 
 
 def load_runs(path: Path) -> list[Analysis]:

@@ -27,6 +27,8 @@ def set_label(folder: OwnedFolder, reason: str | None) -> None:
                 content = read_json(folder.path / name)
                 label = [ResultWarning(code=CODE, message=f"Out of date: {reason}.")] if reason else []
                 content["warnings"] = label + [warning for warning in content["warnings"] if warning["code"] != CODE]
+                if "row_counts" in content:
+                    content["row_counts"]["warnings"] = len(content["warnings"])
                 write_json(scratch / name, content)
         folder.amend(scratch, reason)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from gpuledger.common.files import write_json
 from gpuledger.formats.analysis import Analysis
 from gpuledger.formats.comparison import Comparison
+from gpuledger.formats.completeness import row_counts
 from gpuledger.formats.filenames import ANALYSIS, COMPARISON, COMPARISON_REPORT, REPORT, SUMMARY
 from gpuledger.report.charts import write_charts
 from gpuledger.report.markdown import analysis_context, comparison_context, render, render_report, render_summary
@@ -12,6 +13,7 @@ from gpuledger.report.outline import Outline
 
 
 def write_reports(analysis: Analysis, folder: Path, template: Path | None) -> None:
+    analysis["row_counts"] = row_counts(analysis)
     write_json(folder / ANALYSIS, analysis)
     outline = Outline(analysis)
     context = analysis_context(analysis, outline, write_charts(analysis, outline, folder))
@@ -20,6 +22,7 @@ def write_reports(analysis: Analysis, folder: Path, template: Path | None) -> No
 
 
 def write_comparison(folder: Path, comparison: Comparison) -> None:
+    comparison["row_counts"] = row_counts(comparison)
     write_json(folder / COMPARISON, comparison)
     context = comparison_context(comparison)
     (folder / COMPARISON_REPORT).write_text(render("comparison.md.j2", **context), encoding="utf-8")
