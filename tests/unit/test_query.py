@@ -118,6 +118,13 @@ def test_other_kinds_of_query(query, result):
     ]
 
 
+def test_a_cte_can_have_the_name_of_the_table_that_it_reads(query, result):
+    shadows = "kernels AS (FROM kernels WHERE category = 'gemm'), Calls AS (FROM calls WHERE wait = 'sync')"
+    assert query(result, f"WITH {shadows} SELECT sum(cumulative_ns), (SELECT count(*) FROM calls) FROM kernels") == [
+        [ms(18), 9]
+    ]
+
+
 def test_a_wrong_name_gets_the_nearest(refusal, result):
     assert "The nearest is `operations`" in refusal("query", result, "SELECT * FROM operation")
     assert "duration_ns" in refusal("query", result, "SELECT duration FROM calls")

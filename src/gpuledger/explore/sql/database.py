@@ -24,6 +24,8 @@ _LOCKED: dict[str, Any] = {
 }
 _LISTS_TABLES = re.compile(r"(?i)\bshow\s+(all\s+)?tables\b|information_schema|duckdb_(tables|views|columns)")
 _NO_SUCH_TABLE = re.compile(r'Table with name "?(.+?)"? does not exist')
+# What DuckDB says instead, if a CTE has the name of the table that it reads.
+_SHADOWED_TABLE = re.compile(rf'(?i)Circular reference to CTE "({"|".join(TABLE_NAMES)})"')
 
 
 class Fetched(NamedTuple):
@@ -55,8 +57,8 @@ def fetch(result: Result, sql: str, most: int) -> Fetched:
         while True:
             try:
                 return _run(database, sql, most)
-            except duckdb.CatalogException as error:
-                missing = _NO_SUCH_TABLE.search(str(error))
+            except (duckdb.CatalogException, duckdb.BinderException) as error:
+                missing = _NO_SUCH_TABLE.search(str(error)) or _SHADOWED_TABLE.search(str(error))
                 if not missing or (name := missing[1].lower()) in loaded:
                     raise
                 _load(database, result, name)
