@@ -17,10 +17,15 @@ def devices_used(database: Database, processes: Sequence[ProcessKey], numbers: S
     """The GPU that each process means by the number beside it: its own CUDA ordinal, which is 0 on every rank."""
     rows = database.select("TARGET_INFO_CUDA_DEVICE", "pid", "cudaId", "gpuId", where="typeof(gpuId) = 'integer'")
     moved = {(pid, ordinal): gpu for pid, ordinal, gpu in rows}
+    # Exports before schema 3.16.4 lack that table, and give each GPU's ordinal for the whole capture.
+    ordinals = set(database.select("TARGET_INFO_GPU", "cuDevice", "id", where="typeof(id) = 'integer'"))
+    usual = dict(ordinals) if len(dict(ordinals)) == len(ordinals) else {}
     # An operation that names no process must not make a second machine.
     first_host = min((process.host for process in processes if any(process)), default=0)
     return [
-        DeviceKey(process.host if any(process) else first_host, moved.get((process.pid, number), number))
+        DeviceKey(
+            process.host if any(process) else first_host, moved.get((process.pid, number), usual.get(number, number))
+        )
         for process, number in zip(processes, numbers, strict=True)
     ]
 
