@@ -1,5 +1,6 @@
 """Tells what kind of file a trace is, by its content."""
 
+import os
 import re
 import zlib
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from gpuledger.formats.analysis import TraceFile
 
 TraceKind = Literal["report", "sqlite", "csv"]
 _SQLITE_MAGIC, _REPORT_MAGIC = b"SQLite format 3\0", b"NVIDIA Tegra Profiler Report"
+_SQLITE_ENCODING, _SQLITE_UTF16 = slice(56, 60), (2, 3)  # in its header
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 _APPLE_DOUBLE_MAGIC, _NCU_MAGIC, _GZIP_MAGIC = b"\0\5\x16\7", b"NVR\0", b"\x1f\x8b"
 _CAPTURE_WITH_NSYS = "gpuledger reads Nsight Systems captures: run the program with `gpuledger run` or `nsys profile`."
@@ -61,21 +63,25 @@ def _is_macos_twin(file: Path) -> bool:
         return False
 
 
+def _head(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(4096)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path and its permissions.") from None
+
+
 def _kind_of(path: Path) -> TraceKind:
     if path.exists() and not path.is_file():
         raise InputError(f"{path}: is not a regular file. Save the trace to a file first.")
-    try:
-        with path.open("rb") as file:
-            head = file.read(4096)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path and its permissions.") from None
-    suffix = path.suffix.lower()
+    head, suffix = _head(path), path.suffix.lower()
     if suffix == ".qdstrm":
         raise InputError(
             f"{path}: is a raw stream that nsys did not finish. Convert it with `QdstrmImporter -i FILE` from the "
             "Nsight Systems version that captured it, then pass the .nsys-rep."
         )
     if head.startswith(_SQLITE_MAGIC):
+        _check_sqlite(path, head)
         return "sqlite"
     if head.startswith(_REPORT_MAGIC):
         return "report"
@@ -91,6 +97,20 @@ def _kind_of(path: Path) -> TraceKind:
             f"{path}: is not an nsys report, a SQLite export or a CSV report. Unpack it if it is an archive."
         )
     return "csv"
+
+
+def _check_sqlite(path: Path, head: bytes) -> None:
+    """Only the main file is read, hashed and copied. Applying a log would write beside it."""
+    real = path.resolve()
+    for log in (real.with_name(real.name + suffix) for suffix in ("-wal", "-journal")):
+        # SQLite empties or zeroes a log that it is done with.
+        if os.path.exists(log) and _head(log)[:8].strip(b"\0"):  # noqa: PTH110 (Path.exists raises on a long name)
+            raise InputError(
+                f"{path}: is not whole, since changes to it are pending in {log.name}. Close the program that "
+                "writes it. If none does, run `sqlite3 FILE 'PRAGMA wal_checkpoint(TRUNCATE)'`, or export it again."
+            )
+    if int.from_bytes(head[_SQLITE_ENCODING]) in _SQLITE_UTF16:
+        raise InputError(f"{path}: holds its text in UTF-16, which nsys never writes. Export the report again.")
 
 
 def _foreign_kind(head: bytes, suffix: str) -> str | None:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from gpuledger.columns.grouping import group_rows
 from gpuledger.columns.table import Column
 from gpuledger.common.errors import InputError
+from gpuledger.common.formatting import code
 from gpuledger.formats.analysis import ResultWarning
 from gpuledger.trace import model
 from gpuledger.trace.building import ProcessKey, ThreadKey, number_shapes, operations_from
@@ -20,7 +21,9 @@ from gpuledger.trace.names import call_name, short_kernel_name
 
 ONLY_HOST = 0  # CSV reports name none
 _SHAPE = ("grdx", "grdy", "grdz", "blkx", "blky", "blkz", "reg/trd", "stcsmem", "dymsmem")
+_DIRECTIONS = {name.lower(): number for number, name in enumerate(model.DIRECTIONS)}
 _MEMORY_OPERATION = re.compile(r"\[CUDA (Unified Memory )?(memcpy|memset)(?: (Unified )?(.*))?\]", re.IGNORECASE)
+_LOOKS_LIKE_A_LABEL = re.compile(r"\W*\[.{0,2}CUDA", re.IGNORECASE)
 # With more calls than this rounded to no length at all, their place among the ranges is a guess.
 MOST_VANISHED_CALLS = 0.01
 
@@ -29,10 +32,20 @@ def distinct_texts(table: CsvTable, key: str) -> tuple[Column, list[str]]:
     """A text column as codes and the values that they index."""
     if key not in table.units:
         return np.zeros(len(table.cells), np.int32), [""]
-    encoded = pc.utf8_trim_whitespace(table.cells[key]).combine_chunks().dictionary_encode()
-    if key in ("name", "operation") and "" in encoded.dictionary.to_pylist():
-        raise InputError(f"{table.path}: a row has no value for '{key}'. Use the file as `nsys stats` wrote it.")
-    return encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
+    written = table.cells[key].combine_chunks().dictionary_encode()
+    # Editors and web pages turn spaces into no-break ones, which nsys never writes here.
+    spaced = pc.replace_substring_regex(written.dictionary, r"\p{Zs}", " ")
+    encoded = pc.utf8_trim_whitespace(spaced).dictionary_encode()
+    texts = encoded.dictionary.to_pylist()
+    for text in texts if key in ("name", "operation") else ():
+        if not text:
+            raise InputError(f"{table.path}: a row has no value for '{key}'. Use the file as `nsys stats` wrote it.")
+        if _LOOKS_LIKE_A_LABEL.match(text) and not _MEMORY_OPERATION.fullmatch(text):
+            raise InputError(
+                f"{table.path}: {code(ascii(text), 80)} is no kernel, and no label of a copy or memset that gpuledger "
+                "knows. Use the file as `nsys stats` wrote it, or pass the .sqlite."
+            )
+    return encoded.indices.to_numpy()[written.indices.to_numpy()], texts
 
 
 def kind_and_direction(label: str) -> tuple[int, int]:
@@ -42,8 +55,9 @@ def kind_and_direction(label: str) -> tuple[int, int]:
         return model.KERNEL, model.UNKNOWN_DIRECTION
     if match[2].lower() == "memset":
         return model.MEMSET, model.UNKNOWN_DIRECTION
-    direction = "Unified" * bool(match[1] or match[3]) + re.sub(r"(\w)\w*-to-(\w)\w*", r"\1to\2", match[4] or "")
-    return model.TRANSFER, model.DIRECTIONS.index(direction if direction in model.DIRECTIONS else "unknown")
+    route = (match[4] or "").lower()
+    direction = "Unified" * bool(match[1] or match[3]) + re.sub(r"(\w)\w*-to-(\w)\w*", r"\1to\2", route)
+    return model.TRANSFER, _DIRECTIONS.get(direction.lower(), model.UNKNOWN_DIRECTION)
 
 
 class RecordedOperations(NamedTuple):

@@ -15,7 +15,7 @@ from gpuledger.trace.building import DeviceKey, GpuModel, Numbering, ProcessKey,
 from gpuledger.trace.csv import events
 from gpuledger.trace.csv.events import ONLY_HOST
 from gpuledger.trace.csv.summaries import read_summaries, reference_totals, whole_capture
-from gpuledger.trace.csv.tables import API_TRACE, GPU_TRACE, NVTX_TRACE, OTHER, PROJECTION_TRACE, CsvTable, read_tables
+from gpuledger.trace.csv.tables import API_TRACE, GPU_TRACE, NVTX_TRACE, OTHER, CsvTable, read_tables
 from gpuledger.trace.damage import Events, without_damage
 from gpuledger.trace.model import Capabilities, ChildMarks, Operations, Source, StackFrames, Trace
 
@@ -62,7 +62,7 @@ def _one_table_a_report(paths: Sequence[Path]) -> tuple[dict[str, CsvTable], lis
         found = read_tables(path)
         empty += [] if found else [path.name]
         for table in found:
-            if table.report in (OTHER, PROJECTION_TRACE):
+            if table.report == OTHER:
                 unused.append(path.name)
             elif (first := tables.setdefault(table.report, table)).cells != table.cells:
                 raise InputError(f"{path}: is a second {table.report}, beside {first.path}. Pass one capture's files.")

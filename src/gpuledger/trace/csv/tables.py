@@ -16,13 +16,13 @@ from gpuledger.common.formatting import code
 
 GPU_TRACE, API_TRACE, NVTX_TRACE = "cuda_gpu_trace", "cuda_api_trace", "nvtx_pushpop_trace"
 KERNEL_SUM, COPY_TIME_SUM, COPY_SIZE_SUM = "cuda_gpu_kern_sum", "cuda_gpu_mem_time_sum", "cuda_gpu_mem_size_sum"
-PROJECTION_TRACE, OTHER = "nvtx_gpu_proj_trace", "other"
+OTHER = "other"
 
 # Tried in order: a report, the columns that it has, and columns that rule it out.
 _SIGNATURES: list[tuple[str, set[str], set[str]]] = [
     (GPU_TRACE, {"start", "duration", "strm", "name"}, set()),
     (API_TRACE, {"start", "duration", "corrid", "pid", "tid", "name"}, set()),
-    (PROJECTION_TRACE, {"origstart", "origduration", "pid", "tid", "name"}, set()),
+    (OTHER, {"origstart", "origduration", "pid", "tid", "name"}, set()),
     (NVTX_TRACE, {"start", "duration", "lvl", "pid", "tid", "name"}, set()),
     (KERNEL_SUM, {"totaltime", "count", "name"}, {"style", "category", "pid", "nvtxrange", "source"}),
     (COPY_TIME_SUM, {"totaltime", "count", "operation"}, {"category"}),
@@ -37,6 +37,10 @@ _HEADING = re.compile(r"(.*?)\s*(?:[(\[]([^()]*)[)\]])?")
 _HEADER_HINT = re.compile(r"Duration|Total|API Start|DURATION|TOTAL|duration|total")
 _CHATTER = re.compile(r'\s*"?(Processing|Generating|Using|Exporting|Running|SKIPPED|NOTICE|WARNING|sep=|\*\*|```|#|$)')
 LONGEST_HEADER = 2_000
+_UNESCAPED = (
+    "nsys does not escape quotes, commas and line ends in a name, such as a range's JSON: pass the .sqlite or the "
+    "report itself. If no name has those, the file is cut short or was edited."
+)
 
 
 @dataclass
@@ -56,6 +60,11 @@ def read_tables(path: Path) -> list[CsvTable]:
         raise InputError(
             f"{path}: is not an nsys report, a SQLite export or a CSV report that gpuledger knows. "
             f"Make them with `nsys stats --format csv:mem=B -o . -r {GPU_TRACE},{API_TRACE},{NVTX_TRACE} REPORT`."
+        )
+    if headers and not text.rstrip(" \t").endswith("\n"):
+        raise InputError(
+            f"{path}: its last line has no line end, so it may be cut short. "
+            "Export it again; or, if you know that it is whole, end that line."
         )
     stops = [start for start, *_ in headers[1:]] + [len(text)]
     return [
@@ -94,8 +103,8 @@ def _parse(path: Path, text: str, report: str, delimiter: str, headings: list[tu
     keys = [key or f"unnamed{position}" for position, (key, _) in enumerate(headings)]
     if len(set(keys)) < len(keys):
         raise InputError(f"{path}: its header names a column twice. Export the report again with `nsys stats`.")
-    if text.count('"') % 2:
-        raise InputError(f"{path}: a quoted name never ends, so the file is cut short. Export it again.")
+    if not _is_well_quoted(text, delimiter):
+        raise InputError(f"{path}: a name's quotes do not pair up. {_UNESCAPED}")
     broken: list[str] = []
 
     def skip(row: pyarrow.csv.InvalidRow) -> str:
@@ -104,19 +113,25 @@ def _parse(path: Path, text: str, report: str, delimiter: str, headings: list[tu
         return "skip"
 
     cells = pyarrow.csv.read_csv(
-        io.BytesIO(text.encode() + b"\n"),
+        io.BytesIO(text.encode()),
         pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=1 << 24),
         pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=skip),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.large_string())),
     ).slice(1)
     if broken:
         raise InputError(
-            f"{path}: the row {code(broken[0], 80)} does not have the header's {len(keys)} columns. "
-            "The file is cut short or was edited; export it again."
+            f"{path}: the row {code(broken[0], 80)} does not have the header's {len(keys)} columns. {_UNESCAPED}"
         )
     return CsvTable(
         path, report, delimiter, _without_padding(cells), dict(zip(keys, (u for _, u in headings), strict=True))
     )
+
+
+def _is_well_quoted(text: str, delimiter: str) -> bool:
+    """Arrow's parser would drop a stray quote, or take the next cells into the name."""
+    cell = rf'(?:"(?:[^"]|"")*" *|[^"{delimiter}\n][^{delimiter}\n]*|)'
+    whole = pa.scalar(text, pa.large_string())
+    return '"' not in text or pc.match_substring_regex(whole, rf"\A(?:{cell}[{delimiter}\n])* *\z").as_py()
 
 
 def _without_padding(cells: pa.Table) -> pa.Table:

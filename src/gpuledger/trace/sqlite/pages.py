@@ -19,7 +19,7 @@ import pyarrow as pa
 from gpuledger.columns.grouping import run_starts
 from gpuledger.columns.table import Column
 
-INTERIOR_PAGE, LEAF_PAGE, UTF8 = 5, 13, 1
+INTERIOR_PAGE, LEAF_PAGE = 5, 13
 NULL, FLOAT, ZERO, ONE, FIRST_STRING = 0, 7, 8, 9, 12  # types; 1 to 6 are integers
 _FIXED_LENGTHS = np.array([0, 1, 2, 3, 4, 6, 8, 8, 0, 0, 0, 0])
 BYTES_AT_ONCE = 1 << 21
@@ -53,7 +53,7 @@ def read_rows(
     with path.open("rb") as file:
         header = file.read(100)
         page_size = int.from_bytes(header[16:18]) if header[16:18] != b"\0\1" else 1 << 16
-        if header[20] or int.from_bytes(header[56:60]) != UTF8:  # pages with a reserved part, or UTF-16
+        if header[20]:  # pages with a reserved part
             raise Unusual
         leaves, step = _leaves(file.fileno(), page_size, root_page), max(BYTES_AT_ONCE // page_size, 1)
         for first in range(0, len(leaves), step):
