@@ -65,7 +65,7 @@ def _in_parts(error: RunError) -> tuple[str, str]:
 def main(order_file: str) -> int | str:
     order: Order = pickle.loads(Path(order_file).read_bytes())
     os.chdir(order.project)
-    rank, size = rank_in(os.environ) if order.size > 1 or any(rank_in(os.environ)) else (0, 1)
+    rank, size = rank_in(os.environ, order.size) if order.size > 1 or any(rank_in(os.environ)) else (0, 1)
     if rank is None:
         return f"error: the launcher sets none of {', '.join(dict(RANK_VARIABLES))}, so this process has no rank."
     with ExitStack() as running:

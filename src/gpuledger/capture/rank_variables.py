@@ -14,18 +14,23 @@ RANK_VARIABLES = (
     ("PMIX_RANK", "PMIX_SIZE"),
     ("PALS_RANKID", "PALS_SIZE"),
 )
+# torchrun and its kin set this for each process. Kubeflow gives a whole pod its RANK, and none of this.
+LOCAL_RANK = "LOCAL_RANK"
 # Each is the same on all ranks of one job.
 JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PMIX_NAMESPACE")
 
 
-def rank_in(variables: Mapping[str, str]) -> tuple[int | None, int | None]:
-    """The rank and the number of ranks, as far as they are given."""
+def rank_in(variables: Mapping[str, str], job_size: int | None = None) -> tuple[int | None, int | None]:
+    """The rank and the number of ranks, as far as they are given. A launcher of another size than the job's is last."""
 
     def number(name: str) -> int | None:
         return int(variables[name]) if re.fullmatch(r"[0-9]{1,7}", variables.get(name, "")) else None
 
-    for rank_name, size_name in RANK_VARIABLES:
+    is_inherited = number(LOCAL_RANK) is None or number("WORLD_SIZE") == 1
+    given: list[tuple[int, int | None]] = []
+    for rank_name, size_name in (*RANK_VARIABLES[1:], RANK_VARIABLES[0]) if is_inherited else RANK_VARIABLES:
         rank, size = number(rank_name), number(size_name)
         if rank is not None and (rank_name != "SLURM_PROCID" or (size or 0) > 1):
-            return rank, size if size and size > rank else None
-    return None, None
+            given.append((rank, size if size and size > rank else None))
+    fitting = [(rank, size) for rank, size in given if not job_size or size in (job_size, None)]
+    return next(iter(fitting or given), (None, None))

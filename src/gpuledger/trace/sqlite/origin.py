@@ -2,13 +2,13 @@
 
 import re
 
-from gpuledger.capture.rank_variables import JOB_VARIABLES, RANK_VARIABLES, rank_in
+from gpuledger.capture.rank_variables import JOB_VARIABLES, LOCAL_RANK, RANK_VARIABLES, rank_in
 from gpuledger.common.digests import data_digest
 from gpuledger.trace.model import Origin
 from gpuledger.trace.sqlite.database import Database
 
 LAST_DATE_NS = 1 << 62
-_NAMES = "|".join({*JOB_VARIABLES, *(name for pair in RANK_VARIABLES for name in pair)})
+_NAMES = "|".join({*JOB_VARIABLES, LOCAL_RANK, *(name for pair in RANK_VARIABLES for name in pair)})
 # One row a variable, with the value in quotes; or all of them in one row, between semicolons.
 _ASSIGNMENT = re.compile(rf'(?:^|;)({_NAMES})="?([^";]*)')
 
