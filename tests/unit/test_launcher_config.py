@@ -31,6 +31,12 @@ def target(workload, slurm=None, **device):
         ("torchrun --nproc_per_node=2", 2),
         ("python -m torch.distributed.run --nproc-per-node 3", 3),
         ("srun -n 2 torchrun --nnodes 2 --nproc-per-node 8", 16),
+        ("torchrun --nproc 2", 2),
+        ("torchrun --nnode=2 --nproc_per=3 --node-rank 1", 6),
+        ("torchrun --nproc-per-node 8 --nproc_per_node 2", 2),
+        ("torchrun --nnodes 2:2", 2),
+        ("env PET_NNODES=2 PET_NPROC_PER_NODE=8 torchrun --nproc 4", 8),
+        ("torchrun --nproc gpu", None),
         ("torchrun --nproc-per-node gpu", None),
         ("torchrun --nnodes 1:4", None),
         ("mpirun", None),
@@ -39,6 +45,11 @@ def target(workload, slurm=None, **device):
 )
 def test_counts(launcher, count):
     assert rank_count(shlex.split(launcher), None, None) == count
+
+
+def test_torchrun_takes_its_defaults_from_the_environment(monkeypatch):
+    monkeypatch.setenv("PET_NNODES", "2")
+    assert target({"launcher": "torchrun", "env": {"PET_NPROC_PER_NODE": 4}}).size == 8
 
 
 def test_torchrun_is_told_that_no_script_follows():

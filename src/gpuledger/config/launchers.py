@@ -1,7 +1,7 @@
 """Reads from a launcher's own arguments how many processes it starts."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
 _MPI = re.compile(r"(mpirun|mpiexec|orterun|prterun|srun)(\.\w+)?")
@@ -39,17 +39,27 @@ def task_count(words: Sequence[str], nodes: int | None = None) -> int | None:
     return _number(own, *_TASKS) or (a_node and nodes and a_node * nodes)
 
 
-def rank_count(launcher: Sequence[str], nodes: int | None, tasks: int | None) -> int | None:
+def rank_count(
+    launcher: Sequence[str], nodes: int | None, tasks: int | None, variables: Mapping[str, str] | None = None
+) -> int | None:
     """`nodes` and `tasks` are those of the allocation, which a launcher fills unless it is told otherwise."""
     if (at := _torchrun_at(launcher)) is None:
         return task_count(launcher, nodes) or tasks
-
-    def setting(*options: str) -> int | None:
-        is_given = any(word.partition("=")[0] in options for word in launcher[at:])
-        return _number(launcher[at:], *options) if is_given else 1
-
-    node_count, a_node = setting("--nnodes"), setting("--nproc-per-node", "--nproc_per_node")
+    # As in `env NAME=VALUE torchrun`, or `mpirun -x NAME=VALUE torchrun`.
+    assigned = dict(variables or {}) | dict(re.findall(r"\b(PET_\w+)=([^\s,]*)", " ".join(launcher[:at])))
+    node_count, a_node = (_torchrun_count(launcher[at:], assigned, name) for name in ("nnodes", "nproc_per_node"))
     return node_count and a_node and node_count * a_node
+
+
+def _torchrun_count(words: Sequence[str], variables: Mapping[str, str], name: str) -> int | None:
+    """As argparse reads it: an option can be abbreviated, the last one counts, and the default is a variable's."""
+    value = variables.get(f"PET_{name.upper()}", "1")
+    for word, following in zip(words, [*words[1:], ""], strict=True):
+        option, is_attached, attached = word.partition("=")
+        if len(option) > len("--n") and f"__{name}".startswith(option.replace("-", "_")):
+            value = attached if is_attached else following
+    fixed = re.fullmatch(r"([0-9]{1,7})(:\1)?", value)  # an elastic range, as in 1:4, is no count
+    return int(fixed[1]) if fixed else None
 
 
 def why_not_launchable(launcher: Sequence[str], command: Sequence[str]) -> str | None:

@@ -1,5 +1,6 @@
 """A target is a variant of a workload on a device. It knows its runs, and the product that each stage makes of them."""
 
+import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -105,7 +106,8 @@ class Target:
         workload, slurm = self.workload, self.device.slurm or Slurm()
         if not workload.launcher:
             return 1
-        said = rank_count(workload.launcher, slurm.nodes if self.device.slurm else None, slurm.tasks)
+        nodes = slurm.nodes if self.device.slurm else None
+        said = rank_count(workload.launcher, nodes, slurm.tasks, os.environ | workload.env)
         if not (size := said if isinstance(workload.ranks, bool) else workload.ranks):
             raise InputError(
                 f"workload '{workload.name}': its `launcher` does not say how many ranks it starts. Add `ranks: N`."
