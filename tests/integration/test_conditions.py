@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from gpuledger.capture.gpus import probe_machine
+
 from support import SUPPORT, codes, plain
 from support.jobs import report
 
@@ -16,14 +18,24 @@ state 1400 32 88 5000000 99 %(users)s
 """
 
 
-@pytest.mark.parametrize(("users", "others"), [("$$", 0), ("$$ 1", 1), ("4194999", 0)])
-def test_conditions_reach_the_report(inside, monkeypatch, users, others):
-    """The last is a container, in which the driver knows the workload by a pid of the host's."""
+@pytest.fixture
+def driver(inside, monkeypatch):
     library = inside.tools / "libnvidia-ml.so.1"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, SUPPORT / "nvml_stand_in.c"], check=True)
     monkeypatch.setattr("pynvml.nvmlLib", ctypes.CDLL(library))
     monkeypatch.setattr("pynvml._nvmlGetFunctionPointer_cache", {})
-    monkeypatch.setenv("STAND_IN_GPU", str(inside.write("gpu", "210 1 40 0 0\n")))
+    monkeypatch.setenv("STAND_IN_GPU", str(inside.write("gpu", "210 1 40 0 0 0\n")))
+
+
+@pytest.mark.parametrize(("users", "others"), [("0", 0), ("1", 1), ("1 1 2", 2)])
+def test_programs_that_draw_count_among_a_gpus_users_once(inside, driver, users, others):
+    inside.write("gpu", f"210 1 40 0 0 {users}\n")
+    assert [gpu["other_processes"] for gpu in probe_machine().gpus] == [others]
+
+
+@pytest.mark.parametrize(("users", "others"), [("$$ $$", 0), ("1 $$", 1), ("0 4194999", 0)])
+def test_conditions_reach_the_report(inside, driver, monkeypatch, users, others):
+    """The first user draws. The last case is a container, whose driver knows the workload by a pid of the host's."""
     monkeypatch.setenv("STAND_IN_REAL_NSYS", "")
     inside.write("work.sh", WORKLOAD % {"users": users})
     target = inside.target("command: sh work.sh")

@@ -59,8 +59,15 @@ def optional(query: Callable[..., Any], *arguments: Any) -> Any:
         return None
 
 
+def gpu_users(handle: Any) -> set[int] | None:
+    """Their pids. A program that only draws takes turns on the GPU too, and the driver lists it apart."""
+    computing = optional(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+    drawing = optional(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle)
+    return None if computing is None else {user.pid for user in (*computing, *(drawing or ()))}
+
+
 def _describe(handle: Any, name: str) -> Gpu:
-    processes = optional(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+    processes = gpu_users(handle)
     return Gpu(
         name=name,
         sm_clock_mhz=optional(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import psutil
 import pynvml
 
-from gpuledger.capture.gpus import Machine, optional
+from gpuledger.capture.gpus import Machine, gpu_users, optional
 from gpuledger.capture.launching import RANK_MODULE
 from gpuledger.formats.analysis import Gpu, GpuConditions
 
@@ -35,18 +35,15 @@ class _Watched:
     def __init__(self, handle: Any, name: str) -> None:
         self.handle, self.name, self.samples = handle, name, list[_Sample]()
         self.sightings, self.is_ours = Counter[int](), dict[int, bool | None]()
-        self.earlier = self._users()  # the workload has not started yet
-
-    def _users(self) -> set[int] | None:
-        users = optional(pynvml.nvmlDeviceGetComputeRunningProcesses, self.handle)
-        return None if users is None else {user.pid for user in users}
+        self.earlier = gpu_users(handle)  # the workload has not started yet
 
     def sample(self) -> None:
         handle = self.handle
         # Its newer name needs driver 535.
         reasons = optional(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle)
         rates = optional(pynvml.nvmlDeviceGetUtilizationRates, handle)
-        memory = optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
+        # The first version counts what the driver reserves as used. This one needs driver 510.
+        memory = optional(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
         self.samples.append(
             _Sample(
                 sm_clock=optional(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
@@ -57,7 +54,7 @@ class _Watched:
                 is_busy=(rates is None or rates.gpu > 0) and not (reasons or 0) & _IDLE,
             )
         )
-        for pid in self._users() or ():
+        for pid in gpu_users(handle) or ():
             self.sightings[pid] += 1
             if pid not in self.is_ours:
                 self.is_ours[pid] = _is_descendant(pid)
