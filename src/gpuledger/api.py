@@ -17,9 +17,10 @@ from gpuledger.config.load import load_config, settings_for, validated
 from gpuledger.config.model import DEFAULT_MARGIN, Config
 from gpuledger.formats.analysis import FIGURES, Analysis, figure
 from gpuledger.formats.comparison import Comparison
-from gpuledger.formats.filenames import LEDGER
+from gpuledger.formats.filenames import ANALYSIS, LEDGER
 from gpuledger.formats.reading import analysis_path, blaming_edits, load_analysis
-from gpuledger.pipeline.ownership import OwnedFolder
+from gpuledger.pipeline.sharing import check_not_the_pipelines, publish_comparison
+from gpuledger.pipeline.sides import analysis_digests
 from gpuledger.report.progress import progress_line
 
 if TYPE_CHECKING:
@@ -97,13 +98,16 @@ def compare(
 
     if not 0 <= margin < 1:
         raise InputError(f"The margin is a fraction from 0 up to 1, such as 0.02 for 2%, not {margin}.")
+    check_not_the_pipelines(Path(out), ANALYSIS)
     old, new = _paths(before), _paths(after)
     with blaming_edits(map(analysis_path, old + new)):
         comparison = compare_paths(old, new, [fail_on] if isinstance(fail_on, str) else fail_on, margin)
     locate_sides(comparison, old[0], new[0], Path(out))
+    for side, paths in ((comparison["before"], old), (comparison["after"], new)):
+        side["analysis_digests"] = analysis_digests(paths, Path(out))
     with scratch_folder(Path(out)) as built:
         write_comparison(built, comparison)
-        OwnedFolder(Path(out)).publish_beside(built)
+        publish_comparison(built, Path(out))
     return comparison
 
 

@@ -128,12 +128,14 @@ def compare(
 ) -> None:
     """Compare the runs before a change with the runs after it."""
     from gpuledger.config.model import DEFAULT_MARGIN
+    from gpuledger.pipeline.sharing import comparison_summary
     from gpuledger.report.terminal import comparison_lines
 
     comparison = gpuledger.compare(
         before, after, out, fail_on=fail_on, margin=DEFAULT_MARGIN if margin is None else margin
     )
-    show_lines([*comparison_lines(comparison), f"Summary: {out / SUMMARY}", f"Report: {out / COMPARISON_REPORT}"])
+    summary = comparison_summary(out)
+    show_lines([*comparison_lines(comparison), f"Summary: {summary}", f"Report: {out / COMPARISON_REPORT}"])
     show_lines((f"warning: {warning['message']}" for warning in comparison["warnings"]), err=True)
     if not all(gate["passed"] for gate in comparison["gates"]):
         sys.exit(FAILED)

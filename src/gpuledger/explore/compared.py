@@ -36,7 +36,7 @@ def only_of_a_side(compared: Compared, what: str) -> InputError:
 def about_comparison(compared: Compared, scope: str | None, kernel: str | None) -> Answer:
     comparison = compared.comparison
     subject = "comparison" + "_scope" * (scope is not None) + "_kernel" * (kernel is not None)
-    answer = new_answer(subject, comparison_title(comparison), comparison["synthetic"], comparison["warnings"])
+    answer = new_answer(subject, comparison_title(comparison), comparison["synthetic"], compared.warnings)
     answer["headline"], notes = verdict_of(comparison)
     kernels = comparison.get("kernels", [])
     if scope is not None:

@@ -15,11 +15,13 @@ from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.table import Column
 from gpuledger.common.errors import InputError, nearest
 from gpuledger.common.formatting import listed
-from gpuledger.formats.analysis import Analysis, Figures, Process, figure
+from gpuledger.formats.analysis import Analysis, Figures, Process, ResultWarning, figure
 from gpuledger.formats.comparison import Comparison
 from gpuledger.formats.filenames import ANALYSIS, COMPARISON, RECORD, TABLES
 from gpuledger.formats.reading import blaming_edits, check_result, is_as_written, read_result
 from gpuledger.formats.recorded import has_digest, recorded_digests
+from gpuledger.pipeline.labels import labelled
+from gpuledger.pipeline.sides import replaced_sides
 from gpuledger.store.tables import ABOUT, open_tables, sum_of_column
 from gpuledger.trace.model import NONE
 
@@ -154,6 +156,17 @@ class Result:
 class Compared:
     folder: Path
     comparison: Comparison
+
+    @cached_property
+    def replaced_sides(self) -> list[str]:
+        return replaced_sides(self.comparison, self.folder)
+
+    @cached_property
+    def warnings(self) -> list[ResultWarning]:
+        if not self.replaced_sides:
+            return self.comparison["warnings"]
+        reason = f"the analysis {' and '.join(self.replaced_sides)} was replaced after this comparison. Compare again"
+        return labelled(self.comparison["warnings"], reason)
 
 
 @contextmanager

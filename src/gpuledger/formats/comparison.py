@@ -156,6 +156,7 @@ class Side(TypedDict):
     trace_digests: list[str]
     items: NotRequired[float]  # in one iteration
     analysis: NotRequired[str]  # its first run's analysis.json, relative to this file's folder
+    analysis_digests: NotRequired[dict[str, str]]  # of each that `compare` was given, by such a path
 
 
 class Comparison(TypedDict):

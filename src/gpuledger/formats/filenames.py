@@ -7,6 +7,7 @@ CHARTS = ("timeline.svg", "scopes.svg", "iterations.svg", "ranks.svg", "median-i
 RUNS = "runs"
 RECORD = ".gpuledger.json"  # of the files that gpuledger wrote in a folder
 COMPARISON, COMPARISON_REPORT = "comparison.json", "comparison.md"
+COMPARISON_SUMMARY = "comparison-summary.md"  # in a folder whose summary.md is an analysis's
 INDEX, VALIDATION = "README.md", "validation.md"
 
 

@@ -1,24 +1,22 @@
 """Compares stored analyses, and writes comparison.json and comparison.md."""
 
-import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import read_json
-from gpuledger.common.privacy import public_text
 from gpuledger.comparison.build import compare_runs
 from gpuledger.comparison.timing import LATER_RISK, MAIN_RISK
 from gpuledger.config.gates import parse_gate
 from gpuledger.formats.analysis import Analysis
 from gpuledger.formats.comparison import Against, Comparison
 from gpuledger.formats.filenames import ANALYSIS
-from gpuledger.formats.reading import analysis_path, load_runs
 from gpuledger.pipeline.paths import UNPROFILED
 from gpuledger.pipeline.rendering import added_run
 from gpuledger.pipeline.results import ComparisonJob
 from gpuledger.pipeline.targets import Target
+from gpuledger.formats.reading import load_runs
+from gpuledger.pipeline.sides import way_to
 from gpuledger.report.files import write_comparison
 
 
@@ -32,11 +30,9 @@ def compare_paths(before: Sequence[Path], after: Sequence[Path], fail_on: Sequen
 
 
 def locate_sides(comparison: Comparison, before: Path, after: Path, folder: Path) -> None:
-    """So that `view` finds them. A way that leads through someone's home folder is not published."""
+    """So that `view` finds them."""
     for side, path in ((comparison["before"], before), (comparison["after"], after)):
-        way = os.path.relpath(analysis_path(path).resolve(), folder.resolve())
-        rooted = "/" + re.sub(r"^(\.\./)+", "", way)
-        if way.isprintable() and public_text(rooted) == rooted:
+        if way := way_to(path, folder):
             side["analysis"] = way
 
 

@@ -7,6 +7,7 @@ from gpuledger.common.files import read_json, read_text, scratch_folder, write_j
 from gpuledger.formats.analysis import ResultWarning
 from gpuledger.formats.filenames import ANALYSIS, COMPARISON, COMPARISON_REPORT, REPORT, SUMMARY
 from gpuledger.pipeline.ownership import OwnedFolder
+from gpuledger.pipeline.pages import remove_page
 
 CODE = "out_of_date"
 _LABELLED = (ANALYSIS, REPORT, COMPARISON, COMPARISON_REPORT, SUMMARY)
@@ -18,19 +19,26 @@ def set_label(folder: OwnedFolder, reason: str | None) -> None:
     with scratch_folder(folder.path) as scratch:
         for name in filter(folder.is_ours, labelled_files(folder)):
             (scratch / name).parent.mkdir(parents=True, exist_ok=True)
-            if name.endswith(".md"):
-                banner = (
-                    f"> [!WARNING]\n> **Out of date:** {reason}. Do not rely on what follows.\n\n" if reason else ""
-                )
-                (scratch / name).write_text(banner + _BANNER.sub("", read_text(folder.path / name)), encoding="utf-8")
-            else:
-                content = read_json(folder.path / name)
-                label = [ResultWarning(code=CODE, message=f"Out of date: {reason}.")] if reason else []
-                content["warnings"] = label + [warning for warning in content["warnings"] if warning["code"] != CODE]
-                if "row_counts" in content:
-                    content["row_counts"]["warnings"] = len(content["warnings"])
-                write_json(scratch / name, content)
+            write_labelled(folder.path / name, scratch / name, reason)
         folder.amend(scratch, reason)
+    remove_page(folder.path)
+
+
+def write_labelled(source: Path, destination: Path, reason: str | None) -> None:
+    if source.suffix == ".md":
+        banner = f"> [!WARNING]\n> **Out of date:** {reason}. Do not rely on what follows.\n\n" if reason else ""
+        destination.write_text(banner + _BANNER.sub("", read_text(source)), encoding="utf-8")
+    else:
+        content = read_json(source)
+        content["warnings"] = labelled(content["warnings"], reason)
+        if "row_counts" in content:
+            content["row_counts"]["warnings"] = len(content["warnings"])
+        write_json(destination, content)
+
+
+def labelled(warnings: list[ResultWarning], reason: str | None) -> list[ResultWarning]:
+    label = [ResultWarning(code=CODE, message=f"Out of date: {reason}.")] if reason else []
+    return label + [warning for warning in warnings if warning["code"] != CODE]
 
 
 def labelled_files(folder: OwnedFolder) -> list[str]:

@@ -21,6 +21,7 @@ from gpuledger.pipeline.failures import forget_failures
 from gpuledger.pipeline.index import index_files
 from gpuledger.pipeline.labels import edited_files, labelled_files, set_label
 from gpuledger.pipeline.ownership import OwnedFolder, Record, move_aside, read_record
+from gpuledger.pipeline.pages import remove_page
 from gpuledger.pipeline.paths import PUBLISHING_LOCK, TOP
 from gpuledger.pipeline.plan import Plan
 from gpuledger.pipeline.provenance import OTHER_CODE, other_code_digest
@@ -117,11 +118,13 @@ def _changes(plan: Plan, result: Result) -> Iterator[Change]:
     if files is not None:
         if not _holds(folder, files, made_from := _made_from(result, files)):
             yield partial(folder.publish, result.reports.folder, files, made_from)
+            yield partial(remove_page, folder.path)
             yield partial(forget_failures, place)
     elif (failure := failure_in(result)) and failure.is_error and failure.time_ns >= plan.started_ns:
         yield from _move_edited_aside(folder)
         if folder.record.files:
             yield partial(folder.withdraw, place.previous)
+            yield partial(remove_page, folder.path)
     else:
         yield from _relabel(folder, _why_out_of_date(result, folder.record))
 

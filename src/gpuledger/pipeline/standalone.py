@@ -19,9 +19,9 @@ from gpuledger.common.privacy import public_command
 from gpuledger.common.tuning import release_memory
 from gpuledger.config.analysis import Settings
 from gpuledger.formats.analysis import Analysis, TraceFile
-from gpuledger.formats.filenames import CHARTS, LEDGER, PERFETTO, TABLES
+from gpuledger.formats.filenames import COMPARISON, LEDGER, PERFETTO, TABLES
 from gpuledger.pipeline.damage import noting_damage, problem_in
-from gpuledger.pipeline.ownership import OwnedFolder
+from gpuledger.pipeline.sharing import check_not_the_pipelines, publish_analysis
 from gpuledger.report.files import write_reports
 from gpuledger.report.perfetto import write_perfetto
 from gpuledger.report.progress import Announce, silent
@@ -52,6 +52,7 @@ def analyze_files(
     announce: Announce = silent,
 ) -> Analysis:
     """`options` are the flags to repeat when reproducing it."""
+    check_not_the_pipelines(out, COMPARISON)
     files, analyze = (rank_files(paths), _analyze_job) if ranks else (identify(paths)[1], _analyze_report)
     with scratch_folder(out) as built:
         with ThreadPoolExecutor(1) as pool:
@@ -63,7 +64,7 @@ def analyze_files(
             write_reports(analysis, built, template)
             for job in storing:
                 job.result()
-        OwnedFolder(out).publish_beside(built, replaces=_is_of_an_analysis)
+        publish_analysis(built, out)
     return analysis
 
 
@@ -124,7 +125,3 @@ def _booked(files: list[Path], work: _Work) -> tuple[Ledger, Future[list[TraceFi
         ledger = replace(ledger, source=with_reference_totals(ledger.source, summaries))
     release_memory()
     return ledger, digests
-
-
-def _is_of_an_analysis(name: str) -> bool:
-    return name in (LEDGER, PERFETTO, *CHARTS) or name.startswith(f"{TABLES}/")

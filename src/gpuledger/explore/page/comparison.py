@@ -5,7 +5,6 @@ from typing import Any
 
 from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import code, printable
-from gpuledger.comparison.scope_stats import AnalysedRun
 from gpuledger.explore.compared import comparison_title, verdict_of
 from gpuledger.explore.page.analysis import MOST_SCOPES, analysis_data, warnings_data
 from gpuledger.explore.records import Record, picked
@@ -16,9 +15,9 @@ from gpuledger.report.verdict import PHASES, timing_titles
 def side_of(compared: Compared, name: str) -> Record | None:
     """Its first run, if that still lies where it did."""
     side: Any = compared.comparison["before" if name == "before" else "after"]
-    if "analysis" in side and (file := compared.folder / side["analysis"]).is_file():
-        with suppress(InputError), opened(file) as result:
-            if isinstance(result, Result) and AnalysedRun(result.analysis).digest == side["trace_digests"][0]:
+    if name not in compared.replaced_sides and "analysis" in side:
+        with suppress(InputError), opened(compared.folder / side["analysis"]) as result:
+            if isinstance(result, Result):
                 return analysis_data(result)
     return None
 
@@ -32,7 +31,7 @@ def comparison_data(compared: Compared, sides: dict[str, Record | None]) -> Reco
         "title": printable(comparison_title(comparison)),
         "headline": headline,
         "notes": notes + [f"{basis}: {statement}." for statement in comparison["overall"]["statements"]],
-        "warnings": warnings_data(comparison["warnings"]),
+        "warnings": warnings_data(compared.warnings),
         **picked(comparison, "synthetic", "gates", "before", "after", "margin"),
         "timing": [{**comparison["timing"][key], "name": name} for key, name in timing_titles(comparison).items()],
         "account": [

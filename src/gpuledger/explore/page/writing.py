@@ -16,11 +16,10 @@ from gpuledger.explore.page.analysis import analysis_data
 from gpuledger.explore.page.comparison import comparison_data, side_of
 from gpuledger.explore.result import Compared, opened
 from gpuledger.pipeline.ownership import move_aside
+from gpuledger.pipeline.pages import PAGE, is_our_page
 
 ASSETS = Path(__file__).with_name("assets")
 SCRIPTS = "basics tables plots findings scopes events timeline iterations kernels comparison main"  # in this order
-DEFAULT = Path("view", "index.html")
-MARK = b'<meta name="generator" content="gpuledger view">'
 
 
 class Written(NamedTuple):
@@ -38,7 +37,7 @@ def write_page(path: Path, out: Path | None) -> Written:
             data = {"comparison": comparison_data(result, sides), "analyses": {k: v for k, v in sides.items() if v}}
         else:
             data = {"comparison": None, "analyses": {"result": analysis_data(result)}}
-    file = out or result.folder / DEFAULT
+    file = out or result.folder / PAGE
     shown: list[Any] = [*filter(None, [data["comparison"]]), *data["analyses"].values()]
     _replace(file, _page(data, shown[0]["title"]), is_ignored=out is None)
     return Written(file, list(dict.fromkeys(own["missing"] for own in shown if own["missing"])))
@@ -76,15 +75,8 @@ def _replace(file: Path, content: bytes, is_ignored: bool) -> None:
         # By name, in case the folder is also the user's.
         if is_ignored and not os.path.lexists(rules := file.with_name(".gitignore")):
             rules.write_text(f"/.gitignore\n/{file.name}\n")
-        if os.path.lexists(file) and not _is_ours(file):
+        if os.path.lexists(file) and not is_our_page(file):
             if not (file.is_file() or file.is_symlink()) or file.suffix not in (".html", ".htm"):
                 raise InputError(f"{file}: exists, and is no page. Give --out another name.")
             move_aside(file)
         (scratch / "page").replace(file)
-
-
-def _is_ours(file: Path) -> bool:
-    if file.is_symlink() or not file.is_file():
-        return False
-    with file.open("rb") as opened_file:
-        return MARK in opened_file.read(1_000)
