@@ -258,7 +258,7 @@ def test_an_inconclusive_result_says_how_many_runs_it_needs(runs, compare):
 def test_an_analysis_of_the_first_release_still_has_its_epoch_compared_whole(runs, compare):
     def as_released(analysis):
         for record in (analysis, *analysis["scopes"], *analysis["kernels"]):
-            for key in ("settled", "settled_ns", "in_iterations", "elapsed", "category", "label"):
+            for key in ("settled", "settled_ns", "in_iterations", "elapsed", "category", "label", "row_counts"):
                 record.pop(key, None)
 
     before, after = runs(test=100), runs(steps=(11,) * 10)
