@@ -1,6 +1,7 @@
 import gc
 import itertools
 import json
+import shutil
 from contextlib import nullcontext
 
 import jsonschema
@@ -16,7 +17,9 @@ from gpuledger.store.tables import read_tables
 from gpuledger.synthetic.timeline import Timeline
 
 from support import NSYS, ROOT, plain
+from support.lean import analyze_lean
 from support.project import Project
+from support.revisions import SAYS
 
 gc.set_threshold(100_000)  # with Snakemake and pandas loaded, each full collection is slow
 ADDED_LATER = ("provenance", "checks", "warnings")
@@ -27,37 +30,53 @@ def trace():
     return Timeline()
 
 
-@pytest.fixture
-def analyze(tmp_path):
-    """Saves a Timeline and analyses it. The outputs are in `analyze.out`."""
-    numbers = itertools.count()
+class Analyser:
+    """Saves a Timeline and analyses it, with its `report`. The tables are stored only if a test asks for `out`."""
 
-    def run(source, config=None, **options):
-        run.out = tmp_path / f"out{next(numbers)}"
-        if isinstance(source, Timeline):
-            source = source.save(run.out.with_suffix(".sqlite"))
+    def __init__(self, folder):
+        self.folders = (folder / f"out{number}" for number in itertools.count())
+
+    def __call__(self, source, config=None, **options):
+        self.folder, self.is_stored = next(self.folders), False
+        self.source = source.save(self.folder.with_suffix(".sqlite")) if isinstance(source, Timeline) else source
+        self.options = options | ({"config": self.folder.with_suffix(".yaml")} if config else {})
         if config:
-            options["config"] = run.out.with_suffix(".yaml")
-            options["config"].write_text(config)
-        analysis = gpuledger.analyze(source, run.out, **options)
+            self.options["config"].write_text(config)
+        analysis = analyze_lean(self.source, self.folder, **self.options)
         assert [check for check in analysis["checks"] if check["kind"] == "balance" and not check["passed"]] == []
-        assert gpuledger.read_analysis(run.out) == analysis
-        # The stored tables must be enough to say all of it again.
-        settings = Settings(**analysis["settings"])
-        again = settle_status(describe(read_tables(run.out / "tables"), settings), settings)
-        assert [key for key in again if again[key] != analysis[key] and key not in ADDED_LATER] == []
-        assert all(row in analysis[key] for key in ("checks", "warnings") for row in again[key])
-        run.report = plain((run.out / "report.md").read_text())
+        assert gpuledger.read_analysis(self.folder) == analysis
+        self.report = plain((self.folder / "report.md").read_text())
         return analysis
 
-    return run
+    @property
+    def out(self):
+        """The folder of the last analysis, with all its files."""
+        if not self.is_stored:
+            shutil.rmtree(self.folder)
+            analysis, self.is_stored = gpuledger.analyze(self.source, self.folder, **self.options), True
+            # The stored tables must be enough to say all of it again.
+            settings = Settings(**analysis["settings"])
+            again = settle_status(describe(read_tables(self.folder / "tables"), settings), settings)
+            assert [key for key in again if again[key] != analysis[key] and key not in ADDED_LATER] == []
+            assert all(row in analysis[key] for key in ("checks", "warnings") for row in again[key])
+        return self.folder
 
 
 @pytest.fixture
-def compare(tmp_path):
+def analyze(tmp_path):
+    return Analyser(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def comparison_schema():
+    return jsonschema.Draft202012Validator(json.loads((ROOT / "docs/schemas/comparison.schema.json").read_text()))
+
+
+@pytest.fixture
+def compare(tmp_path, comparison_schema):
     def run(before, after, **options):
         comparison = gpuledger.compare(before, after, tmp_path / "comparison", **options)
-        jsonschema.validate(comparison, json.loads((ROOT / "docs/schemas/comparison.schema.json").read_text()))
+        comparison_schema.validate(comparison)
         run.report = plain((tmp_path / "comparison" / "comparison.md").read_text())
         return comparison
 
@@ -101,8 +120,27 @@ def inside(project, monkeypatch):
 
 
 @pytest.fixture
+def with_stats(inside, monkeypatch):
+    """The same, with the real `nsys export` and `nsys stats`."""
+    inside.variables["STAND_IN_REAL_NSYS"] = NSYS
+    monkeypatch.setenv("STAND_IN_REAL_NSYS", NSYS)
+    return inside
+
+
+@pytest.fixture
 def real(inside, monkeypatch):
     """The same, with the real `nsys profile`."""
     inside.variables["GPULEDGER_NSYS"] = NSYS
     monkeypatch.setenv("GPULEDGER_NSYS", NSYS)
+    return inside
+
+
+@pytest.fixture
+def repo(inside, monkeypatch):
+    """The project, as the repository of support/revisions.py."""
+    monkeypatch.setenv("SAID", str(inside.tools / "said"))
+    inside.git("init", "-qb", "main")
+    inside.write(".gitignore", "data/\napp\nbuild/\n.venv/\n*.log\n")
+    inside.write("src/pkg/__init__.py", "VERSION = 'old'")
+    inside.write("run.py", SAYS)
     return inside

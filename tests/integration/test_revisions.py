@@ -4,51 +4,19 @@ import os
 import sys
 import venv
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
-from gpuledger.capture.git import git_state
+from gpuledger.capture.git import git_state, resolve_revision
 from gpuledger.common.errors import InputError
 from gpuledger.pipeline.outdated import has_capture
 from gpuledger.pipeline.ownership import publish_text
-from gpuledger.pipeline.recapturing import sides_to_capture_again
 
-from support import codes, needs_nsys
+from support import codes, executable, needs_nsys
 from support.jobs import capture, failure, report
+from support.revisions import SAYS, changed, comparison, said
 from support.story import commit
-
-# The workloads say what they ran in a file outside the repository.
-SAYS = "import os, pkg; print(pkg.VERSION, file=open(os.environ['SAID'], 'a'))\n"
-
-
-@pytest.fixture
-def repo(inside, monkeypatch):
-    monkeypatch.setenv("STAND_IN_REAL_NSYS", "")
-    monkeypatch.setenv("SAID", str(inside.tools / "said"))
-    inside.git("init", "-qb", "main")
-    inside.write(".gitignore", "data/\napp\nbuild/\n.venv/\n*.log\n")
-    inside.write("src/pkg/__init__.py", "VERSION = 'old'")
-    inside.write("run.py", SAYS)
-    return inside
-
-
-def comparison(repo, workload):
-    text = f"workloads: [{{name: w, repeats: 1, {workload}}}]\ncomparisons: [{{name: c, workload: w, against: main}}]"
-    repo.configure(text.replace("PYTHON,", f"{sys.executable},").replace("ROOT", str(repo.folder)))
-    return repo.plan().comparisons["c/local"]
-
-
-def changed(repo, workload):
-    commit(repo)
-    repo.write("src/pkg/__init__.py", "VERSION = 'new'")
-    return comparison(repo, workload)
-
-
-def said(job):
-    for side in job.sides.values():
-        capture(side)
-    Path("capture.log").unlink()  # the tests' own, which would pass for ignored data that changed between captures
-    return Path(os.environ["SAID"]).read_text().split()
 
 
 def cached(repo):
@@ -59,7 +27,8 @@ def install(repo, files):
     """An environment inside the repository, with the files that an editable install leaves."""
     venv.create(repo.folder / ".venv", symlinks=True)
     for name, text in files.items():
-        (next(repo.folder.glob(".venv/lib/*/site-packages")) / name).write_text(text.replace("ROOT", str(repo.folder)))
+        root = quote(str(repo.folder)) if name.endswith(".json") else str(repo.folder)
+        executable(next(repo.folder.glob(".venv/lib/*/site-packages")) / name, text.replace("ROOT", root))
 
 
 FINDER = """
@@ -98,31 +67,36 @@ def test_paths_into_the_working_tree_are_turned(repo, monkeypatch, workload, inh
     assert said(changed(repo, workload)) == ["old", "new"]
 
 
+@pytest.mark.capture
+@needs_nsys
 @pytest.mark.parametrize(
-    ("script", "stray"),
+    ("script", "cause"),
     [
-        ("cd 'ROOT' && PYTHONPATH=$PYTHONPATH:src PYTHON run.py", "run.py"),
-        ("PYTHON -c \"exec(open('ROOT/src/pkg/__init__.py').read())\"", "src/pkg/__init__.py"),
-        ("'ROOT/app' 1", "app"),
+        ("cd 'ROOT' && PYTHONPATH=$PYTHONPATH:src PYTHON run.py", "loaded the working tree's `run.py`"),
+        ("PYTHON -c \"exec(open('ROOT/src/pkg/__init__.py').read())\"", "Permission denied"),
+        ("cat 'ROOT/src/pkg/__init__.py'", "Permission denied"),
+        ("'ROOT/app' 0.5", "loaded the working tree's `app`"),
     ],
 )
-def test_a_revision_that_loads_the_working_trees_files_is_refused(repo, capsys, script, stray):
+def test_a_revision_that_loads_the_working_trees_files_is_refused(repo, real, capsys, script, cause):
     repo.write("work.sh", script.replace("ROOT", str(repo.folder)).replace("PYTHON ", f"{sys.executable} "))
     (repo.folder / "app").write_bytes(Path("/bin/sleep").read_bytes())
     (repo.folder / "app").chmod(0o755)
     job = changed(repo, "command: sh work.sh")
-    assert f"loaded the working tree's `{stray}`" in failure(capsys, capture, job.before)
+    assert cause in failure(capsys, capture, job.before)
     assert cached(repo) == [False, False]
 
 
 @pytest.mark.capture
 @needs_nsys
-def test_a_python_that_cannot_be_heard_is_said_or_refused(repo, real, capsys):
-    install(repo, {})
-    job = changed(repo, "command: [.venv/bin/python, -I, -c, 'import time; time.sleep(1)']")
-    assert "revision_unverified" in codes(report(job.before)["warnings"])
+def test_a_python_that_cannot_be_heard_is_kept_from_the_change_or_gives_no_verdict(repo, real, capsys, monkeypatch):
     install(repo, {"pkg.pth": "ROOT/src"})
-    assert "pkg.pth points into the working tree" in failure(capsys, capture, job.before)
+    job = changed(repo, "command: [.venv/bin/python, -I, -c, 'import time, pkg; time.sleep(0.5)']")
+    capture(job.after)  # which leaves a .pyc of the new version
+    assert "Permission denied" in failure(capsys, capture, job.before)
+    for module in ("guard", "permissions"):
+        monkeypatch.setattr(f"gpuledger.capture.revisions.{module}.can_hide", lambda _: False)
+    assert "revision_unverified" in codes(report(job.before)["warnings"])
 
 
 def test_each_side_is_built_and_an_edit_builds_and_captures_again(repo):
@@ -139,7 +113,7 @@ def test_each_side_is_built_and_an_edit_builds_and_captures_again(repo):
     (repo.folder / "app").unlink()
     assert cached(repo) == [True, True]
     repo.write("main.c", source % "newer")
-    assert cached(repo) == [True, False]
+    assert cached(repo) == [False, False]
 
 
 @pytest.mark.parametrize("copied", [1 << 20, 0])
@@ -171,7 +145,7 @@ def test_a_large_folder_is_linked_unless_a_build_writes_there(repo, monkeypatch)
 def test_the_repository_is_only_read(repo, monkeypatch):
     def state():
         files = (f for f in repo.folder.rglob("*") if not {"results", ".snakemake"} & set(f.parts) and f.is_file())
-        return {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in files if file.name != "capture.log"}
+        return {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in files}
 
     repo.write("work.sh", 'git describe --tags >> "$SAID"; echo theirs > out.log; echo x > data/new; echo x > run.py')
     repo.write("out.log", "mine")
@@ -209,35 +183,58 @@ def test_a_new_script_runs_on_both_sides_once_it_is_shared(repo, capsys):
     assert cached(repo) == [False, False]
 
 
-def test_a_revision_is_cached_by_commit_and_any_edit_counts(repo):
-    def again(together=False):
-        plan = repo.plan()
-        return sorted(bool(side.variant.commit) for side in sides_to_capture_again(plan, plan.results, together))
-
-    repo.write("work.sh", 'cat table.* >> "$SAID"')
-    repo.write("table.bin", "old")
-    said(changed(repo, "command: sh work.sh"))
-    assert again() == again(together=True) == []
-    repo.write("table.bin", "new")  # which no capture can be seen to use
-    assert (again(), again(together=True)) == ([False], [False, True])
-    commit(repo)
-    assert cached(repo)[0] is False
-    repo.git("reset", "-q", "HEAD~")
-    assert cached(repo)[0] is True
+def revisions_captured(repo, *arguments, **options):
+    repo.build(*arguments, **options)
+    return [own["folder"] != str(repo.folder) for own in repo.new_captures()]
 
 
-def test_both_sides_see_the_same_data_though_no_capture_saw_it_used(repo):
-    def again():
-        plan = repo.plan()
-        return [bool(side.variant.commit) for side in sides_to_capture_again(plan, plan.results, False)]
-
-    repo.write("work.sh", 'cat data/* >> "$SAID"; date > run.log')
+def test_both_sides_are_captured_together_or_not_at_all(repo):
+    repo.write("work.sh", "cat data/* > run.log")
     repo.write("data/a", "1")
-    said(changed(repo, "command: sh work.sh"))
-    repo.write("work.sh", "edited")
-    assert again() == []  # its own log is no change of data
+    changed(repo, "command: sh work.sh")
+    assert revisions_captured(repo) == [True, False]
+    assert revisions_captured(repo, "--together") == []
     repo.write("data/b", "2")
-    assert again() == [True]
+    assert revisions_captured(repo) == [True, False]
+    commit(repo)  # which changes no file, but moves main
+    assert revisions_captured(repo) == [True, False]
+    assert "not_captured_together" not in repo.text("comparisons/c/local/comparison.json")
+
+
+def test_a_branch_means_where_head_left_it(repo):
+    repo.write("work.sh", 'cat version >> "$SAID"')
+    repo.write("version", "base\n")
+    repo.configure("workloads: [{name: w, command: sh work.sh, repeats: 1}]")
+    commit(repo)
+    base = repo.git("rev-parse", "HEAD")[:12]
+    repo.write("version", "colleague\n")
+    commit(repo)
+    repo.git("tag", "v2")
+    repo.git("checkout", "-qb", "mine", base)
+    told = f"Before is commit {base}, where this work left main. For the tip of that branch, compare against main~0."
+    assert told in repo.build("--against", "main")
+    assert "where this work left `main`" in repo.text("comparisons/w-vs-main/local/summary.md")
+    assert "where this work left" not in repo.build("--against", "main~0")
+    assert Path(os.environ["SAID"]).read_text().split() == ["base", "base", "colleague", "base"]
+    tip = repo.git("rev-parse", "main").strip()
+    assert resolve_revision(Path(), "v2") == (tip, tip)
+
+    repo.git("commit", "-qm", "mine", "--allow-empty")
+    repo.git("merge", "-q", "--no-commit", "--no-ff", "main")  # the working tree now has the colleague's work
+    assert resolve_revision(Path(), "main") == (tip, tip)
+    repo.git("merge", "--abort")
+    repo.git("checkout", "-q", "--orphan", "unrelated")
+    commit(repo)
+    with pytest.raises(InputError, match=r"--unshallow.*'main~0'"):
+        resolve_revision(Path(), "main")
+
+
+def test_what_a_sparse_working_tree_lacks_the_revision_lacks_too(repo):
+    repo.write("samples/a", "")
+    repo.write("work.sh", 'echo "$(ls samples | wc -l)" >> "$SAID"')
+    commit(repo)
+    repo.git("sparse-checkout", "set", "src")
+    assert said(comparison(repo, "command: sh work.sh")) == ["0", "0"]
 
 
 def test_a_cache_is_not_lent(repo):
@@ -247,10 +244,50 @@ def test_a_cache_is_not_lent(repo):
     assert said(changed(repo, "command: sh work.sh")) == ["none", "new"]
 
 
-def test_an_installed_copy_gives_both_sides_the_same_sources(repo):
-    install(repo, {"pkg.py": "VERSION = 'installed'"})
-    old, new = map(capture, changed(repo, "command: [.venv/bin/python, run.py]").sides.values())
-    assert old["source_digests"] == new["source_digests"] != {}
+ORIGIN = '{"url": "file://ROOT", "dir_info": {}}'
+
+
+@pytest.mark.parametrize(
+    ("files", "edited"),
+    [
+        ({"pkg/__init__.py": "VERSION = 0"}, "src/pkg/__init__.py"),
+        ({"pkg.py": "VERSION = 0"}, "src/pkg/kernel.cu"),
+        ({"pkg.py": "import built; VERSION = 0", "built.py": ""}, "deep/down/built.py"),
+        (
+            {
+                "pkg.pth": "ROOT/src\nimport ext",
+                "ext.py": "",
+                "e-1.dist-info/RECORD": "ext.py,,",
+                "e-1.dist-info/direct_url.json": ORIGIN,
+            },
+            "csrc/ext.cu",
+        ),
+    ],
+)
+def test_a_change_to_code_that_both_sides_ran_an_installed_copy_of_gives_no_verdict(repo, files, edited):
+    install(repo, files)
+    repo.write("deep/down/built.py", "")
+    commit(repo)
+    repo.write(edited, "# edited")
+    comparison(repo, "command: [.venv/bin/python, -B, run.py]")
+    assert "No verdict can be given: both sides ran the same installed copy" in repo.build()
+
+
+def test_an_installed_program_gives_no_verdict_unless_only_prose_changed(repo):
+    commit(repo)
+    repo.write("README.md", "")
+    comparison(repo, "command: 'true'")
+    assert "No verdict" not in (output := repo.build()) and "the same command on the same code" in output
+    repo.write("main.cu", "")
+    assert "no program of the repository was seen to run" in repo.build()
+
+
+def test_a_change_beside_an_installed_copy_that_did_run_has_its_verdict(repo):
+    install(repo, {"pkg.py": "VERSION = 0"})
+    commit(repo)
+    repo.write("run.py", f"{SAYS}pass")
+    comparison(repo, "command: [.venv/bin/python, -B, run.py]")
+    assert "No verdict" not in (output := repo.build()) and "same code" not in output
 
 
 def test_what_cannot_be_compared_against(repo):
@@ -275,3 +312,10 @@ def test_a_config_below_the_workdir_counts_as_an_edit_unless_profile_wrote_it(in
     config.unlink()
     publish_text(config, "generated")
     assert git_state(Path(".."))[1] is False
+
+
+def test_a_config_that_hides_untracked_files_does_not_hide_a_dirty_tree(repo):
+    commit(repo)
+    repo.git("config", "status.showUntrackedFiles", "no")
+    repo.write("new.py", "")
+    assert git_state(Path())[1] is True

@@ -1,7 +1,6 @@
 """Runs the rules' jobs in the test's own process, with no Snakemake."""
 
 import json
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +10,7 @@ from gpuledger.pipeline.jobs import run_job
 
 def job(result, stage, output, repeat="", scheduled=False):
     plan = SimpleNamespace(result=lambda _: result, scheduled=scheduled)
-    run_job(plan, stage, result.subject, repeat, output, Path(f"{stage}.log"))
+    run_job(plan, stage, result.subject, repeat, output, result.result.log(stage))
 
 
 def capture(target, scheduled=False):

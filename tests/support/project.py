@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import psutil
 
@@ -12,7 +13,15 @@ from gpuledger.config.load import load_config
 from gpuledger.pipeline.plan import Plan
 from gpuledger.synthetic.timeline import Timeline, ms
 
-from support import NSYS, ROOT, SUPPORT, executable, plain, run_module
+from support import ROOT, SUPPORT, executable, plain, run_module
+from support.in_process import run_in_process
+
+# All but `profile` goes to the real nsys, if the test wants that.
+NSYS_STAND_IN = f"""#!/bin/sh
+[ "$1" = profile ] && exec "{sys.executable}" -IS "{SUPPORT}/nsys_stand_in.py" "$@"
+[ -n "$STAND_IN_REAL_NSYS" ] && exec "$STAND_IN_REAL_NSYS" "$@"
+[ "$1" = --version ] && echo stand-in version 2026.0
+"""
 
 
 def small_trace(copies=1, kernel=ms(1)):  # noqa: B008
@@ -32,16 +41,16 @@ class Project:
     def __init__(self, tmp_path):
         self.folder, self.tools = tmp_path / "my project 100%", tmp_path / "tools"
         self.folder.mkdir()
-        nsys = executable(
-            self.tools / "nsys", f'#!/bin/sh\nexec "{sys.executable}" "{SUPPORT}/nsys_stand_in.py" "$@"\n'
-        )
+        nsys = executable(self.tools / "nsys", NSYS_STAND_IN)
         self.variables = {
             "GPULEDGER_NSYS": str(nsys),
-            "STAND_IN_REAL_NSYS": NSYS or "",
+            "STAND_IN_REAL_NSYS": "",  # its summaries take time, and few tests are about them
             "STAND_IN_LOG": str(self.tools / "captures.jsonl"),
             "STAND_IN_DEFAULT_TRACE": str(small_trace().save(self.tools / "default.sqlite")),
             "TMPDIR": str(self.tools),  # holds the machine's capture lock, which other tests must not wait for
         }
+        # As in an activated environment, `python` is the one that has nvtx.
+        self.variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
         self.write("work.sh", "true\n")
 
     def write(self, name, text):
@@ -71,7 +80,14 @@ class Project:
 
     def environment(self):
         hidden = ("CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS")
-        return {name: value for name, value in os.environ.items() if name not in hidden} | self.variables
+        inherited = {name: value for name, value in os.environ.items() if name not in hidden}
+        return inherited | self.variables
+
+    def build(self, *arguments, status=0, **variables):
+        """As `gpuledger run`, but in this process and without Snakemake."""
+        found, said = run_in_process(self.folder, arguments, self.environment() | variables)
+        assert found == status and "Traceback" not in said, said
+        return said
 
     def snakemake(self, *arguments, status=0, **variables):
         done = self.run("snakemake", *arguments, "--snakefile", ROOT / "Snakefile", "--cores", 4, **variables)

@@ -36,7 +36,7 @@ def runs(analyze):
         folders = []
         for noise in (1, 1.002, 0.998)[:count]:
             analyze(detector(kernel * noise, load=load * noise, **options), iteration="step", warmup=1)
-            folders.append(analyze.out)
+            folders.append(analyze.folder)
         return folders
 
     return make
@@ -99,11 +99,23 @@ def test_a_wait_that_only_moved(runs, compare):
     assert "only moved" in compare.report
 
 
-def test_time_between_iterations_is_compared_and_gated(runs, compare):
+def test_the_time_before_an_iteration_is_part_of_its_verdict(runs, compare):
     comparison = compare(runs(), runs(load=5), fail_on=["time"])
-    assert (comparison["verdict"], comparison["timing"]["between"]["verdict"]) == ("unchanged", "slower")
-    assert "period_disagrees" in codes(comparison["warnings"])
+    assert (comparison["verdict"], comparison["timing"]["iteration"]["verdict"]) == ("slower", "unchanged")
+    assert comparison["timing"][comparison["decided_by"]]["change"] == pytest.approx(15 / 11 - 1, abs=0.01)
     assert not comparison["gates"][0]["passed"]
+
+
+def test_a_loop_that_no_longer_waits_for_its_loader_is_faster_though_its_kernel_is_slower(runs, compare):
+    comparison = compare(runs(load=40), runs(kernel=11, load=1), fail_on=["time"])
+    assert (comparison["headline"], comparison["gates"][0]["passed"]) == ("Faster.", True)
+    assert "Median iteration with the time before it: 50.0 ms → 12.0 ms" in compare.report
+
+
+def test_an_iteration_that_grew_into_the_wait_before_it_is_said(runs, compare):
+    assert compare(runs(load=10), runs(kernel=15, load=5))["headline"] == (
+        "Unchanged in the loop, but an iteration without the time before it is slower (+49.9%)."
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import codecs
 import json
+import re
 
 import jsonschema
 import pytest
@@ -128,8 +129,11 @@ def test_mistakes_are_explained(load, text, explanation):
 def test_files_are_checked_before_anything_runs(inside, workloads, explanation):
     inside.write("bad.j2", "{% for %}")
     inside.configure(f"workloads: {workloads}")
-    with pytest.raises(InputError, match=rf"config/config\.yaml: .*{explanation}"):
-        load_plan([], {}, {}, check=True)
+    try:
+        (said,) = load_plan([], {}, {}, check=True).unusable.values()
+    except InputError as error:
+        said = str(error)
+    assert re.search(rf"config/config\.yaml: .*{explanation}", said)
 
 
 def test_a_workloads_scopes_override_the_defaults_key_by_key(load):

@@ -98,9 +98,16 @@ def gpu_trace(*names):
 
 def test_a_csv_that_is_cut_anywhere_within_a_row(read_csv):
     text = gpu_trace("scale", "[CUDA memset]")
-    for length in range(len(gpu_trace("scale")) + 1, len(text)):
+    for length in range(len(gpu_trace("scale")) + 1, len(text) - 1):
         with pytest.raises(InputError, match="cut short"):
             read_csv(text[:length])
+
+
+@pytest.mark.parametrize("last", ["scale", "[CUDA memset]", '"k<1, 2>"'])
+def test_a_last_line_that_is_evidently_whole_needs_no_line_end(read_csv, last):
+    assert len(read_csv(gpu_trace("scale", last).rstrip()).operations) == 2
+    with pytest.raises(InputError, match="cut short"):
+        read_csv(gpu_trace("scale", "scale_twice", "scale").rstrip())
 
 
 def test_other_spaces_in_a_label_or_a_kernels_name(read_csv):

@@ -78,6 +78,7 @@ def test_every_figure_equals_the_model(seed, threads, analyze):
 def test_row_order_changes_nothing(seed, analyze):
     trace = timeline_of(*random_events(seed))
     first = analyze(trace, iteration="step", warmup=1)
+    assert (analyze.out / "tables").is_dir()  # which also holds them to give the same analysis
     for rows in trace.tables.values():
         random.Random(seed).shuffle(rows)
     assert analyze(trace, iteration="step", warmup=1) | {"provenance": None} == first | {"provenance": None}

@@ -9,6 +9,7 @@ import gpuledger
 from gpuledger.synthetic.timeline import Timeline, ms
 
 from support import codes, message
+from support.lean import analyze_lean
 
 
 def job(steps=(10,) * 10, ranks=(1,), first_wait=1, test=5, uploads=1, stage=(1,), lazy=0, kernels=1, noise=1):
@@ -46,7 +47,7 @@ def runs(tmp_path):
             trace = job(noise=noise + number * 1e-6, **options).save(folders[-1].with_suffix(".sqlite"))
             config = tmp_path / "config.yaml"
             config.write_text(json.dumps({"workloads": [{"name": "w", "trace": str(trace), "items": items}]}))
-            gpuledger.analyze(trace, folders[-1], iteration="step", config=config)
+            analyze_lean(trace, folders[-1], reports=False, iteration="step", config=config)
         return folders
 
     return make
@@ -73,7 +74,7 @@ def test_many_small_changes_are_not_booked_outside_the_ranges(compare, tmp_path,
             with trace.range(f"operator {number}"):
                 trace.work(ms(each))
         trace.kernel("last")
-        gpuledger.analyze(trace.save(tmp_path / f"{side}.sqlite"), tmp_path / side)
+        analyze_lean(trace.save(tmp_path / f"{side}.sqlite"), tmp_path / side, reports=False)
     account = compare(tmp_path / "before", tmp_path / "after")["account"]
     assert account["scopes"] == [] and account["rest"]["after_ns"] - account["rest"]["before_ns"] == ms(count)
 
@@ -149,7 +150,7 @@ def test_a_helper_with_ranges_of_the_same_name_does_not_set_the_pace(analyze, co
                 with trace.thread(7, pid=7, at=ms(51 * index)), trace.range("step"):
                     trace.work(ms(50))
             analyze(trace, iteration="step")
-            yield analyze.out
+            yield analyze.folder
 
     comparison = compare(list(side(10)), list(side(15)))
     assert (comparison["verdict"], comparison["account"]["scopes"][0]["path"]) == ("slower", ["epoch", "step"])

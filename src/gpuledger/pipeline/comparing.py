@@ -11,12 +11,12 @@ from gpuledger.config.gates import parse_gate
 from gpuledger.formats.analysis import Analysis
 from gpuledger.formats.comparison import Against, Comparison
 from gpuledger.formats.filenames import ANALYSIS
+from gpuledger.formats.reading import load_runs
 from gpuledger.pipeline.paths import UNPROFILED
 from gpuledger.pipeline.rendering import added_run
 from gpuledger.pipeline.results import ComparisonJob
-from gpuledger.pipeline.targets import Target
-from gpuledger.formats.reading import load_runs
 from gpuledger.pipeline.sides import way_to
+from gpuledger.pipeline.targets import Target
 from gpuledger.report.files import write_comparison
 
 

@@ -29,12 +29,16 @@ _SELECTION = re.compile(rf"\w[^/]*(/[^/]+(/{VARIANTS}/[^/]+)?)?")
 
 
 def main(arguments: list[str]) -> int:
-    mark_lines()
     # Snakemake's imports make a million objects, and searching them for cycles again and again takes a second.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has it ignored in a background job
-    start = Path.cwd()
+    return run(arguments, Path.cwd())
+
+
+def run(arguments: list[str], start: Path) -> int:
+    """Paths are shown from `start`."""
+    mark_lines()
     try:
         arguments = _take_own_options(arguments)
         succeeded, session = run_snakemake(arguments, _take_selection, _check_config_file), REQUEST.session

@@ -61,16 +61,28 @@ def read_tables(path: Path) -> list[CsvTable]:
             f"{path}: is not an nsys report, a SQLite export or a CSV report that gpuledger knows. "
             f"Make them with `nsys stats --format csv:mem=B -o . -r {GPU_TRACE},{API_TRACE},{NVTX_TRACE} REPORT`."
         )
-    if headers and not text.rstrip(" \t").endswith("\n"):
+    stops = [start for start, *_ in headers[1:]] + [len(text)]
+    tables = [
+        _parse(path, text[start:stop], report, delimiter, headings)
+        for (start, report, delimiter, headings), stop in zip(headers, stops, strict=False)
+    ]
+    if tables and not text.rstrip(" \t").endswith(("\n", '"')) and _may_be_cut(tables[-1]):
         raise InputError(
             f"{path}: its last line has no line end, so it may be cut short. "
             "Export it again; or, if you know that it is whole, end that line."
         )
-    stops = [start for start, *_ in headers[1:]] + [len(text)]
-    return [
-        _parse(path, text[start:stop], report, delimiter, headings)
-        for (start, report, delimiter, headings), stop in zip(headers, stops, strict=False)
-    ]
+    return tables
+
+
+def _may_be_cut(table: CsvTable) -> bool:
+    """Inside its last cell. Editors drop the last line end too, so a cell that is evidently whole will do."""
+    key = table.cells.column_names[-1]
+    if table.report == OTHER or key in ("nametree", "threadname") or not len(table.cells):  # nothing reads those
+        return False
+    last = table.cells[key][-1].as_py()
+    others = pc.unique(table.cells[key][:-1]).to_pylist()
+    is_known = last in others and not any(other != last and other.startswith(last) for other in others)
+    return key not in ("name", "operation") or not (is_known or re.fullmatch(r"\[CUDA[^\]]*\]", last))
 
 
 def _find_headers(text: str) -> list[tuple[int, str, str, list[tuple[str, str]]]]:
@@ -113,7 +125,7 @@ def _parse(path: Path, text: str, report: str, delimiter: str, headings: list[tu
         return "skip"
 
     cells = pyarrow.csv.read_csv(
-        io.BytesIO(text.encode()),
+        io.BytesIO(text.encode() + b"\n"),
         pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=1 << 24),
         pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=skip),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.large_string())),
@@ -130,7 +142,7 @@ def _parse(path: Path, text: str, report: str, delimiter: str, headings: list[tu
 def _is_well_quoted(text: str, delimiter: str) -> bool:
     """Arrow's parser would drop a stray quote, or take the next cells into the name."""
     cell = rf'(?:"(?:[^"]|"")*" *|[^"{delimiter}\n][^{delimiter}\n]*|)'
-    whole = pa.scalar(text, pa.large_string())
+    whole = pa.scalar(f"{text}\n", pa.large_string())
     return '"' not in text or pc.match_substring_regex(whole, rf"\A(?:{cell}[{delimiter}\n])* *\z").as_py()
 
 
