@@ -1,5 +1,5 @@
 # Gates a pull request on a comparison with its base. Save it as .github/workflows/gpu-performance.yml.
-# The runner needs a GPU, nsys and gpuledger. Let only pull requests that you trust run on it.
+# The runner needs a GPU, nsys, gpuledger and Git LFS. Let only pull requests that you trust run on it.
 #
 # The repository's config/config.yaml:
 #
@@ -25,8 +25,11 @@ jobs:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 2
+          # Both sides need the same data. gpuledger fetches the base's large files and submodules by itself.
+          lfs: true
+          submodules: recursive
       - name: Capture both sides, and compare
-        run: gpuledger run --against HEAD^1 --together
+        run: gpuledger run --against HEAD^1
       - name: Show the comparison
         if: ${{ !cancelled() }}
         run: cat results/comparisons/pr/local/summary.md >> "$GITHUB_STEP_SUMMARY"

@@ -16,6 +16,7 @@ echo $$
 """
 # Each capture waits for the other to start, so they finish only if they run side by side.
 MEET = """
+cd ../tools
 touch "arrived.$SITE"
 for _ in $(seq 600); do [ -e arrived.east ] && [ -e arrived.west ] && break; sleep 0.2; done
 [ -e arrived.east ] && [ -e arrived.west ] && [ ! -e "broken.$SITE" ]
@@ -25,7 +26,7 @@ for _ in $(seq 600); do [ -e arrived.east ] && [ -e arrived.west ] && break; sle
 def test_two_devices_through_cluster_generic(project):
     submit, jobs = executable(project.tools / "submit", SUBMIT), project.tools / "jobs"
     project.write("work.sh", MEET)
-    project.write("broken.west", "")
+    project.write("../tools/broken.west", "")
     project.configure("""
         scopes: {iteration: iteration}
         devices:
@@ -52,7 +53,7 @@ def test_two_devices_through_cluster_generic(project):
     )
 
     project.new_captures()
-    (project.folder / "broken.west").unlink()
+    (project.tools / "broken.west").unlink()
     project.snakemake(*cluster, STAND_IN_JOBS=jobs)
     assert [capture["environment"]["SITE"] for capture in project.new_captures()] == ["west"]
     assert "| `iteration` › `preprocessing` › `resize` | 5.20 µs / 1.00 ms | 5.20 µs / 1.00 ms |" in project.text(
@@ -77,12 +78,13 @@ def test_a_server_as_a_cluster_job_under_the_real_nsys(real):
     real.target("command: PYTHON server.py, ready: {log: listening}, load: sleep 0.5")
     cluster = ["--executor", "cluster-generic", "--jobs", 2, "--seconds-between-status-checks", 1]
     cluster += ["--cluster-generic-submit-cmd", f"{submit} {{rule}} {{resources.gpu}}"]
-    for name in ("old", "newer"):
-        real.write("model.py", f"NAME = '{name}'")
-        real.snakemake(*cluster, STAND_IN_JOBS=jobs)
-        assert paths(real.analysis("w/local")) == [(name,)]
+    real.write("model.py", "NAME = 'old'")
+    real.snakemake(*cluster, STAND_IN_JOBS=jobs)
+    assert paths(real.analysis("w/local")) == [("old",)]
     # The job's own CUDA_VISIBLE_DEVICES is no change.
-    assert "Nothing to be done" in real.snakemake(*cluster, STAND_IN_JOBS=jobs)
+    assert "Nothing to be done" in real.build(STAND_IN_JOBS=jobs)
+    real.write("model.py", "NAME = 'newer'")
+    assert "again: `model.py`" in real.snakemake("--dry-run", *cluster, STAND_IN_JOBS=jobs)
 
 
 SLURM = """
@@ -129,7 +131,7 @@ def test_the_sbatch_lines_of_captures(project):
     lines = sbatch_lines(project)
     for part in ("-A lab", "--gpus=a100:2", "-C nvlink", "-t 120", "--exclusive", "--nodes=1", "--mem 9000"):
         assert f" {part} " in f"{lines['big']} "
-    assert " --gpus=2 " in f"{lines['small']} " and " -t 20 " in lines["small"]
+    assert " --gpus=2 " in f"{lines['small']} " and " -t 30 " in lines["small"]
     assert " -C " not in lines["small"] and "--exclusive" not in lines["small"]
     assert project.text("README.md").count("| missing |") == 2
 
@@ -146,6 +148,6 @@ def test_the_sbatch_lines_of_exports_ask_for_no_gpu(inside):
 
 def test_slurm_devices_are_not_captured_on_the_login_node(project):
     project.configure(SLURM)
-    project.snakemake()
+    project.build()
     assert project.new_captures() == []
     assert project.text("README.md").count("not run | it is a SLURM device") == 2

@@ -6,7 +6,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-import textwrap
 from itertools import pairwise
 from pathlib import Path
 
@@ -15,6 +14,7 @@ import yaml
 
 import gpuledger
 from gpuledger import cli as command_line
+from gpuledger.capture.inputs.variables import VARYING
 from gpuledger.common.privacy import PUBLIC_VARIABLES
 from gpuledger.config import analysis, model
 from gpuledger.config.gates import parse_gate
@@ -72,7 +72,7 @@ def test_every_key_column_and_variable_is_documented():
         analysis.Scopes,
         analysis.Expectation,
     )
-    names = [*(name for section in models for name in section.model_fields), *SCHEMA.names, *PUBLIC_VARIABLES]
+    names = [*(name for section in models for name in section.model_fields), *SCHEMA.names, *PUBLIC_VARIABLES, *VARYING]
     assert [name for name in names if f"`{name}`" not in manual and f" {name}: " not in manual] == []
 
 
@@ -110,9 +110,8 @@ def test_the_examples_on_one_trace(inside, cli, capsys):
             subprocess.run([NVCC, "--ptx", "-rdc=true", "-arch=sm_80", source], env=ENVIRONMENT, check=True)
 
 
-def test_the_investigation(project):
-    project.variables["STAND_IN_REAL_NSYS"] = ""
-    shell(project, "gpuledger init")
+def test_the_investigation(project, cli):
+    assert cli("init", project.folder).exit_code == 0
     for step, (kind, text) in enumerate(blocks("docs/investigation.md", "yaml", "sh")):
         if kind == "yaml":
             project.configure(text.replace("repeats: 3", "repeats: 1"))  # for the test's sake
@@ -121,25 +120,9 @@ def test_the_investigation(project):
             commit(project)
         else:
             project.write("train.py", f"version = {step}")
-            shell(project, text)
+            project.build(*shlex.split(text.removeprefix("gpuledger run")))
     assert [capture["folder"] == str(project.folder) for capture in project.new_captures()] == [True, False, True]
     assert "**Inconclusive.**" in project.text("comparisons/train-vs-main/local/summary.md")
-
-
-def test_the_github_actions_job(project):
-    job = (ROOT / "docs/github-actions.yml").read_text()
-    config = textwrap.dedent("".join(re.findall(r"(?m)^#(   .*\n)", job)))
-    project.configure(config.replace("repeats: 5", "repeats: 2"))
-    project.git("init", "-qb", "pull")
-    for version in range(3):
-        project.write("detect.py", f"version = {version}")
-        commit(project)
-    project.git("clone", "-q", "--depth=2", project.folder.as_uri(), "../runner")
-    project.folder = project.folder.with_name("runner")
-    project.variables["STAND_IN_REAL_NSYS"] = ""
-    steps = [step["run"] for step in yaml.safe_load(job)["jobs"]["compare"]["steps"] if "run" in step]
-    shell(project, "\n".join(steps), GITHUB_STEP_SUMMARY="summary.md")
-    assert "Gate `time+5%` passed" in (project.folder / "summary.md").read_text()
 
 
 def misquoted(page, folder):

@@ -2,17 +2,17 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import jsonschema
 import pytest
-from gpuledger.pipeline.drift import drift_notes
 
 import gpuledger
 from gpuledger.analyses.describe import describe
+from gpuledger.capture.inputs.places import Places
 from gpuledger.config.analysis import Settings
 from gpuledger.config.load import load_config
 from gpuledger.formats.schemas import schema_text
+from gpuledger.pipeline.comparing import unprofiled_ns
 from gpuledger.pipeline.ownership import OwnedFolder
 from gpuledger.pipeline.plan import Plan
 from gpuledger.store.tables import read_tables
@@ -51,22 +51,47 @@ def test_a_config_and_the_capture_made_with_it(inside, monkeypatch):
     manifest.write_text('{"manifest_version": 2}')
     with pytest.raises(SystemExit):
         export(target)
-    assert "Upgrade gpuledger" in Path("export.log").read_text()
+    assert "Upgrade gpuledger" in target.result.log("export").read_text()
 
 
-def test_what_a_capture_learned(inside):
+@pytest.fixture
+def detect(inside):
+    """Gives the sample config's first target, as a new plan sees it."""
     inside.configure((FIRST / "config.yaml").read_text().replace("repeats: 3", "repeats: 1"))
+    executable(inside.tools / "nsys", "#!/bin/sh\necho stand-in version 2026.1\n")
+    return lambda: inside.plan().targets["detect/local"]
+
+
+def test_what_a_capture_learned(inside, detect):
     inside.write("model.py", "old")
-    key, target = "0123456789abcdef", inside.plan().targets["detect/local"]
-    manifest = inside.write(target.run("1").manifest(key), (FIRST / "learned/manifest.json").read_text())
-    shutil.copy(FIRST / "learned/tree.json", manifest.parent)
-    shutil.copy(FIRST / "learned/planned.json", target.result.planned)
-    inside.write("work.sh", "edited")
-    assert inside.plan().targets["detect/local"].capture_key == key
-    assert "(`work.sh`)" in drift_notes(inside.plan())["detect/local"]
+    key = "0123456789abcdef"
+    manifest = inside.write(detect().run("1").manifest(key), (FIRST / "learned/manifest.json").read_text())
+    assert detect().capture_key == key
     inside.write("model.py", "new")
-    assert inside.plan().targets["detect/local"].capture_key != key
-    assert Plan(target.config, is_on_node=True).targets["detect/local"].capture_key == key
+    assert detect().recalled.changed == ["`model.py`"]
+    shutil.copy(FIRST / "learned/tree.json", manifest.parent)
+    inside.write("work.sh", "edited")
+    assert detect().recalled.changed == ["`model.py`", "`work.sh`"]
+
+
+def test_the_records_of_a_captures_inputs_and_outputs(inside, detect, monkeypatch):
+    monkeypatch.setattr("gpuledger.pipeline.targets.inherited_variables", lambda _: {"BATCH": "0123456789abcdef"})
+    monkeypatch.setattr("gpuledger.pipeline.targets.places_now", lambda *_: Places(set(), set()))
+    target = detect()
+    manifest = inside.write(target.manifest(target.run("1")), (FIRST / "manifest.json").read_text())
+    shutil.copy(FIRST / "inputs.json", manifest.parent)
+    inside.write("results/raw/outputs.json", (FIRST / "outputs.json").read_text())
+    assert (detect().capture_key, detect().recalled.changed) == (target.capture_key, [])
+    inside.write("work.sh", "edited")
+    assert detect().recalled.changed == ["`work.sh`"]
+
+
+def test_the_plan_for_cluster_jobs_and_a_timing(inside, detect):
+    planned = inside.write(detect().result.planned, (FIRST.with_name("2") / "planned.json").read_text())
+    assert Plan(detect().config, is_on_node=True).targets["detect/local"].capture_key == "0123456789abcdef"
+    shutil.copy(FIRST / "learned/planned.json", planned)  # which each start of the pipeline writes anew
+    assert Plan(detect().config, is_on_node=True).targets["detect/local"].capture_key == "ad736de9cb800cd8"
+    assert unprofiled_ns(FIRST) == 1_500_000_000
 
 
 @pytest.mark.parametrize("version", ["1", "2"])

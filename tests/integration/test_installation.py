@@ -134,7 +134,9 @@ def test_doctor_on_a_machine_that_is_ready(inside, cli, monkeypatch):
 def test_a_target_that_the_driver_cannot_load_is_not_run(inside, monkeypatch, driver, not_run):
     nvcc = executable(inside.tools / "nvcc", "#!/bin/sh\necho 'Cuda compilation tools, release 12.9, V12.9.86'")
     monkeypatch.setattr("gpuledger.pipeline.plan.find_nvcc", lambda: str(nvcc))
-    monkeypatch.setattr("gpuledger.pipeline.plan.probe_machine", lambda: Machine([{"name": "T4"}], [""], "1", driver))
+    monkeypatch.setattr(
+        "gpuledger.pipeline.cache.present.probe_machine", lambda: Machine([{"name": "T4"}], [""], "1", driver)
+    )
     monkeypatch.syspath_prepend(inside.write("pycuda/__init__.py", "").parents[1])
     inside.configure(
         "workloads: [{name: device_launch, builtin: device_launch}, {name: fused_kernel, builtin: fused_kernel}]"

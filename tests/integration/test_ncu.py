@@ -143,7 +143,7 @@ def test_metrics_and_stacks_join_the_report_and_a_failure_is_retried(project):
         f"""#!/bin/sh
         [ "$1" = --import ] && exec "{NCU}" "$@"
         [ "$1" = --query-metrics ] && exit 1
-        [ -n "$DENIED" ] && echo '==ERROR== ERR_NVGPUCTRPERM' && exit 1
+        [ -n "$GPULEDGER_TEST_DENIED" ] && echo '==ERROR== ERR_NVGPUCTRPERM' && exit 1
         while [ "$1" != --export ]; do shift; done
         cp "{sample_report("sobelFloat.ncu-rep")}" "$(echo "$2" | sed s/%%/%/g)"
         """,
@@ -151,11 +151,11 @@ def test_metrics_and_stacks_join_the_report_and_a_failure_is_retried(project):
     with_stacks(["encode"]).save(project.folder / "stacks.sqlite")
     project.write("work.sh", 'cp stacks.sqlite "$STAND_IN_TRACE"')
     project.configure("workloads: [{name: w, command: sh work.sh, backtraces: true, metrics: [{scope: encode}]}]")
-    assert "only administrators" in project.snakemake(status=1, GPULEDGER_NCU=ncu, DENIED="1")
+    assert "only administrators" in project.build(status=1, GPULEDGER_NCU=ncu, GPULEDGER_TEST_DENIED="1")
     assert "not measured. The driver lets only administrators" in project.text("w/local/report.md")
     assert sorted("--cudabacktrace=kernel:1" in capture["flags"] for capture in project.new_captures()) == [False, True]
 
-    project.snakemake(GPULEDGER_NCU=ncu)
+    project.build(GPULEDGER_NCU=ncu)
     (measured,) = json.loads(project.text("w/local/analysis.json"))["metrics"]
     assert (measured["path"], measured["covers"], measured["error"]) == (["encode"], "whole range", None)
     for part in ("for the whole range", "`gpu__time_duration.sum`", "`encode()`", "a run of their own"):

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-from itertools import pairwise
 
 import pytest
 
@@ -36,17 +35,21 @@ def two(project):
 def test_only_what_changed_is_captured_again(two):
     two.snakemake()
     assert captured(two) == ["a.sh", "work.sh"]
-    assert "Nothing to be done" in two.snakemake()
+    said = two.snakemake()
+    assert "Nothing to be done" in said and "a/local: Reused: captured " in said
 
-    two.write("lib/kernel.cu", "// two")
-    two.snakemake()
-    assert captured(two) == ["a.sh"]
-
-    two.configure(TWO.replace("first", "second"))
+    two.write("notes.txt", "`a` has narrowed its sources")
     shutil.rmtree(two.folder / ".snakemake")  # the capture cache does not depend on Snakemake's records
-    two.snakemake()
+    assert "Capturing no/local again: `notes.txt` changed." in two.snakemake()
     assert captured(two) == ["work.sh"]
-    assert two.analysis("no/local")["provenance"]["command"] == ["sh", "work.sh", "second"]
+
+    two.configure(TWO.replace("first", "2"))
+    two.build()
+    assert captured(two) == ["work.sh"]
+    assert two.analysis("no/local")["provenance"]["command"] == ["sh", "work.sh", "2"]
+    two.write("lib/kernel.cu", "// two")
+    two.build("a")
+    assert captured(two) == ["a.sh"]
 
 
 def test_the_capture_key_follows_what_can_change_a_capture(inside):
@@ -63,13 +66,13 @@ def test_the_capture_key_follows_what_can_change_a_capture(inside):
 
 def test_scopes_templates_and_gpuledger_itself_only_analyse_again(two, tmp_path):
     two.configure(TWO.rpartition("      - {name: no")[0])
-    two.snakemake()
+    two.build()
     two.new_captures()
     two.write("mine.j2", "{{ analysis.iteration_summary.warmup }} warm-up")
     two.configure(
         TWO.rpartition("      - {name: no")[0].replace("iteration}", "iteration, warmup: 2}\n    template: mine.j2")
     )
-    two.snakemake()
+    two.build()
     assert two.text("a/local/report.md") == "2 warm-up\n"
 
     # Another version, installed elsewhere, with fresh file times.
@@ -80,17 +83,17 @@ def test_scopes_templates_and_gpuledger_itself_only_analyse_again(two, tmp_path)
         shutil.copyfile(ROOT / name, upgraded / name)
     version = upgraded / "src/gpuledger/__init__.py"
     version.write_text(version.read_text() + '__version__ = "99"\n')
-    done = two.run("snakemake", "-s", upgraded / "Snakefile", "-c", 4, PYTHONPATH=upgraded / "src")
+    done = two.run_release(upgraded, "snakemake", "-s", upgraded / "Snakefile", "-c", 4)
     assert done.returncode == 0, done.stdout
     assert two.analysis("a/local")["provenance"]["gpuledger_version"] == "99"
     assert captured(two) == []
 
 
 def test_a_failure_leaves_the_good_capture_but_no_report_that_looks_new(two):
-    two.snakemake()
+    two.build()
     two.write("a.sh", "echo private words; exit 3")
-    for _ in range(2):  # the second run must not report success on the old data either
-        assert "private words" in two.snakemake(status=1)
+    for run in (two.build, two.snakemake):  # the second must not report success on the old data either
+        assert "private words" in run(status=1)
         assert not (two.folder / "results/a/local/analysis.json").exists()
     assert (two.folder / "results/a/local/raw/1/capture/trace.nsys-rep").exists()
     index = two.text("README.md")
@@ -99,7 +102,7 @@ def test_a_failure_leaves_the_good_capture_but_no_report_that_looks_new(two):
 
     two.new_captures()
     two.write("a.sh", "true\n")
-    two.snakemake()
+    two.build("a")
     assert captured(two) == [] and "failed" not in two.text("README.md")
 
 
@@ -129,18 +132,18 @@ def test_results_are_fit_to_commit_and_a_clone_captures_for_itself(project, tmp_
     project.git("clone", "-q", ".", tmp_path / "clone")
     project.folder = tmp_path / "clone"
     project.write("notes.txt", "not committed")
-    project.snakemake()
+    project.build()
     assert len(project.new_captures()) == 1
     assert project.analysis("w/local")["provenance"]["git_dirty"] is True
     assert project.run(*provenance["reproduce"].split()).returncode == 0
     assert len(project.new_captures()) == 1
 
 
-def test_the_sides_of_a_comparison_alternate_and_run_alone(project):
+def test_the_sides_of_a_comparison_alternate(project):
     for name, copies in (("many", 300), ("one", 1)):
         for run in range(3):
-            small_trace(copies, kernel=100_000 + 50 * run).save(project.folder / f"{name}{run}.sqlite")
-    project.write("work.sh", 'sleep 0.3; [ -z "$STAND_IN_TRACE" ] || mv "$(ls $1?.sqlite | head -1)" "$STAND_IN_TRACE"')
+            small_trace(copies, kernel=100_000 + 50 * run).save(project.tools / f"{name}{run}.sqlite")
+    project.write("work.sh", '[ -z "$STAND_IN_TRACE" ] || mv "$(ls ../tools/$1?.sqlite | head -1)" "$STAND_IN_TRACE"')
     project.configure("""
         scopes: {iteration: iteration}
         workloads:
@@ -148,12 +151,10 @@ def test_the_sides_of_a_comparison_alternate_and_run_alone(project):
           - {name: many, command: sh work.sh many, repeats: 3, unprofiled: true}
         comparisons: [{name: batching, before: many, after: one, fail_on: [transfer_count]}]
     """)
-    project.snakemake("--resources", "mem_mb=99999")
-    captures = project.new_captures()
-    assert [capture["argv"][2] for capture in captures] == ["many", "one"] * 3
-    assert all(first["ended"] < second["started"] for first, second in pairwise(captures))
+    project.build()
+    assert [capture["argv"][2] for capture in project.new_captures()] == ["many", "one"] * 3
     comparison = json.loads(project.text("comparisons/batching/local/comparison.json"))
-    assert (comparison["verdict"], comparison["before"]["runs"]) == ("faster", 3)
+    assert (comparison["timing"]["iteration"]["verdict"], comparison["before"]["runs"]) == ("faster", 3)
     assert len(comparison["timing"]["unprofiled"]["after_runs_ns"]) == 3
     assert "300 copies became 1, same bytes" in project.text("README.md")
 
@@ -167,13 +168,13 @@ def test_the_default_config_without_a_gpu(project, trace):
                     trace.work(4_000_000)
     project.write("results/known_launches/local/report.md", "mine")
     cpu_trace = trace.save(project.tools / "cpu.sqlite")
-    project.snakemake("--configfile", ROOT / "config/config.yaml", STAND_IN_DEFAULT_TRACE=cpu_trace)
+    project.configure((ROOT / "config/config.yaml").read_text())
+    project.build(STAND_IN_DEFAULT_TRACE=cpu_trace)
     index = project.text("README.md")
     assert project.analysis("cpu_only/local")["status"] == "cpu_only"
     assert "(example/synthetic/report.md) | **synthetic**" in index
     assert index.count("| not run | it needs a GPU") == 11
     assert "is from another machine" not in index and project.text("known_launches/local/report.md") == "mine"
-    assert "--configfile " in project.analysis("cpu_only/local")["provenance"]["reproduce"]
 
     assert project.run("gpuledger", "validate", STAND_IN_DEFAULT_TRACE=cpu_trace).returncode == 1
     report = (project.folder / "validation/validation.md").read_text()
@@ -187,11 +188,33 @@ def test_a_typo_stops_everything_before_it_starts(project):
     assert not (project.folder / "results").exists()
 
 
+def test_a_workload_that_lacks_a_file_does_not_stop_the_others(project):
+    small_trace().save(project.tools / "t.sqlite")
+    project.configure("""
+        workloads:
+          - {name: w, command: sh work.sh}
+          - {name: t, trace: ../tools/t.sqlite}
+          - {name: u, trace: ../tools/default.sqlite}
+        comparisons: [{name: c, before: t, after: u, fail_on: kernel_count}]
+    """)
+    project.build("t")
+    (project.tools / "t.sqlite").unlink()
+    assert "workload 't': ../tools/t.sqlite does not exist" in project.snakemake(status=1)
+    assert project.analysis("w/local") and project.analysis("u/imported")
+    assert (
+        "Out of date" not in project.text("t/imported/report.md")
+        and not (project.folder / "results/t/imported/raw/checked").exists()
+    )
+    assert "| `t/imported` | not run | a file that the config names" in project.text("README.md")
+    assert "w/local: " in project.build(status=2) and "does not exist" not in project.build("w")
+    assert project.build("t", status=2).count("\n") == 2
+
+
 def test_a_failed_expectation_fails_the_run_and_keeps_the_report(project):
     project.configure(
         "workloads: [{name: w, command: sh work.sh, expect: [{scope: preprocessing.resize, kernel_count: 4}]}]"
     )
-    assert "kernel_count is 3, expected 4" in project.snakemake(status=1)
+    assert "kernel_count is 3, expected 4" in project.build(status=1)
     assert "not what the workload declared" in project.text("w/local/report.md")
     assert "checks failed" in project.text("README.md")
 
@@ -209,6 +232,6 @@ def test_as_a_module_and_with_a_snakemake_report(project):
 
 def test_gpu_metrics_that_were_asked_for_and_did_not_come(project):
     project.configure("workloads: [{name: a, command: sh work.sh, gpu_metrics: true}, {name: b, command: sh work.sh}]")
-    project.snakemake()
+    project.build()
     assert "gpu_metrics_missing" in codes(project.analysis("a/local")["warnings"])
     assert "gpu_metrics_missing" not in codes(project.analysis("b/local")["warnings"])

@@ -1,4 +1,4 @@
-"""Seeded random sequences of edit, fail, undo, restore, delete, interrupt and run, through the real Snakemake.
+"""Seeded random sequences of edit, fail, undo, restore, delete, interrupt and run.
 
 GPULEDGER_TEST_HISTORIES sets how many sequences are tried.
 """
@@ -31,6 +31,7 @@ class History:
     def __init__(self, project, seed):
         self.project, self.random, self.results = story.set_up(project), random.Random(seed), project.folder / "results"
         self.states, self.log = [{"a": 2, "b": 2, "warmup": 0}], []
+        self.was_interrupted = False
         self.forgotten = set()  # the folders that have lost their list of written files
 
     @property
@@ -67,23 +68,27 @@ class History:
         shutil.rmtree(victim, ignore_errors=True) if victim.is_dir() else victim.unlink(missing_ok=True)
 
     def interrupt(self):
+        self.was_interrupted = True
         program, number = self.random.choice(list(story.COMMANDS)), self.random.choice([signal.SIGINT, signal.SIGKILL])
         with story.started(self.project, program, *self.random.choice([[], ["--forceall"]])) as process:
-            time.sleep(self.random.uniform(2, 8))
+            time.sleep(self.random.uniform(1, 4))
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, number)
             process.wait(60)
 
     def run(self, targets):
         """Of the targets, or with none, of everything."""
-        if self.random.random() < 0.5:
-            done = self.project.run("gpuledger", "run", *targets)
+        is_broken = any(self.state[name] is None for name in targets or "ab")
+        status = int(is_broken or (not targets and not self.passes_gate()))
+        # What an interrupt leaves behind, the real Snakemake must cope with.
+        if not self.was_interrupted:
+            self.project.build(*targets, status=status)
+        elif self.random.random() < 0.5:
+            self.project.gpuledger("run", *targets, status=status)
         else:
             goals = [f"results/{name}/local/raw/checked" for name in targets]
-            done = self.project.run(*story.COMMANDS["snakemake"], *goals)
-        assert "Traceback" not in done.stdout, done.stdout
-        is_broken = any(self.state[name] is None for name in targets or "ab")
-        assert done.returncode == int(is_broken or (not targets and not self.passes_gate())), done.stdout
+            self.project.snakemake(*goals, status=status)
+        self.was_interrupted = False
         for name in "ab":
             self.check_target(name, must_be_fresh=name in (targets or "ab") and self.state[name] is not None)
         self.check_comparison(must_be_fresh=not targets and not is_broken)
@@ -168,5 +173,5 @@ def test_what_is_published_is_fresh_or_labelled(project, tmp_path, seed):
     fresh = story.set_up(Project(tmp_path / "fresh"))
     for name in ("a.sh", "b.sh", "config/config.yaml"):
         shutil.copyfile(project.folder / name, fresh.folder / name)
-    fresh.run("gpuledger", "run")
+    fresh.build(status=int(not history.passes_gate()))
     assert published(project) == published(fresh)

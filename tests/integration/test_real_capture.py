@@ -48,6 +48,7 @@ def test_the_default_run(real):
     assert (analysis["status"], analysis["provenance"]["synthetic"], analysis["warnings"]) == ("cpu_only", False, [])
     assert scope(analysis, "iteration", "preprocessing", "resize")["instances"] == 5
     assert "hush" not in real.text("cpu_only/local/analysis.json")
+    assert "--configfile " in analysis["provenance"]["reproduce"]
 
 
 def test_a_capture_range_lets_the_workload_finish(real):
@@ -73,7 +74,7 @@ def test_a_capture_range_that_repeats_is_analysed_whole(real):
     [
         ("sys.exit(3)", "exited with status 3.\nIf that is no failure, add it to `exit_codes`"),
         ("sys.exit(3) # duration: 60", "exited with status 3"),
-        ("time.sleep(600) # timeout: 8", "timed out"),
+        ("time.sleep(600) # timeout: 3", "timed out"),
         ("pass # capture_range: never", "never entered its `capture_range`"),
         ("pass # delay: 60", "ended within its `delay` of 60 s"),
     ],
@@ -93,9 +94,9 @@ def test_other_exit_codes_and_a_range_that_is_left_open(real):
 
 def test_a_window_in_time_is_compared_by_its_iterations_only(real, tmp_path):
     code = "signal.signal(signal.SIGTERM, lambda *_: (open('told', 'w'), sys.exit(1))); steps(10_000)"
-    target = target_of(real, code, "delay: 3, duration: 2")
+    target = target_of(real, code, "delay: 2, duration: 1")
     analysis = report(target)
-    assert "before" not in {name for path in paths(analysis) for name in path} and analysis["span_ns"] < 2.5e9
+    assert "before" not in {name for path in paths(analysis) for name in path} and analysis["span_ns"] < 1.5e9
     assert scope(analysis, "step")["instances"] > 2 and "timed_window" in own_warnings(analysis)
     assert Path("told").exists() and real.processes() == []
     comparison = gpuledger.compare(*[target.reports.folder] * 2, tmp_path / "c", fail_on="kernel_count")
@@ -105,7 +106,7 @@ def test_a_window_in_time_is_compared_by_its_iterations_only(real, tmp_path):
 @pytest.mark.parametrize(
     "options",
     [
-        "nsys_flags: --duration 4 --kill=sigterm",
+        "nsys_flags: --duration 2 --kill=sigterm",
         "capture_range: step, nsys_flags: --capture-range-end=stop-shutdown",
     ],
 )
@@ -131,7 +132,7 @@ subprocess.run(['true'], preexec_fn=lambda: None)"""
 def test_a_compiled_program_that_forks_is_noticed_and_a_subshell_is_not(real):
     real.write("forks.c", "#include <unistd.h>\n#include <sys/wait.h>\nint main() { fork() ? wait(0) : sleep(1); }")
     subprocess.run(["cc", "forks.c", "-o", "forks"], check=True)
-    analysis = report(real.target("command: [sh, -c, '(sleep 1; true) & ./forks; wait']"))
+    analysis = report(real.target("command: [sh, -c, '(sleep 1; true) & ./forks; wait'], forks: false"))
     assert "forked 1 child " in message(analysis, "forks_not_traced")
 
 
@@ -143,15 +144,15 @@ def test_a_helper_that_is_left_behind_costs_a_wait_and_not_the_report(real):
 
 
 def test_a_launcher_may_exit_before_its_worker(real):
-    target_of(real, "steps(12, 0.5)")
+    target_of(real, "steps(8, 0.5)")
     analysis = report(real.target("command: [sh, -c, 'PYTHON program.py &'], linger: 1, unprofiled: true"))
-    assert (scope(analysis, "step")["instances"], own_warnings(analysis)) == (12, [])
-    assert analysis["provenance"]["unprofiled_wall_ns"] > 5.5e9
+    assert (scope(analysis, "step")["instances"], own_warnings(analysis)) == (8, [])
+    assert analysis["provenance"]["unprofiled_wall_ns"] > 3.5e9
 
 
 def test_a_worker_that_outlasts_the_timeout_is_stopped_and_the_report_says_so(real):
     target_of(real, "steps(10_000)")
-    analysis = report(real.target("command: [sh, -c, 'PYTHON program.py &'], timeout: 8"))
+    analysis = report(real.target("command: [sh, -c, 'PYTHON program.py &'], timeout: 4"))
     assert scope(analysis, "step")["instances"] > 1 and {"workers_stopped", "timed_window"} <= set(
         own_warnings(analysis)
     )
@@ -179,9 +180,9 @@ def test_doctor_makes_a_test_capture(real, cli, monkeypatch):
 @pytest.mark.skipif(sys.version_info >= (3, 14), reason="no nvtx for this Python works with an old nsys")
 def test_the_default_install_under_an_old_nsys(real, monkeypatch):
     monkeypatch.setenv("GPULEDGER_NSYS", OLD_NSYS)
-    analysis = report(target_of(real, "steps(10_000)", "duration: 3, scopes: {iteration: step}"))
+    analysis = report(target_of(real, "steps(10_000)", "duration: 2, scopes: {iteration: step}"))
     assert analysis["provenance"]["nsys_version"].startswith("2023")
-    assert analysis["iteration_summary"]["elapsed_ns"]["min"] >= 50_000_000 and analysis["span_ns"] < 3.5e9
+    assert analysis["iteration_summary"]["elapsed_ns"]["min"] >= 50_000_000 and analysis["span_ns"] < 2.5e9
 
 
 @needs_old_nsys

@@ -47,7 +47,7 @@ def nsys_reports(name, folder, reports=(*EVENT_REPORTS, *SUMMARY_REPORTS)):
 def test_totals(name, analyze):
     result = analyze(REAL_TRACES / f"{name}.sqlite")
     assert [result["totals"][figure] for figure in FIGURES] == known_figures(name)
-    assert len(analyze.report) < 60_000
+    assert len(analyze.report) < 60_000 and (analyze.out / "tables").is_dir()
     assert not {"events_lost", "synthetic"} & set(codes(result["warnings"]))
 
 
@@ -79,9 +79,9 @@ def test_nsys_csv_gives_the_same_ledger(name, analyze, tmp_path):
 
 @needs_nsys
 def test_the_pipeline_on_every_trace(project):
-    files = [file for file in REAL_TRACES.iterdir() if file.suffix != ".md"]
+    files = [file for file in REAL_TRACES.iterdir() if file.is_file() and file.suffix != ".md"]
     project.configure("workloads:\n" + "".join(f"- {{name: {file.name}, trace: '{file}'}}\n" for file in files))
-    project.snakemake(GPULEDGER_NSYS=NSYS)
+    project.build(GPULEDGER_NSYS=NSYS)
     for file in (file for file in files if file.stem in NAMES):
         analysis = project.analysis(f"{file.name}/imported")
         assert [analysis["totals"][figure] for figure in FIGURES] == known_figures(file.stem)

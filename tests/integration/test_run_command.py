@@ -8,6 +8,7 @@ import pytest
 from gpuledger.synthetic.timeline import Timeline
 
 from support import needs_nsys, story
+from support.jobs import job
 from support.project import small_trace
 
 
@@ -19,7 +20,9 @@ def test_it_prints_progress_then_each_headline_and_path(project):
     assert lines[-6].startswith("comparison c/local: Inconclusive: ") and lines[-1] == "Index: results/README.md"
     assert "3 runs a side" in lines[-5] and lines[-4].startswith("  The whole run: ")
     assert lines[-3].startswith("  gate transfer_count passed: 2 became 2")
-    assert project.gpuledger("run").splitlines() == ["Nothing to be done.", *lines[-10:]]
+    again = project.gpuledger("run").splitlines()
+    assert [line for line in again if not line.startswith("  Reused: ")] == ["Nothing to be done.", *lines[-10:]]
+    assert len(again) == 14
     assert "Building DAG of jobs" in project.gpuledger("run", "--snakemake-output")
 
 
@@ -31,12 +34,12 @@ def test_workloads_and_targets_are_selected_wherever_they_stand(project):
     planned = project.gpuledger("run", "--cores", 4, "-n", "export")
     assert "results/export/x/" in planned and "results/export/y/" in planned and "results/4/" not in planned
     assert not (project.folder / "results").exists()
-    project.gpuledger("run", "4/y")
+    project.build("4/y")
     assert [str(file.parent) for file in project.folder.glob("results/*/*/report.md")] == [
         f"{project.folder}/results/4/y"
     ]
-    assert "The nearest valid name is 'export/x'" in project.gpuledger("run", "exprot/x", status=2)
-    assert "Not run, as it is a SLURM device" in project.gpuledger("run", "4/far", status=1)
+    assert "The nearest valid name is 'export/x'" in project.build("exprot/x", status=2)
+    assert "Not run, as it is a SLURM device" in project.build("4/far", status=1)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +62,7 @@ def test_a_mistake_in_the_command_gets_one_line(project, arguments, cause):
 def test_a_pattern_that_matches_nothing_is_said_under_the_headline(project):
     small_trace().save(project.folder / "t.sqlite")
     project.configure("workloads: [{name: w, trace: t.sqlite, scopes: {iteration: itertaion, expect: [nope]}}]")
-    warnings = [line for line in project.gpuledger("run").splitlines() if line.startswith("  warning: ")]
+    warnings = [line for line in project.build().splitlines() if line.startswith("  warning: ")]
     assert len(warnings) == 2 and "itertaion" in warnings[0] and "nope" in warnings[1]
 
 
@@ -69,7 +72,7 @@ def test_snakemakes_own_errors_are_shown(project):
 
 
 @needs_nsys
-def test_event_csvs_are_optional_off_the_reports_way_and_never_stale(project):
+def test_event_csvs_are_optional_off_the_reports_way_and_never_stale(project, with_stats, capsys):
     def rows():
         return project.text("w/imported/raw/1/csv/cuda_gpu_trace.csv").count("[CUDA memcpy")
 
@@ -79,7 +82,7 @@ def test_event_csvs_are_optional_off_the_reports_way_and_never_stale(project):
     assert rows() == 3
     project.write("results/w/imported/raw/1/csv/mine.csv", "mine")
     small_trace(2).save(project.folder / "t.sqlite")
-    assert "Moved results/w/imported/raw/1/csv" in project.gpuledger("run", "results/w/imported/report.md")
+    assert "Moved results/w/imported/raw/1/csv" in project.build()  # which makes no CSVs
     assert not (project.folder / "results/w/imported/raw/1/csv").exists()
     project.gpuledger("run")
     assert (rows(), project.text("w/imported/raw/1/csv.yours/mine.csv")) == (6, "mine")
@@ -87,7 +90,9 @@ def test_event_csvs_are_optional_off_the_reports_way_and_never_stale(project):
     without_ranges = Timeline()
     without_ranges.copy("DtoH", 100)
     without_ranges.save(project.folder / "t.sqlite")
-    assert "nvtx_pushpop_trace.csv is empty. nsys said: SKIPPED" in project.gpuledger("run")
+    target = project.plan().targets["w/imported"]
+    job(target, "events", target.event_csvs(target.run("1")).receipt, "1")
+    assert "nvtx_pushpop_trace.csv is empty. nsys said: SKIPPED" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

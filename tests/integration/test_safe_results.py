@@ -17,7 +17,7 @@ COMPARED = "comparisons/c/local"
 
 @pytest.fixture
 def built(project):
-    story.set_up(project).gpuledger("run")
+    story.set_up(project).build()
     commit(project)
     project.new_captures()
     return project
@@ -26,7 +26,7 @@ def built(project):
 def test_a_failure_costs_no_other_report_and_undoing_it_brings_all_back(built):
     edit(built, "a", None)
     edit(built, "b", 3)
-    built.gpuledger("run", "a", status=1)
+    built.build("a", status=1)
     assert (built.folder / "results/a/local/raw/previous/report.md").is_file()
     assert not (built.folder / "results/a/local/report.md").exists()
     for name in (
@@ -41,7 +41,7 @@ def test_a_failure_costs_no_other_report_and_undoing_it_brings_all_back(built):
 
     built.new_captures()
     built.git("restore", "a.sh", "b.sh")
-    built.snakemake()
+    built.build()
     assert (built.new_captures(), built.git("status", "--porcelain")) == ([], "")
 
 
@@ -61,17 +61,17 @@ def test_whatever_is_deleted_or_damaged_is_rebuilt_without_a_capture(built):
 
 def test_restoring_old_results_does_not_pass_a_gate(built):
     edit(built, "b", 3)
-    assert "GATES FAILED" in built.snakemake(status=1)
-    for restored in ("results", f"results/{COMPARED}/comparison.json"):
+    assert "GATES FAILED" in built.build(status=1)
+    for restored, run in (("results", built.snakemake), (f"results/{COMPARED}/comparison.json", built.build)):
         built.git("restore", restored)
-        assert "GATES FAILED" in built.snakemake(status=1)
+        assert "GATES FAILED" in run(status=1)
         assert not json.loads(built.text(f"{COMPARED}/comparison.json"))["gates"][0]["passed"]
     assert not list(built.folder.glob("results/**/*.yours*"))
 
 
 def test_no_way_of_asking_passes_a_gate_that_should_fail(built):
     edit(built, "b", 3)
-    built.gpuledger("run", "a")
+    built.build("a")
     sides = "--before", "results/a/local", "--after", "results/b/local"
     said = built.gpuledger("compare", *sides, "--out", "results/own", "--fail-on", "transfer_count", status=1)
     assert "Cannot be decided: a side is out of date" in said
@@ -86,13 +86,13 @@ def test_an_edited_report_does_not_outlive_its_result_under_its_name(built, copi
     for report, text in zip(reports, notes, strict=True):
         report.write_text(text)
     edit(built, "b", copies)
-    assert built.gpuledger("run", chosen, status=status).count("Moved results/") == 2
+    assert built.build(chosen, status=status).count("Moved results/") == 2
     assert [report.with_suffix(".yours.md").read_text() for report in reports] == notes
     assert not any(report.exists() for report in reports) and "b/local/report.md" not in built.text("README.md")
 
 
 def test_a_new_capture_of_one_side_labels_the_comparison_and_a_rename_is_listed(built):
-    built.gpuledger("run", "--forceall", "b/local")
+    built.build("--forceall", "b/local")
     assert [capture["argv"] for capture in built.new_captures()] == [["sh", "b.sh"]]
     assert is_labelled(built, f"{COMPARED}/comparison.md") and not is_labelled(built, "a/local/report.md")
 
@@ -118,10 +118,10 @@ def test_a_users_own_files_are_moved_aside(project):
     own = ["README.md", "a/local/report.md", "a/local/timeline.svg", f"{COMPARED}/comparison.md"]
     for name in (*own, "a/local/runs/notes.txt", "b/local/figure.svg"):
         project.write(f"results/{name}", name)
-    assert story.set_up(project).gpuledger("run").count("Moved results/") == len(own)
+    assert story.set_up(project).build().count("Moved results/") == len(own)
     assert [project.text(name.replace(".", ".yours.")) for name in own] == own
     edit(project, "a", None)
-    project.gpuledger("run", status=1)
+    project.build(status=1)
     assert (project.folder / "results/a/local/runs/notes.txt").exists() and project.text("b/local/figure.svg")
 
 
@@ -139,15 +139,15 @@ def test_a_large_trace_replaced_with_the_same_size_and_time_is_analysed_again(pr
     def write_trace(copies):
         path = small_trace(copies).save(project.folder / "t.sqlite")
         with closing(sqlite3.connect(path)) as database:
-            database.execute("CREATE TABLE padding AS SELECT zeroblob(70000000)")
+            database.execute("CREATE TABLE padding AS SELECT zeroblob(2000000)")
         os.utime(path, (1, 1))
         return path.stat().st_size
 
     project.configure("workloads: [{name: w, trace: t.sqlite}]")
     size = write_trace(1)
-    project.snakemake()
+    project.build()
     assert write_trace(2) == size
-    project.snakemake()
+    project.build()
     assert project.analysis("w/imported")["totals"]["transfer_count"] == 6
 
 
@@ -161,5 +161,10 @@ def test_a_threshold_or_a_template_does_not_read_the_trace_again(built):
 
     built.write("own.j2", "{{ analysis.totals.transfer_count }}")
     built.configure(f"{config}thresholds: {{min_share: 0.5}}\ntemplate: own.j2\n")
-    assert "rule analyse" not in built.snakemake()
+    analysis = next(built.folder.glob("results/a/local/raw/1/analyse-*/analysis.json")).stat()
+    built.build()
+    assert (
+        next(built.folder.glob("results/a/local/raw/1/analyse-*/analysis.json")).stat().st_mtime_ns
+        == analysis.st_mtime_ns
+    )
     assert (built.text("a/local/report.md"), built.new_captures()) == ("6\n", [])

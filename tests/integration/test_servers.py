@@ -104,13 +104,13 @@ def test_repeats_and_comparisons_of_servers(real, port):
         comparisons: [{name: c, before: a, after: b, fail_on: kernel_count}]
     """.replace("PYTHON", sys.executable)
     )
-    real.gpuledger("run")
+    real.build()
     comparison = json.loads(real.text("comparisons/c/local/comparison.json"))
     assert (comparison["after"]["iterations"], "unprofiled" in comparison["timing"]) == ([2, 2], True)
     assert Path("stopped").read_text() == "cleanly\n" * 8
-    assert "client.py request request` |" in real.text("a/local/report.md")
+    assert "client.py '<redacted>' '<redacted>'` |" in real.text("a/local/report.md")
     assert "| Load under nsys | Load alone |" in real.text("a/local/report.md")
-    assert list(real.analysis("a/local")["provenance"]["source_digests"]) == ["server.py", "client.py"]
+    assert list(real.analysis("a/local")["provenance"]["source_digests"]) == ["client.py", "server.py"]
 
 
 @pytest.mark.parametrize(
@@ -122,8 +122,8 @@ def test_repeats_and_comparisons_of_servers(real, port):
             "no such model",
         ),
         (
-            "command: PYTHON server.py, ready: {log: never, timeout: 6}, load: 'true'",
-            "not ready after 6 s",
+            "command: PYTHON server.py, ready: {log: never, timeout: 3}, load: 'true'",
+            "not ready after 3 s",
             "listening on",
         ),
         (

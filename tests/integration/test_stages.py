@@ -51,7 +51,7 @@ def test_compare_and_gate(inside):
     (comparison,) = inside.plan().comparisons.values()
     for target in comparison.sides.values():
         attribute_and_render(target)
-    job(comparison, "compare", comparison.reports.receipt)
+    job(comparison, "compare", comparison.reports.receipt, comparison.look)
     publish_all(inside.plan())
     assert "1 copy became 300, same bytes" in inside.text("comparisons/c/imported/comparison.md")
     with pytest.raises(InputError, match="GATES FAILED"):
@@ -67,7 +67,7 @@ def test_metrics_records_why_it_could_not_measure(inside, monkeypatch):
 
 
 @needs_nsys
-def test_real_nsys_stats_agrees_with_the_ledger_and_with_the_tests_csv_writer(inside, analyze):
+def test_real_nsys_stats_agrees_with_the_ledger_and_with_the_tests_csv_writer(inside, with_stats, analyze):
     trace = small_trace(copies=3)
     trace.memset(77)
     trace.copy("HtoD", 5, host="pageable")
@@ -79,7 +79,7 @@ def test_real_nsys_stats_agrees_with_the_ledger_and_with_the_tests_csv_writer(in
 
 
 @needs_nsys
-def test_totals_that_differ_from_nsys_fail_the_check(inside):
+def test_totals_that_differ_from_nsys_fail_the_check(inside, with_stats):
     target = only_target(inside, "command: sh work.sh")
     capture(target)
     table = export(target) / "cuda_gpu_mem_size_sum.csv"
@@ -90,7 +90,7 @@ def test_totals_that_differ_from_nsys_fail_the_check(inside):
 
 
 @needs_nsys
-def test_a_report_with_no_gpu_data_is_not_an_error(inside, trace):
+def test_a_report_with_no_gpu_data_is_not_an_error(inside, with_stats, trace):
     with trace.range("load"):
         trace.work(ms(1))
     target = only_target(inside, f"trace: {trace.save(Path('t.sqlite'))}")
@@ -107,11 +107,11 @@ def test_capture_passes_argv_env_folder_and_gpu_as_data(inside):
     )
     provenance = capture(target)
     (seen,) = inside.new_captures()
-    assert seen["argv"] == provenance["command"] == ["echo", "", "{x}", "$HOME; a b"]
+    assert seen["argv"] == ["echo", "", "{x}", "$HOME; a b"]
     assert seen["folder"] == str(inside.folder / "sub")
     assert {"MODE": "fast", "LOADED": "yes", "CUDA_VISIBLE_DEVICES": "2,3"}.items() <= seen["environment"].items()
     assert "--cuda-graph-trace=node" in seen["flags"]
-    assert Path("capture.log").read_text().count("{x}") == 2  # once under nsys and once without
+    assert target.result.log("capture").read_text().count("{x}") == 2  # once under nsys and once without
     assert provenance["unprofiled_wall_ns"] > 0
 
 
@@ -122,6 +122,32 @@ def test_a_schedulers_choice_of_gpu_is_respected(inside, monkeypatch, scheduled,
     provenance = capture(only_target(inside, "command: sh work.sh", "{name: d, gpu: 1}"), scheduled)
     assert inside.new_captures()[0]["environment"]["CUDA_VISIBLE_DEVICES"] == visible
     assert (provenance["job"] or {}).get("id") == ("77" if scheduled else None)
+
+
+MIXED = Machine([{"name": "A10"}, {"name": "A100"}], ["GPU-a", "GPU-b"])
+
+
+@pytest.mark.parametrize(
+    ("gpu", "inherited", "given", "names"),
+    [
+        ("1", {}, ("1", "PCI_BUS_ID"), ["A100"]),
+        ("0", {"CUDA_VISIBLE_DEVICES": "-1"}, ("-1", None), []),
+        ("0", {"CUDA_VISIBLE_DEVICES": ""}, ("", None), []),
+        ("[]", {"CUDA_VISIBLE_DEVICES": "GPU-b,-1,0"}, ("GPU-b,-1,0", None), ["A100"]),
+        ("0", {"CUDA_DEVICE_ORDER": "FASTEST_FIRST"}, ("GPU-a", "FASTEST_FIRST"), ["A10"]),
+        ("[]", {"CUDA_DEVICE_ORDER": "FASTEST_FIRST"}, (None, "FASTEST_FIRST"), ["A10", "A100"]),
+        # It means CUDA's fastest GPU, as it does in the user's shell. Only the trace can say which that is.
+        ("0", {"CUDA_VISIBLE_DEVICES": "0"}, ("0", None), ["A10", "A100"]),
+    ],
+)
+def test_the_users_choice_and_order_of_gpus_stand(inside, monkeypatch, gpu, inherited, given, names):
+    for module in ("profile", "environment"):
+        monkeypatch.setattr(f"gpuledger.capture.{module}.probe_machine", lambda: MIXED)
+    for name, value in inherited.items():
+        monkeypatch.setenv(name, value)
+    provenance = capture(only_target(inside, "command: sh work.sh", f"{{name: d, gpu: {gpu}}}"))
+    assert tuple(map(provenance["environment"].get, ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"))) == given
+    assert [own["name"] for own in provenance["gpus"]] == names
 
 
 def test_the_wrong_gpu_fails_before_anything_runs(inside, monkeypatch, capsys):
@@ -153,7 +179,7 @@ def test_capture_ranges_do_not_kill_the_workload_and_own_flags_win():
     ("body", "variables", "reason"),
     [
         ("echo last words; exit 3", {}, "exited with status 3"),
-        ("echo last words; sleep 600", {}, "timed out after 5 s"),
+        ("echo last words; sleep 600", {}, "timed out after 2 s"),
         ("echo last words", {"STAND_IN_NO_REPORT": "1"}, "left no report"),
         ("echo last words", {"STAND_IN_SUFFIX": ".qdstrm"}, "lacks its importer"),
     ],
@@ -161,7 +187,7 @@ def test_capture_ranges_do_not_kill_the_workload_and_own_flags_win():
 def test_a_failed_capture_keeps_the_good_one_and_leaves_no_process(
     inside, monkeypatch, capsys, body, variables, reason
 ):
-    good = only_target(inside, "command: sh work.sh, timeout: 5")
+    good = only_target(inside, "command: sh work.sh, timeout: 2")
     capture(good)
     # A daemon that ignores SIGTERM, in a session of its own, whose parent is gone.
     inside.write("work.sh", f"(trap '' TERM; setsid sleep 600 & echo $! > daemon.pid)\n{body}\n")
@@ -172,7 +198,7 @@ def test_a_failed_capture_keeps_the_good_one_and_leaves_no_process(
     assert reason in said and "  last words" in said
     assert not psutil.pid_exists(int(Path("daemon.pid").read_text()))
     manifest = good.manifest(good.run("1"))
-    assert sorted(file.name for file in manifest.parent.iterdir()) == [manifest.name, "trace.nsys-rep", "tree.json"]
+    assert sorted(file.name for file in manifest.parent.iterdir()) == ["inputs.json", manifest.name, "trace.nsys-rep"]
 
 
 @pytest.mark.parametrize(

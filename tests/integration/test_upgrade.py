@@ -7,7 +7,7 @@ import pytest
 
 from support import ROOT, executable, story
 
-RELEASES = ["be0cbb7"]
+RELEASES = ["be0cbb7", "a61c4d6"]
 TEMPLATE = """{% extends "report.md.j2" %}
 {% block idle %}
 Mine: {{ analysis.scopes[0].path|dotted|span }}, {{ analysis.totals.gpu_busy_ns|duration }}{% endblock %}
@@ -29,20 +29,23 @@ def test_captures_a_template_and_committed_results_carry_over(project, tmp_path,
     old.mkdir()
     subprocess.run(["tar", "-x", "-C", old], input=archive.stdout, check=True)
 
-    story.set_up(project)
+    story.set_up(project).write(".gitignore", ".snakemake")
     project.write("own.j2", TEMPLATE)
     config = (project.folder / "config/config.yaml").read_text()
-    project.configure(config.replace("sh b.sh", "sh b.sh, repeats: 2, template: own.j2, perfetto: true"))
-    project.gpuledger("run", PYTHONPATH=old / "src")
-    assert (project.folder / "results/a/local/raw/rendered").exists(), "it was not the release that ran"
-    project.write(".gitignore", ".snakemake")
+    project.configure(
+        config.replace("sh b.sh", "sh b.sh -p hush, repeats: 2, template: own.j2, perfetto: true").replace(
+            "fail_on: transfer_count", "fail_on: [transfer_count, time]"
+        )
+    )
+    assert project.run_release(old, "gpuledger", "run").returncode == 1  # one run cannot decide the gate on time
+    assert "hush" in project.text("b/local/report.md"), "it was not the release that ran"
     story.commit(project)
     assert len(project.new_captures()) == 3
 
-    # The nsys that captured has been replaced too, so the old exports are all there is.
-    executable(project.tools / "nsys", "#!/bin/sh\necho version 2030.1\n")
-    assert "Moved" not in project.gpuledger("run")
-    assert project.new_captures() == []
+    # The nsys that captured no longer runs, so the old exports are all there is.
+    executable(project.tools / "nsys", "#!/bin/sh\nexit 1\n")
+    assert "Moved" not in project.gpuledger("run", status=1)
+    assert project.new_captures() == [] and "hush" not in project.text("b/local/report.md")
     assert "Mine: `iteration`, 6.06 ms" in project.text("b/local/runs/2/report.md")
     changes = project.git("status", "--porcelain").splitlines()
     added = ("/.gpuledger.json", "/summary.md", "/median-iteration.svg")
@@ -53,4 +56,6 @@ def test_captures_a_template_and_committed_results_carry_over(project, tmp_path,
     kept = [key for key in released if key not in ("findings", "settings", "checks", "timeline")]
     assert project.analysis("a/local")["timeline"].keys() == released["timeline"].keys()
     assert [key for key in kept if not holds(project.analysis("a/local")[key], released[key])] == []
-    assert "Nothing to be done" in project.gpuledger("run")
+    assert "Nothing to be done" in project.build("a")
+    # From now on the one rule holds for them too.
+    assert "Capturing a/local again: the variable `BATCH` changed" in project.build("a", BATCH=5, status=1)

@@ -45,11 +45,11 @@ def message(analysis, code):
     return next(warning["message"] for warning in analysis["warnings"] if warning["code"] == code)
 
 
-def run_module(module, *arguments, **options):
+def run_module(module, *arguments, python=sys.executable, **options):
     """A command in a process of its own, with stderr joined to stdout."""
     # As `python -m`, but Snakemake's imports take a quarter less time when the collector runs rarely.
     start = f"import gc, runpy; gc.set_threshold(200_000); runpy.run_module({module!r}, None, '__main__', True)"
-    command = [sys.executable, *(["-c", start] if module == "snakemake" else ["-m", module]), *map(str, arguments)]
+    command = [python, *(["-c", start] if module == "snakemake" else ["-m", module]), *map(str, arguments)]
     return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=900, **options)
 
 

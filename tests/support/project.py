@@ -4,7 +4,9 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
 import textwrap
+import venv
 from pathlib import Path
 
 import psutil
@@ -77,6 +79,15 @@ class Project:
 
     def run(self, module, *arguments, **variables):
         return run_module(module, *arguments, cwd=self.folder, env=self.environment() | variables)
+
+    def run_release(self, source, module, *arguments):
+        """Runs the gpuledger in `source`, a copy of the repository, with the variables that this one gets."""
+        folder = source / "environment"
+        if not folder.exists():
+            venv.create(folder, symlinks=True)
+            paths = f"{source / 'src'}\n{sysconfig.get_path('purelib')}"
+            (next(folder.glob("lib/*/site-packages")) / "release.pth").write_text(paths)
+        return run_module(module, *arguments, python=folder / "bin/python", cwd=self.folder, env=self.environment())
 
     def environment(self):
         hidden = ("CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS")

@@ -16,8 +16,8 @@ from support.project import small_trace
 CONFIG = """
 scopes: {{iteration: iteration, warmup: {warmup}}}
 workloads:
-  - {{name: a, command: sh a.sh, env: {{KEY: hush}}}}
-  - {{name: {second}, command: sh b.sh}}
+  - {{name: a, command: sh a.sh, sources: a.sh, env: {{KEY: hush}}}}
+  - {{name: {second}, command: sh b.sh, sources: b.sh}}
 comparisons: [{{name: c, before: a, after: {second}, fail_on: transfer_count}}]
 """
 # With $HANG set, the workload says that it has started and then waits to be stopped.
@@ -28,7 +28,6 @@ COMMANDS = {"gpuledger": ["gpuledger", "run"], "snakemake": ["snakemake", "-s", 
 
 
 def set_up(project):
-    project.variables["STAND_IN_REAL_NSYS"] = ""  # its summaries are tested elsewhere, and take time
     configure(project)
     for name in "ab":
         edit(project, name, copies=2)

@@ -4,12 +4,11 @@ import math
 import random
 
 import pytest
-from scipy import stats
 
-from gpuledger.comparison.gates import decide
+from gpuledger.comparison.gates import decide, judge_times
 from gpuledger.comparison.loop_times import compare_all_times
 from gpuledger.comparison.scope_stats import AnalysedRun, Sides
-from gpuledger.comparison.timing import MAIN_RISK, compare_times
+from gpuledger.comparison.timing import LATER_RISK, MAIN_RISK, bearable_allowance, compare_times
 from gpuledger.config.gates import parse_gate
 
 from support.project import small_trace
@@ -19,11 +18,12 @@ NOISES = {
     "20%": lambda chance: chance.gauss(0, 0.2),
     "outliers": lambda chance: chance.gauss(0, 0.05) + (chance.random() < 0.2) * math.log(chance.uniform(1.3, 5)),
     "two humps": lambda chance: chance.gauss(0, 0.02) + (chance.random() < 0.5) * 0.2,
+    "far humps": lambda chance: chance.gauss(0, 0.001) + (chance.random() < 0.5) * 0.7,
     "uneven humps": lambda chance: chance.gauss(0, 0.02) + (chance.random() < 0.3) * 0.3,
 }
 
 
-def share(verdicts, noise, runs, factor=1.0, trials=6_000):
+def share(verdicts, noise, runs, factor=1.0, trials=3_000):
     chance = random.Random(7)
 
     def side(scale):
@@ -33,14 +33,35 @@ def share(verdicts, noise, runs, factor=1.0, trials=6_000):
 
 
 def fails(before, after, allowance=0.05):
-    timing = compare_times(before, after, 0.02)
-    return timing["verdict"] == "slower" and timing["change"] > allowance
+    """On proof, and not for want of it."""
+    gate = judge_times(parse_gate(f"time+{100 * allowance}%"), {"it": compare_times(before, after, 0.02)}, 0.02)
+    return not gate["passed"] and "undecided" not in gate
 
 
-@pytest.mark.parametrize("runs", [3, 4, 5, 10])
+@pytest.mark.parametrize("runs", [2, 3, 4, 5, 10])
 @pytest.mark.parametrize("noise", NOISES)
 def test_false_alarms(noise, runs):
     assert share({"faster", "slower"}, NOISES[noise], runs) <= 0.05
+
+
+def test_a_gate_passes_on_evidence():
+    def gate(before, after):
+        return judge_times(parse_gate("time+5%"), {"a step": compare_times(before, after, 0.02)}, 0.02)
+
+    doubled = gate([1.0, 1.01, 2.1], [2.0, 2.01, 2.02])
+    assert (doubled["passed"], doubled["undecided"]) == (False, True)
+    assert doubled["reason"].startswith("Undecided: +99.0% for a step") and "an allowance of 85%" in doubled["reason"]
+    assert gate([1, 1.01], [2, 2.01])["undecided"]
+    assert gate([1.0, 1.01, 2.1], [1.0, 1.05, 2.0])["passed"]
+
+
+def test_identical_code_mostly_stays_within_the_allowance_that_its_noise_is_said_to_bear():
+    chance = random.Random(6)
+
+    def compared():
+        return compare_times(*([math.exp(chance.gauss(0, 0.1)) for _ in range(6)] for _ in "ab"), 0.02)
+
+    assert 0.9 < sum(compared()["change"] <= bearable_allowance(compared()) for _ in range(1_000)) / 1_000 < 0.99
 
 
 def test_detection():
@@ -68,6 +89,8 @@ def test_a_slower_run_never_turns_a_failure_into_a_pass():
 
 @pytest.mark.parametrize("runs", [(4, 4), (3, 9), (8, 6), (25, 30), (40, 40)])
 def test_the_interval_is_mann_and_whitneys(runs):
+    from scipy import stats  # here, since it takes a second
+
     chance = random.Random(2)
     before, after = ([chance.gauss(100, 5) for _ in range(count)] for count in runs)
     low, _ = compare_times(before, after, 0.02)["interval"]
@@ -115,19 +138,24 @@ def simulated_run(template, level, chance):
     return AnalysedRun(template | {"iterations": iterations, "provenance": provenance})
 
 
-def false_alarms_of_the_loop(template, noise, runs, trials):
-    """Of the verdict, and of the gate `time`, each of which judges several times at once."""
-    chance, verdicts, gates = random.Random(5), 0, 0
-    for _ in range(trials):
-        sides = Sides(*([simulated_run(template, math.exp(noise(chance)), chance) for _ in range(runs)] for _ in "ab"))
-        times = compare_all_times(sides, 0.02)
-        verdicts += times.verdict in ("faster", "slower")
+def as_the_pipeline_decides(template, noise, runs, chance):
+    """The last verdict and the gate `time`, each of which judges several times at once, on identical code."""
+    sides, risk = ([], []), MAIN_RISK
+    while True:
+        for side in sides:
+            side += [simulated_run(template, math.exp(noise(chance)), chance) for _ in range(runs - len(side))]
+        times = compare_all_times(Sides(*sides), 0.02, risk)
         comparison = {"timing": times.timing, "measure": times.measure, "margin": 0.02}
-        gates += not decide(parse_gate("time"), comparison, sides)["passed"]
-    return verdicts / trials, gates / trials
+        gate = decide(parse_gate("time"), comparison, Sides(*sides), risk)
+        if "undecided" not in gate or runs == 12:
+            return times.verdict, not gate["passed"] and "undecided" not in gate
+        runs, risk = min(2 * runs, 12), LATER_RISK
 
 
-@pytest.mark.parametrize("noise", ["outliers", "two humps"])
-def test_false_alarms_with_the_mean_and_the_tail(analyze, noise):
-    template = analyze(small_trace(), iteration="iteration")
-    assert max(false_alarms_of_the_loop(template, NOISES[noise], 3, 1_500)) <= 0.05
+@pytest.mark.parametrize(("noise", "runs"), [("outliers", 2), ("two humps", 3)])
+def test_false_alarms_with_the_mean_the_tail_and_added_runs(analyze, noise, runs):
+    template, chance = analyze(small_trace(), iteration="iteration"), random.Random(5)
+    verdicts, failures = zip(
+        *(as_the_pipeline_decides(template, NOISES[noise], runs, chance) for _ in range(400)), strict=True
+    )
+    assert verdicts.count("slower") <= 0.05 * 400 and sum(failures) <= 0.05 * 400

@@ -97,5 +97,5 @@ def find_program(name: str, workload: Workload, environment: Mapping[str, str]) 
 def check_program(name: str, key: str, workload: Workload, environment: Mapping[str, str]) -> None:
     if not find_program(name, workload, environment):
         # The reason is published, and a mistaken first word can be anything, such as TOKEN=VALUE.
-        reason = f"The program of `{key}` was not found or is not executable. Check that, `workdir` and PATH."
+        reason = f"The program was not found or is not executable. Check `{key}`, `workdir` and PATH."
         raise RunError(reason, f"'{name}' was not found.")

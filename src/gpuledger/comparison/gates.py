@@ -82,7 +82,7 @@ def decide(gate: Gate, comparison: Comparison, sides: Sides, risk: float = MAIN_
     elif gate.metric == "time" and sides.changes_over_time and sides.basis(path) == "per_iteration" and path:
         passed, reason = False, "Cannot be decided: iterations change over a run. Give both sides the same length."
     elif gate.metric in ("time", "whole_time"):
-        return _time(gate, _judged_times(gate, path, comparison, sides, risk), comparison["margin"])
+        return judge_times(gate, _judged_times(gate, path, comparison, sides, risk), comparison["margin"])
     elif any(run.has_warning(code) for run in after for code in ("events_lost", "work_not_recorded")):
         passed, reason = False, "Cannot be decided: a run after the change lost events, so its counts are too low."
     else:
@@ -124,7 +124,7 @@ def _judged_times(gate: Gate, path: ScopePath, comparison: Comparison, sides: Si
     return {subject_of(name) + by_item(name, timing[name]): timing[name] for name in names}
 
 
-def _time(gate: Gate, judged: dict[str, Timing], margin: float) -> GateResult:
+def judge_times(gate: Gate, judged: dict[str, Timing], margin: float) -> GateResult:
     """It passes only if no time has grown by more than the allowance, proven or not."""
     if any(own["change"] is None for own in judged.values()):
         return GateResult(rule=gate.rule, passed=False, reason="Cannot be decided: a run has no time.")

@@ -7,7 +7,7 @@ slow run makes a slowdown look less certain.
 import math
 from collections.abc import Sequence
 from functools import cache
-from statistics import NormalDist, median, variance
+from statistics import NormalDist, fmean, median
 from typing import NamedTuple
 
 from gpuledger.formats.comparison import Timing, Verdict
@@ -64,8 +64,14 @@ def compare_times(
 def bearable_allowance(timing: Timing) -> float:
     """The allowance that identical code would stay within about 19 times in 20, if the noise is as it seems."""
     sides = [list(map(math.log, timing[side])) for side in ("before_runs_ns", "after_runs_ns")]
-    error = math.sqrt(sum(variance(side) / len(side) for side in sides))
+    error = math.sqrt(sum(_variance(side) / len(side) for side in sides))
     return math.ceil(100 * math.expm1(min(_MEDIANS_BOUND * error, 10))) / 100
+
+
+def _variance(values: Sequence[float]) -> float:
+    """The standard library's is exact, and many times slower. There is one for each kernel."""
+    mean = fmean(values)
+    return sum((value - mean) ** 2 for value in values) / (len(values) - 1)
 
 
 def _typical(times: Sequence[float]) -> float | None:
@@ -127,6 +133,6 @@ def _runs_needed(old: list[float], new: list[float], change: float, margin: floa
     if runs < 2:
         return FEWEST_RUNS
     room = abs(math.log1p(change)) if abs(change) > margin else margin - abs(change)
-    needed = _SURE_AND_LIKELY**2 * (variance(old) + variance(new)) / max(room**2, 1e-18)
+    needed = _SURE_AND_LIKELY**2 * (_variance(old) + _variance(new)) / max(room**2, 1e-18)
     # Ranks need a few runs more than this formula, which takes the noise for known.
     return max(min(math.ceil(1.05 * needed) + 2, MOST_RUNS_NAMED), runs + 1, FEWEST_RUNS + (runs > 2))

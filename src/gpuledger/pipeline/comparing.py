@@ -59,5 +59,9 @@ def compare_targets(job: ComparisonJob) -> None:
 def _runs_of(job: ComparisonJob, side: Target) -> list[Analysis]:
     analyses = load_runs(side.reports.opened()) + [added_run(side, run) for run in job.added_runs(side)]
     for analysis, timing in zip(analyses, job.timings(side), strict=False):
-        analysis["provenance"]["unprofiled_wall_ns"] = read_json(timing.opened() / UNPROFILED)["wall_ns"]
+        analysis["provenance"]["unprofiled_wall_ns"] = unprofiled_ns(timing.opened())
     return analyses
+
+
+def unprofiled_ns(folder: Path) -> int:
+    return int(read_json(folder / UNPROFILED)["wall_ns"])

@@ -21,13 +21,16 @@ _NO_SIDE_EFFECTS = (
 # Inside a git hook these name the user's repository and index.
 _OF_THE_CALLER = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX")
 # Whatever the user's settings, large files arrive whole.
-_WITH_LFS = ("filter.lfs.process=git-lfs filter-process", "filter.lfs.required=true", "lfs.fetchinclude=")
+_WITH_LFS = {"filter.lfs.process": "git-lfs filter-process", "filter.lfs.required": "true", "lfs.fetchinclude": ""}
 
 
-def _git(folder: Path, *arguments: str, settings: Collection[str] = (), **variables: str) -> str:
+def _git(folder: Path, *arguments: str, settings: Collection[tuple[str, str]] = (), **variables: str) -> str:
     environment = {name: value for name, value in os.environ.items() if name not in _OF_THE_CALLER} | variables
-    options = (word for own in (*settings, *_NO_SIDE_EFFECTS) for word in ("-c", own))
-    command = ["git", "--no-optional-locks", *options, *arguments]
+    # Not as arguments, which anyone on the machine can see: the repository's settings can hold its credentials.
+    for number, (name, value) in enumerate(settings, int(environment.get("GIT_CONFIG_COUNT") or 0)):
+        environment |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
+        environment["GIT_CONFIG_COUNT"] = str(number + 1)
+    command = ["git", "--no-optional-locks", *(word for own in _NO_SIDE_EFFECTS for word in ("-c", own)), *arguments]
     try:
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, stdin=subprocess.DEVNULL)
     except OSError as error:
@@ -58,8 +61,8 @@ def check_out(repository: Path, revision: str, tree: Path, shared: Collection[Pa
     (tree / ".git/packed-refs").write_bytes(os.fsencode(f"{tags}\n" * bool(tags)))
 
     skipped = ",".join(f"/{path.relative_to(repository)}" for path in shared if path.is_relative_to(repository))
-    settings = [*_settings_of(repository), f"lfs.fetchexclude={skipped}", f"lfs.storage={tree / '.git/lfs'}"]
-    settings += _WITH_LFS if shutil.which("git-lfs") else ()
+    settings = [*_settings_of(repository), ("lfs.fetchexclude", skipped)]
+    settings += _WITH_LFS.items() if shutil.which("git-lfs") else ()
     try:
         commit = _git(tree, "rev-parse", "--verify", f"{revision}^{{commit}}")
     except RunError:  # a shallow clone lacks the commit that a submodule was at before
@@ -74,12 +77,12 @@ def check_out(repository: Path, revision: str, tree: Path, shared: Collection[Pa
         _check_out_submodule(repository, common, path, own, tree, shared)
 
 
-def _settings_of(repository: Path) -> Iterator[str]:
+def _settings_of(repository: Path) -> Iterator[tuple[str, str]]:
     """Those of its own config that bear on a checkout or a fetch."""
     for entry in _git(repository, "config", "--local", "--includes", "--list", "-z").split("\0"):
         name, has_value, value = entry.partition("\n")
         if name and not name.startswith(("include", "extensions.", "core.worktree", "core.repositoryformat")):
-            yield f"{name}={value}" if has_value else name
+            yield name, value if has_value else "true"
 
 
 def _check_has_no_pointers(tree: Path, subject: str, repository: Path, shared: Collection[Path]) -> None:
