@@ -28,7 +28,7 @@ from support.story import commit
 
 PAGES = {
     str(p.relative_to(ROOT)): p.read_text()
-    for p in [ROOT / "README.md", ROOT / "config/README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for p in [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "config/README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
 
 

@@ -55,7 +55,11 @@ def test_verdicts(runs, compare, kernel, verdict):
 
 
 def test_the_gpus_tail_counts_when_nothing_waits_for_it(runs, compare):
-    assert compare(runs(wait_in=None, load=50), runs(kernel=20, wait_in=None, load=50))["verdict"] == "slower"
+    assert compare(runs(wait_in=None), runs(kernel=20, wait_in=None))["verdict"] == "slower"
+    # Behind a longer wait it costs the loop nothing, and the headline still says it.
+    hidden = compare(runs(wait_in=None, load=50), runs(kernel=20, wait_in=None, load=50))
+    assert hidden["headline"].startswith("Unchanged in the loop, but the whole run is slower")
+    assert "an iteration without the time before it is slower (+99." in hidden["headline"]
 
 
 def test_one_run_a_side_shows_figures_without_a_verdict(runs, compare):

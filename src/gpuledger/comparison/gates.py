@@ -8,7 +8,7 @@ from typing import Any
 from gpuledger.analyses.expectations import nearest_scopes, scopes_named
 from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import counted, dotted, listed, number
-from gpuledger.comparison.loop_times import casts_doubt, is_part, main_time
+from gpuledger.comparison.loop_times import MEDIAN_PERIOD, casts_doubt, is_part, main_time
 from gpuledger.comparison.scope_stats import AnalysedRun, ScopePath, Sides
 from gpuledger.comparison.timing import MAIN_RISK, bearable_allowance, compare_times
 from gpuledger.comparison.wording import about_lengths, by_item, runs_to_decide, subject_of
@@ -118,6 +118,7 @@ def _judged_times(gate: Gate, path: ScopePath, comparison: Comparison, sides: Si
         name
         for name, part in timing.items()
         if is_part(name)
+        and not (name == "tail" and has_gained and MEDIAN_PERIOD in timing)  # of waits that now come in bursts
         and (part["change"] or 0) > 0
         and (part["verdict"] == "slower" or casts_doubt(name, part, max(gate.allowance, margin)))
     ]
