@@ -60,10 +60,14 @@ def main() -> bool:
                 logs = project.glob(f"results/step/local/{place}/logs/capture-*.log")
                 times[name].append(step_ns(max(logs, key=lambda log: log.stat().st_mtime_ns).read_text()))
     for name, own in times.items():
-        print(f"{name}: median {statistics.median(own) / 1e6:.3f} ms, from {min(own) / 1e6:.3f} to {max(own) / 1e6:.3f}")
+        print(
+            f"{name}: median {statistics.median(own) / 1e6:.3f} ms, from {min(own) / 1e6:.3f} to {max(own) / 1e6:.3f}"
+        )
     plain = times.pop("plain nsys")
     ratios = {name: statistics.median(a / b for a, b in zip(own, plain, strict=True)) for name, own in times.items()}
-    met = [verdict(f"{name}, in percent of plain nsys", 100 * own, at_most=MOST_PERCENT) for name, own in ratios.items()]
+    met = [
+        verdict(f"{name}, in percent of plain nsys", 100 * own, at_most=MOST_PERCENT) for name, own in ratios.items()
+    ]
     return all(met)
 
 

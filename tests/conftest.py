@@ -1,7 +1,10 @@
 import gc
 import itertools
 import json
+import os
 import shutil
+import subprocess
+import sys
 from contextlib import nullcontext
 
 import jsonschema
@@ -17,7 +20,7 @@ from gpuledger.store.tables import read_tables
 from gpuledger.synthetic.timeline import Timeline
 
 from support import NSYS, ROOT, plain
-from support.lean import analyze_lean
+from support.lean import LeanAnalysis
 from support.project import Project
 from support.revisions import SAYS
 
@@ -38,22 +41,27 @@ class Analyser:
 
     def __call__(self, source, config=None, **options):
         self.folder, self.is_stored = next(self.folders), False
-        self.source = source.save(self.folder.with_suffix(".sqlite")) if isinstance(source, Timeline) else source
-        self.options = options | ({"config": self.folder.with_suffix(".yaml")} if config else {})
+        if isinstance(source, Timeline):
+            source = source.save(self.folder.with_suffix(".sqlite"))
         if config:
-            self.options["config"].write_text(config)
-        analysis = analyze_lean(self.source, self.folder, **self.options)
+            options["config"] = self.folder.with_suffix(".yaml")
+            options["config"].write_text(config)
+        self.lean = LeanAnalysis(source, self.folder, **options)
+        analysis = self.lean.analysis
         assert [check for check in analysis["checks"] if check["kind"] == "balance" and not check["passed"]] == []
         assert gpuledger.read_analysis(self.folder) == analysis
-        self.report = plain((self.folder / "report.md").read_text())
         return analysis
+
+    @property
+    def report(self):
+        return plain((self.folder / "report.md").read_text())
 
     @property
     def out(self):
         """The folder of the last analysis, with all its files."""
         if not self.is_stored:
-            shutil.rmtree(self.folder)
-            analysis, self.is_stored = gpuledger.analyze(self.source, self.folder, **self.options), True
+            self.lean.store()
+            analysis, self.is_stored = gpuledger.read_analysis(self.folder), True
             # The stored tables must be enough to say all of it again.
             settings = Settings(**analysis["settings"])
             again = settle_status(describe(read_tables(self.folder / "tables"), settings), settings)
@@ -103,9 +111,23 @@ def refusal(cli):
     return run
 
 
+@pytest.fixture(scope="session")
+def compiled_templates(tmp_path_factory):
+    """Jinja's cache, which each project's temporary folder starts with, as a user's has it after the first run."""
+    folder = tmp_path_factory.mktemp("templates")
+    program = (
+        "from gpuledger.report.markdown import _environment as e; [e().get_template(n) for n in e().list_templates()]"
+    )
+    subprocess.run([sys.executable, "-c", program], env=os.environ | {"TMPDIR": str(folder)}, check=True)
+    return folder
+
+
 @pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path)
+def project(tmp_path, request):
+    project = Project(tmp_path)
+    if request.path.parent.name == "integration":
+        shutil.copytree(request.getfixturevalue("compiled_templates"), project.tools, dirs_exist_ok=True)
+    return project
 
 
 @pytest.fixture

@@ -1,14 +1,6 @@
 # Sourced by the scripts beside it. Makes .venv with the pinned dependencies, and finds or fetches nsys.
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
-
-conda_client() {
-    command -v micromamba || command -v mamba || command -v conda
-}
-
-# Usage: conda_create FOLDER PACKAGE...
-conda_create() {
-    "$(conda_client)" create --yes --override-channels --channel conda-forge --prefix "$@"
-}
+source tools/conda.sh
 
 make_environment() {
     local python wanted

@@ -7,11 +7,13 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from pathlib import Path
 
 import pynvml
 import pytest
 
 from gpuledger.capture.gpus import Machine, probe_machine
+from gpuledger.capture.inputs.packages import distributions_in, with_requirements
 from gpuledger.capture.tools import find_tool
 from gpuledger.common.errors import InputError
 from gpuledger.synthetic.timeline import Timeline
@@ -19,6 +21,7 @@ from gpuledger.synthetic.timeline import Timeline
 from support import ROOT, executable
 
 PACKAGED = ("src", "workflow", "cuda_targets", "config", "profiles")
+OUR_LIBRARY = Path(sysconfig.get_path("purelib"))
 
 
 def copy_of_the_source(folder):
@@ -41,24 +44,22 @@ def git_url_of(source):
     return f"git+{source.as_uri()}"
 
 
+def link_requirements(library):
+    """What the installed gpuledger declares that it needs, and nothing else. Installing that again takes a minute."""
+    available = distributions_in(OUR_LIBRARY) | distributions_in(library)
+    for entry in {own for name in with_requirements(["gpuledger"], available) for own in available[name].entries}:
+        if not (library / entry).exists():
+            (library / entry).symlink_to(OUR_LIBRARY / entry)
+    assert (library / "snakemake").exists() and not (library / "scipy").exists()
+
+
 @pytest.mark.parametrize("package", [wheel_of, git_url_of])
 def test_init_then_run_from_a_clean_install(package, project, tmp_path):
     source = copy_of_the_source(tmp_path / "source")
     venv.create(tmp_path / "venv")
-    install = [
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        tmp_path / "venv/bin/python",
-        "install",
-        "--quiet",
-        "--no-compile",
-    ]
-    if package is git_url_of:  # the wheel has shown that the declared dependencies suffice, and they take a minute
-        install.append("--no-deps")
-        (next(tmp_path.glob("venv/lib/*/site-packages")) / "ours.pth").write_text(sysconfig.get_path("purelib"))
-    subprocess.run([*install, "--constraint", ROOT / "requirements.lock", package(source)], check=True)
+    install = [sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python", "install", "--quiet"]
+    subprocess.run([*install, "--no-deps", package(source)], check=True)
+    link_requirements(next(tmp_path.glob("venv/lib/*/site-packages")))
     shutil.rmtree(source)
 
     def gpuledger(*arguments):

@@ -125,6 +125,15 @@ def test_a_users_own_files_are_moved_aside(project):
     assert (project.folder / "results/a/local/runs/notes.txt").exists() and project.text("b/local/figure.svg")
 
 
+def test_what_people_save_under_raw_outlives_a_new_capture(built):
+    for folder in built.folder.glob("results/a/local/raw/1/*"):
+        (folder / "notes.txt").write_text(folder.name.partition("-")[0])
+    edit(built, "a", 3)
+    assert built.build("a").count("Moved what gpuledger did not write") == 4
+    kept = [file.read_text() for file in built.folder.glob("results/a/local/raw/yours/*/*")]
+    assert sorted(kept) == ["analyse", "attribute", "capture", "export"]
+
+
 def test_validate_loses_no_config(cli, project, monkeypatch):
     monkeypatch.setattr("gpuledger.pipeline.validation.run_pipeline", lambda *_: 1)
     config = project.configure("mine: 1")

@@ -35,7 +35,7 @@ def runs(analyze):
     def make(count=3, kernel=10.0, load=1.0, **options):
         folders = []
         for noise in (1, 1.002, 0.998)[:count]:
-            analyze(detector(kernel * noise, load=load * noise, **options), iteration="step", warmup=1)
+            analyze(detector(kernel * noise, load=load * noise, **options), reports=False, iteration="step", warmup=1)
             folders.append(analyze.folder)
         return folders
 

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 import gpuledger
+from gpuledger.store.ledger_file import write_ledger_file
 from gpuledger.synthetic.timeline import PUSH_POP, START_END, Timeline
 
 from support import brute_force
@@ -51,11 +52,12 @@ def timeline_of(ranges, launches, style=START_END):
 def test_every_figure_equals_the_model(seed, threads, analyze):
     ranges, launches = random_events(seed)
     style, interleaved = (START_END, brute_force.interleaved_names(ranges)) if seed % 2 else (PUSH_POP, set())
-    result = analyze(timeline_of(ranges, launches, style), iteration="step", threads=threads)
+    result = analyze(timeline_of(ranges, launches, style), reports=False, iteration="step", threads=threads)
     chains = [(launch, brute_force.chain_of(ranges, launch, threads == "follow", interleaved)) for launch in launches]
     path_of = [tuple(r.name for r in chain) for _, chain in chains]
 
-    ledger = gpuledger.read_ledger(analyze.out)
+    write_ledger_file(analyze.folder / "ledger.parquet", analyze.lean.ledger)
+    ledger = gpuledger.read_ledger(analyze.folder)
     assert dict(zip(ledger["name"], ledger["scope_path"], strict=True)) == {f"k{n}": p for n, p in enumerate(path_of)}
     assert result["totals"]["gpu_busy_ns"] == brute_force.busy(launches)
     own_counts = Counter(path_of)
@@ -81,7 +83,8 @@ def test_row_order_changes_nothing(seed, analyze):
     assert (analyze.out / "tables").is_dir()  # which also holds them to give the same analysis
     for rows in trace.tables.values():
         random.Random(seed).shuffle(rows)
-    assert analyze(trace, iteration="step", warmup=1) | {"provenance": None} == first | {"provenance": None}
+    again, unlike = analyze(trace, reports=False, iteration="step", warmup=1), {"provenance": None, "row_counts": None}
+    assert again | unlike == first | unlike
 
 
 @pytest.mark.parametrize("seed", SEEDS[:20])
@@ -112,7 +115,7 @@ def test_no_gain_exceeds_the_time_that_passed(seed, analyze):
                     action()
     rules = "thresholds: {min_share: 0.01, min_short_kernels: 2, min_small_transfers: 2, min_syncs: 1, min_gain_ns: 0}"
     for options in ({}, {"find_iterations": True}, {"iteration": "a", "warmup": 1}, {"from_ns": 2_000}):
-        result = analyze(trace, config=rules, **options)
+        result = analyze(trace, config=rules, reports="find_iterations" in options, **options)
         steady, elapsed = result["steady"], result["margins"]["elapsed_ns"]
         assert not steady or 0 <= steady["busy_ns"] <= steady["window_ns"] <= result["window"]["window_ns"]
         for finding in result["findings"]:

@@ -314,7 +314,7 @@ def test_a_slowdown_is_booked_where_the_late_rank_lost_it(
 ):
     for side, made in (("before", data_parallel()), ("after", data_parallel(late=late))):
         job(split(made, folder), iteration=iteration) if is_split else analyze(made.trace, iteration=iteration)
-        shutil.copytree((job if is_split else analyze).out, tmp_path / side)
+        (job.out if is_split else analyze.folder).rename(tmp_path / side)
     first = compare(tmp_path / "before", tmp_path / "after")["account"]["scopes"][0]
     assert (first["path"], first["after_ns"] - first["before_ns"]) == (
         ["step", "load"],

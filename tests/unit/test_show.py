@@ -16,11 +16,18 @@ from support.ranks import data_parallel, split
 QUESTIONS = [[], ["--scope", "step"], ["--iteration", 1], ["--kernel", "."]]
 
 
-@pytest.fixture
-def result(tmp_path):
-    trace = training().save(tmp_path / "t.sqlite")
-    gpuledger.analyze(trace, tmp_path / "out", iteration="step")
+@pytest.fixture(scope="module")
+def analysed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("analysed")
+    trace = training().save(folder / "t.sqlite")
+    gpuledger.analyze(trace, folder / "out", iteration="step")
     trace.unlink()
+    return folder / "out"
+
+
+@pytest.fixture
+def result(analysed, tmp_path):
+    shutil.copytree(analysed, tmp_path / "out")
     return tmp_path / "out"
 
 

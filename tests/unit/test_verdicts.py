@@ -9,7 +9,7 @@ import gpuledger
 from gpuledger.synthetic.timeline import Timeline, ms
 
 from support import codes, message
-from support.lean import analyze_lean
+from support.lean import LeanAnalysis
 
 
 def job(steps=(10,) * 10, ranks=(1,), first_wait=1, test=5, uploads=1, stage=(1,), lazy=0, kernels=1, noise=1):
@@ -47,7 +47,7 @@ def runs(tmp_path):
             trace = job(noise=noise + number * 1e-6, **options).save(folders[-1].with_suffix(".sqlite"))
             config = tmp_path / "config.yaml"
             config.write_text(json.dumps({"workloads": [{"name": "w", "trace": str(trace), "items": items}]}))
-            analyze_lean(trace, folders[-1], reports=False, iteration="step", config=config)
+            LeanAnalysis(trace, folders[-1], reports=False, iteration="step", config=config)
         return folders
 
     return make
@@ -74,7 +74,7 @@ def test_many_small_changes_are_not_booked_outside_the_ranges(compare, tmp_path,
             with trace.range(f"operator {number}"):
                 trace.work(ms(each))
         trace.kernel("last")
-        analyze_lean(trace.save(tmp_path / f"{side}.sqlite"), tmp_path / side, reports=False)
+        LeanAnalysis(trace.save(tmp_path / f"{side}.sqlite"), tmp_path / side, reports=False)
     account = compare(tmp_path / "before", tmp_path / "after")["account"]
     assert account["scopes"] == [] and account["rest"]["after_ns"] - account["rest"]["before_ns"] == ms(count)
 

@@ -18,7 +18,7 @@ _PASSED_ON = {
     *("forks_not_traced", "workers_stopped", "times_outside_capture", "interleaved_ranges", "work_not_recorded"),
     *("iterations_inferred", "excerpt", "revision_unverified", "items_without_iterations"),
     *("ranks_missing", "rank_damaged", "ranks_apart", "ranks_not_traced", "waiting_unknown", "waiting_partial"),
-    *("ranks_identical", "dates_differ", "forks_used_gpu", "installed_copy", "data_not_lent"),
+    *("ranks_identical", "dates_differ", "forks_used_gpu", "forks_traced", "installed_copy", "data_not_lent"),
 }
 
 

@@ -7,7 +7,7 @@ slow run makes a slowdown look less certain.
 import math
 from collections.abc import Sequence
 from functools import cache
-from statistics import NormalDist, fmean, median
+from statistics import NormalDist, fmean, median, quantiles
 from typing import NamedTuple
 
 from gpuledger.formats.comparison import Timing, Verdict
@@ -64,8 +64,16 @@ def compare_times(
 def bearable_allowance(timing: Timing) -> float:
     """The allowance that identical code would stay within about 19 times in 20, if the noise is as it seems."""
     sides = [list(map(math.log, timing[side])) for side in ("before_runs_ns", "after_runs_ns")]
-    error = math.sqrt(sum(_variance(side) / len(side) for side in sides))
+    error = math.sqrt(sum(_spread(side) ** 2 / len(side) for side in sides))
     return math.ceil(100 * math.expm1(min(_MEDIANS_BOUND * error, 10))) / 100
+
+
+def _spread(times: list[float]) -> float:
+    """A standard deviation; from the quartiles where there are runs enough, since outliers do not move a median."""
+    if len(times) < 8:
+        return math.sqrt(_variance(times))
+    low, _, high = quantiles(times)
+    return (high - low) / (2 * NormalDist().inv_cdf(0.75))
 
 
 def _variance(values: Sequence[float]) -> float:

@@ -18,7 +18,7 @@ workloads:
 
   # - name: detect
   #   command: [python, detect.py]        # no shell reads this
-  #   sources: [kernels/]                 # an edit captures again; what Python imports or opens counts unasked
+  #   sources: [kernels/]                 # by default, an edit to any file of the project captures again
   #   repeats: 3                          # a verdict on time needs several runs a side
   #   unprofiled: true                    # also time it without nsys
   #   scopes: {iteration: 'frame \d+', warmup: 1}    # the NVTX range that is one iteration

@@ -1,5 +1,6 @@
 """The stages that need a GPU: capture, metrics, and timing without the profiler."""
 
+import re
 import shutil
 import tempfile
 import time
@@ -18,7 +19,7 @@ from gpuledger.capture.profile import Profiled, profile, time_unprofiled
 from gpuledger.capture.revisions.guard import check_stayed_inside, doubts
 from gpuledger.common.digests import signature
 from gpuledger.common.errors import InputError, RunError
-from gpuledger.common.files import write_json, write_private_json
+from gpuledger.common.files import files_under, write_json, write_private_json
 from gpuledger.common.formatting import some_listed
 from gpuledger.common.messages import say
 from gpuledger.common.privacy import public_text
@@ -28,11 +29,15 @@ from gpuledger.formats.manifest import INPUTS, Manifest
 from gpuledger.pipeline.cache.outputs import read_outputs
 from gpuledger.pipeline.paths import STACKS, UNPROFILED, UNPROFILED_VERSION, Run
 from gpuledger.pipeline.preparing import Prepared, about_not_lent, not_lent, prepared
+from gpuledger.pipeline.products import rescue
 from gpuledger.pipeline.provenance import code_digests
 from gpuledger.pipeline.targets import Target
 
 # With its forks traced, a workload gets this many times as long as it took without, and these seconds more.
 FORKS_SLOWDOWN, FORKS_SPARE_SECONDS = 3, 10
+_OF_AN_ATTEMPT = re.compile(
+    r"((manifest|metrics)-\w+|inputs|tree)\.json|(trace|rank\d+|metrics)(\.\d+)?\.(nsys-rep|qdrep|qdstrm|ncu-rep)"
+)
 
 
 def capture(target: Target, run: Run, log: Path, scheduled: bool) -> None:
@@ -176,6 +181,7 @@ def _attempt(target: Target, output: Path, scheduled: bool) -> Iterator[Path]:
         attempt.mkdir(parents=True)
         yield attempt
     output.parent.mkdir(exist_ok=True)
+    rescue(output.parent, list(filter(_OF_AN_ATTEMPT.fullmatch, files_under(output.parent))))
     output.parent.rename(old)
     attempt.rename(output.parent)
     shutil.rmtree(old)

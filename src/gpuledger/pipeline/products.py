@@ -6,8 +6,8 @@ capture a run will get, since two captures of the same sources differ. So the re
 
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
@@ -15,6 +15,7 @@ from typing import TypedDict
 from gpuledger.common.digests import DigestCache
 from gpuledger.common.errors import InputError, MachineError
 from gpuledger.common.files import files_under, read_json, write_json
+from gpuledger.common.messages import say
 from gpuledger.pipeline.paths import RECEIPT
 
 RECEIPT_VERSION = 1
@@ -78,13 +79,34 @@ class Product:
             receipt = Receipt(receipt_version=RECEIPT_VERSION, key=self.key, measurements=measured, files=files)
             write_json(built / RECEIPT, receipt)
             if self.folder.exists():
+                rescue(self.folder, _files_of(self.folder) or files)  # Snakemake removes a receipt before its job
                 self.folder.rename(scratch / "old")
             built.rename(self.folder)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
         for other in self.folder.parent.glob(f"{stage}-*"):
             if other != self.folder:
+                if own := _files_of(other):
+                    rescue(other, own)
                 shutil.rmtree(other, ignore_errors=True)
 
     def _measured(self) -> dict[str, str | None]:
         return {str(path): self.digests.of(path) for path in self.measurements}
+
+
+def _files_of(folder: Path) -> Collection[str]:
+    with suppress(InputError, LookupError, TypeError):
+        return list(read_json(folder / RECEIPT)["files"])
+    return ()
+
+
+def rescue(folder: Path, ours: Collection[str]) -> None:
+    """Before a folder under raw/ is replaced, moves what people saved there to raw/yours/."""
+    if names := [name for name in files_under(folder) if name not in ours and name != RECEIPT]:
+        yours = next(parent for parent in folder.parents if parent.name == "raw") / "yours"
+        yours.mkdir(exist_ok=True)
+        place = Path(tempfile.mkdtemp(prefix=f"{folder.name.partition('-')[0]}-", dir=yours))
+        for name in names:
+            (place / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).rename(place / name)
+        say(f"Moved what gpuledger did not write in {folder} to {place}.")

@@ -23,7 +23,7 @@ _SHOWN_WARNINGS = {
     *("waiting_unknown", "ranks_not_traced", "ranks_share_gpu", "loops_differ", "many_scopes"),
     *("forks_not_traced", "helpers_stopped", "times_outside_capture", "work_not_recorded"),
     *("iterations_inferred", "excerpt", "items_without_iterations", "items_missing", "not_captured_together"),
-    *("fewer_traced_calls", "forks_failed"),
+    *("fewer_traced_calls", "forks_failed", "forks_traced"),
     *(
         "different_clocks",
         "different_throttling",

@@ -69,9 +69,9 @@ def _only_we_need(library: Path, imported: Collection[str]) -> set[str]:
     if not any(library.glob(f"{OUR_NAME}-*.dist-info")):
         return set()
     installed = distributions_in(library)
-    needed = _with_requirements([OUR_NAME], installed)
+    needed = with_requirements([OUR_NAME], installed)
     used = (name for name, own in installed.items() if name not in needed or not own.entries.isdisjoint(imported))
-    theirs = _with_requirements(
+    theirs = with_requirements(
         set(used) - {OUR_NAME}, {name: own for name, own in installed.items() if name != OUR_NAME}
     )
     return {entry for name in needed - theirs for entry in installed[name].entries}.difference(
@@ -79,7 +79,7 @@ def _only_we_need(library: Path, imported: Collection[str]) -> set[str]:
     )
 
 
-def _with_requirements(names: Iterable[str], installed: Mapping[str, Distribution]) -> set[str]:
+def with_requirements(names: Iterable[str], installed: Mapping[str, Distribution]) -> set[str]:
     wanted, seen = [(name, "") for name in names], set[tuple[str, str]]()
     while wanted:
         name, extra = wanted.pop()
