@@ -90,8 +90,8 @@ def test_what_gpuledger_wrote_elsewhere_in_the_project_does_not_count(inside, cl
     assert cli("analyze", inside.tools / "default.sqlite", "--out", "before").exit_code == 0
     assert cli("view", "before").exit_code == cli("init").exit_code == 0
     assert changes(inside) == []
-    inside.write("before/mine.txt", "")
-    assert changes(inside) == ["`before/mine.txt`"]
+    inside.write("before/tables/mine.txt", "")
+    assert changes(inside) == ["`before/tables/mine.txt`"]
 
 
 def test_what_the_command_or_env_names_counts_wherever_it_lies(inside, tmp_path):

@@ -222,11 +222,15 @@ def test_a_failed_expectation_fails_the_run_and_keeps_the_report(project):
 def test_as_a_module_and_with_a_snakemake_report(project):
     documented = re.search(r"(?s)```snakemake\n(.*?)```", (ROOT / "docs/pipeline.md").read_text())
     project.write("Snakefile", documented[1])
-    project.write("parent.yaml", "theirs: 1\ngpuledger: {workloads: [{name: 3090, command: [sh, work.sh]}]}")
+    project.write(
+        "parent.yaml",
+        "theirs: 1\ngpuledger:\n  workloads: [{name: 3090, command: [sh, work.sh]}, {name: b, command: sh work.sh}]\n  comparisons: [{name: c, before: 3090, after: b}]",
+    )
     for arguments in (["--cores", 2], ["--report", "report.html"]):
         done = project.run("snakemake", "gpuledger_all", "--configfile", "parent.yaml", *arguments)
         assert done.returncode == 0, done.stdout
     assert project.analysis("3090/local")["totals"]["kernel_count"] == 6
+    assert "Inconclusive" in project.text("comparisons/c/local/summary.md")
     assert "report.md" in (project.folder / "report.html").read_text()
 
 

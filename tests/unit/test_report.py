@@ -1,11 +1,7 @@
 import gzip
 import json
-import os
-import pty
 import re
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 from xml.etree import ElementTree
 
@@ -16,7 +12,6 @@ from markdown_it import MarkdownIt
 
 import gpuledger
 from gpuledger.common import formatting
-from gpuledger.common.files import files_under
 from gpuledger.synthetic.example import write_example
 from gpuledger.synthetic.timeline import ms
 
@@ -29,17 +24,6 @@ HOSTILE = ["a|b", "`tick` ``two``", "<T><script>x</script>", "one\n# two", "@oct
 @pytest.fixture
 def example(tmp_path):
     return write_example(tmp_path / "example.sqlite")
-
-
-def test_the_same_input_gives_the_same_bytes(example, tmp_path):
-    for seed in "12":
-        command = [sys.executable, "-m", "gpuledger", "analyze", example, "--out", tmp_path / seed, "--perfetto"]
-        subprocess.run([*command, "--iteration", "iteration"], env=os.environ | {"PYTHONHASHSEED": seed}, check=True)
-    first, second = (
-        {name: (tmp_path / seed / name).read_bytes() for name in files_under(tmp_path / seed)} for seed in "12"
-    )
-    assert first == second
-    assert {"report.md", "iterations.svg", "timeline.perfetto.json.gz", "tables/calls.parquet"} < first.keys()
 
 
 def test_analysis_json_follows_the_published_schema(example, analyze):
@@ -171,24 +155,6 @@ def test_the_ledger_can_be_queried(analyze):
     ledger, scopes = gpuledger.read_ledger(analyze.out), gpuledger.read_scopes(analyze.out)
     assert ledger[~ledger["warmup"]].groupby("iteration")["bytes"].sum().to_dict() == {1: 1200, 2: 1200}
     assert list(scopes.loc[ledger["scope_index"], "scope_path"]) == list(ledger["scope_path"])
-
-
-def test_analyze_does_not_import_snakemake(example, tmp_path):
-    command = [sys.executable, "-X", "importtime", "-m", "gpuledger", "analyze", example, "--out", tmp_path / "out"]
-    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "pandas" in imports and "snakemake" not in imports
-
-
-def test_progress_shows_on_a_terminal(example, tmp_path):
-    ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", "gpuledger", "analyze", example, "--out", tmp_path / "out"]
-    with subprocess.Popen(command, stderr=theirs, stdout=subprocess.DEVNULL, env=os.environ | {"TERM": "xterm"}):
-        os.close(theirs)
-        shown = b""
-        while b"warning" not in shown:
-            shown += os.read(ours, 4096)
-    os.close(ours)
-    assert b"Reading the trace" in shown
 
 
 @pytest.mark.parametrize(

@@ -126,8 +126,9 @@ def _add_places(watch: Watch, places: Places) -> set[str]:
 def _note_outputs(watch: Watch, written: Mapping[str, Signature | None], outputs: Outputs) -> None:
     """Nothing says who wrote a file. So one that people edit is an output only once two captures have written it."""
     target, root = watch.target, project_root(Path(watch.target.workload.workdir))
-    tracked = cache(lambda: {os.path.relpath(root / name) for name in listed_files(root)})
-    declared = set(map(os.path.relpath, target.sources))
+    top = cache(lambda: project_root(Path()))
+    tracked = cache(lambda: {name_of(root / name, top()) for name in listed_files(root)})
+    declared = {name_of(Path(os.path.abspath(name)), top()) for name in target.sources}  # noqa: PTH100 (keeps links)
     for name, now in sorted(written.items()):
         was_left_so = name in outputs and is_untouched(outputs[name]["left"], _was(watch, name))
         is_build_product = bool(now and now[3] < watch.built_ns) and name not in tracked()

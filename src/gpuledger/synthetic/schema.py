@@ -65,7 +65,7 @@ def write_sqlite(path: Path, tables: Mapping[str, list[dict[str, Any]]]) -> None
     }
     path.unlink(missing_ok=True)
     with closing(sqlite3.connect(path)) as database, database:
-        database.execute("PRAGMA synchronous = OFF")
+        database.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF; BEGIN")
         for table, rows in (fixed | dict(tables)).items():
             if not rows:
                 continue  # nsys creates a table only when it has rows

@@ -51,7 +51,7 @@ def libraries_of(environment: Path) -> list[Path]:
 
 def list_files(places: Iterable[str], left_out: Collection[str]) -> Listing:
     """Links are followed. A file among `places` always counts, even if it is prose. It stops past MOST_FILES."""
-    listing = Listing({}, set())
+    listing, ours = Listing({}, set()), set[str]()
     seen = {(status.st_dev, status.st_ino) for name in left_out if (status := _status(name))}
     for place in sorted(places, key=lambda place: (len(os.path.realpath(place)), place)):
         if status := _status(place):
@@ -62,23 +62,24 @@ def list_files(places: Iterable[str], left_out: Collection[str]) -> Listing:
                 folder, status, is_in_results = folders.pop()
                 if (status.st_dev, status.st_ino) not in seen:
                     seen.add((status.st_dev, status.st_ino))
-                    folders += _list_folder(folder, is_in_results, seen, listing)
+                    folders += _list_folder(folder, is_in_results, seen, ours, listing)
     return listing
 
 
 def _list_folder(
-    folder: str, is_in_results: bool, skipped: Collection[tuple[int, int]], listing: Listing
+    folder: str, is_in_results: bool, skipped: Collection[tuple[int, int]], ours: set[str], listing: Listing
 ) -> Iterator[tuple[str, os.stat_result, bool]]:
-    """Adds its files to `listing`, and gives the folders to enter."""
+    """Adds its files to `listing`, and gpuledger's own to `ours`. Gives the folders to enter."""
     try:
         names = sorted(os.listdir(folder), reverse=True)  # noqa: PTH208 (Path objects would take most of the time)
     except OSError:
         return
-    ours, prefix = _written_by_us(folder) if RECORD in names else set(), "" if folder == "." else f"{folder}/"
+    prefix = "" if folder == "." else f"{folder}/"
+    ours.update(prefix + name for name in (_written_by_us(folder) if RECORD in names else ()))
     data: dict[str, Signature] = {}
-    is_in_results |= bool(ours) and Path(folder).name == RESULTS.name
+    is_in_results |= RECORD in names and Path(folder).name == RESULTS.name
     for name in names:
-        is_ours = name in ours or (is_in_results and name == "raw")
+        is_ours = prefix + name in ours or (is_in_results and name == "raw")
         status = None if is_ours or _NEVER_READ.fullmatch(name) else _status(prefix + name)
         if not status or (status.st_dev, status.st_ino) in skipped:
             continue
@@ -96,10 +97,9 @@ def _list_folder(
 
 
 def _written_by_us(folder: str) -> set[str]:
-    """The entries of a folder that holds a result, as after `gpuledger analyze --out`."""
+    """The files of a folder that holds a result, as after `gpuledger analyze --out`."""
     with suppress(InputError, LookupError, TypeError, AttributeError):
-        recorded = {name.partition("/")[0] for name in read_json(Path(folder, RECORD))["files"]}
-        return recorded | {RECORD, ".gitignore"} | {"view" for _ in Path(folder).glob("view/index.html")}
+        return {*read_json(Path(folder, RECORD))["files"], RECORD, ".gitignore", "view/index.html", "view/.gitignore"}
     return set()
 
 

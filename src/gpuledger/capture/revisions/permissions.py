@@ -30,7 +30,7 @@ def confined(tree: Tree, environment: Mapping[str, str], results: Path) -> Itera
         yield {}
         return
     temporary, variables = Path(environment.get("TMPDIR") or "/tmp").resolve(), dict[str, str]()
-    scratch = [temporary, *map(Path, _OF_THE_SYSTEM)]
+    scratch = [temporary, Path(tempfile.gettempdir()), *map(Path, _OF_THE_SYSTEM)]
     scratch += (Path(environment[name]) for name in (*_CACHES, *_NAMED_CACHES) if environment.get(name))
     for name, usual in _CACHES.items():
         scratch.append(Path(usual).expanduser())
@@ -48,7 +48,8 @@ def confined(tree: Tree, environment: Mapping[str, str], results: Path) -> Itera
         tempfile.TemporaryDirectory(prefix="gpuledger-") as own,
         tempfile.NamedTemporaryFile(dir=TREES.resolve(), suffix=".rules") as file,
     ):
-        if any(path.is_relative_to(temporary) for path, access in rules.items() if access != Access.WRITE):
+        is_divided = any(path.is_relative_to(temporary) for path, access in rules.items() if access != Access.WRITE)
+        if is_divided or temporary.is_relative_to(tree.working):
             variables |= {"TMPDIR": own, "GPULEDGER_SCRATCH": own}  # Landlock cannot open the rest of a folder
         writable = [tree.root.parent, results, Path(own), *tree.shared]
         write_rules(Path(file.name), rules | {path.resolve(): Access.WRITE for path in writable})
