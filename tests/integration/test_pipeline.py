@@ -224,7 +224,12 @@ def test_as_a_module_and_with_a_snakemake_report(project):
     project.write("Snakefile", documented[1])
     project.write(
         "parent.yaml",
-        "theirs: 1\ngpuledger:\n  workloads: [{name: 3090, command: [sh, work.sh]}, {name: b, command: sh work.sh}]\n  comparisons: [{name: c, before: 3090, after: b}]",
+        """
+        theirs: 1
+        gpuledger:
+          workloads: [{name: 3090, command: [sh, work.sh]}, {name: b, command: sh work.sh}]
+          comparisons: [{name: c, before: 3090, after: b}]
+    """,
     )
     for arguments in (["--cores", 2], ["--report", "report.html"]):
         done = project.run("snakemake", "gpuledger_all", "--configfile", "parent.yaml", *arguments)
