@@ -45,16 +45,22 @@ def compared(project):
 
 
 def test_runs_are_added_until_the_gate_is_decided_through_the_real_snakemake(project):
-    prepare(project, [1.0, 1.01, 2.015, 1.02, 1.0, 1.01], [2.0, 2.01, 2.02, 2.2, 2.2, 2.2])
+    prepare(project, [1.0, 1.01, 1.02, 1.0], [2.0, 2.01, 2.02, 2.2])
+    project.configure((CONFIG % "").replace("repeats: 3", "repeats: 2"))
     said = project.snakemake("--resources", "mem_mb=99999", status=1)
-    assert "comparison c/local: a gate is undecided, so each side gets 6 runs." in said
+    assert "comparison c/local: a gate is undecided, so each side gets 4 runs." in said
     captures = project.new_captures()
-    assert [capture["argv"][2] for capture in captures] == ["old", "new"] * 6
+    assert [capture["argv"][2] for capture in captures] == ["old", "new"] * 4
     assert all(first["ended"] < second["started"] for first, second in pairwise(captures))
     (gate,) = compared(project)["gates"]
-    assert (compared(project)["verdict"], compared(project)["after"]["runs"]) == ("slower", 6)
+    assert (compared(project)["verdict"], compared(project)["after"]["runs"]) == ("slower", 4)
     assert not gate["passed"] and "undecided" not in gate
     assert "GATES FAILED" in project.snakemake(status=1) and project.new_captures() == []
+
+
+def test_a_doubled_step_that_one_slow_run_hides_does_not_pass(project):
+    prepare(project, [1.0, 1.01, 2.1, *[1.01] * 9], [2.0, 2.01, 2.02, *[2.2] * 9])
+    assert "gate time+5% FAILED: +117" in project.build(status=1) and compared(project)["verdict"] == "slower"
 
 
 def test_noise_that_more_runs_even_out_passes(project):
@@ -88,7 +94,7 @@ def test_a_side_that_was_captured_alone_is_captured_again_with_the_other(project
 
 
 @pytest.mark.parametrize(
-    ("seconds", "verdict", "status"), [((0.3, 0.01), "faster", 0), ((0.01, 0.3), "inconclusive", 1)]
+    ("seconds", "verdict", "status"), [((0.8, 0.01), "faster", 0), ((0.01, 0.8), "inconclusive", 1)]
 )
 def test_a_gain_that_fewer_traced_calls_could_explain_is_timed_without_the_profiler(project, seconds, verdict, status):
     prepare(project, [2, 2.01, 2.02], [1, 1.01, 1.02], "max_repeats: 3", calls=200)

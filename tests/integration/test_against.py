@@ -25,13 +25,13 @@ def test_the_whole_job_in_one_line(real):
     real.git("init", "-qb", "main")
     for name, text in {
         "train.py": PROGRAM,
-        "src/model.py": "SECONDS = 0.09",
+        "src/model.py": "SECONDS = 0.21",
         ".gitignore": "data",
         "data/steps": "5",
     }.items():
         real.write(name, text)
     story.commit(real)
-    real.write("src/model.py", "SECONDS = 0.03")
+    real.write("src/model.py", "SECONDS = 0.07")
     path = {"PYTHONPATH": str(real.folder / "src")}
 
     output = real.gpuledger("profile", "--against", "main", "--", "python", "train.py", **path)

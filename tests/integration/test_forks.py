@@ -16,7 +16,7 @@ def work():
     if "hang" in sys.argv and "GPULEDGER_TRACES_FORKS" in os.environ:
         time.sleep(600)
     with nvtx.annotate("step"):
-        time.sleep(0.4)
+        time.sleep(0.4 + (sys.argv[1] == "child"))
 
 if sys.argv[1] == "parent":
     ctypes.CDLL("./libcuda.so.1")

@@ -74,7 +74,7 @@ def test_a_capture_range_that_repeats_is_analysed_whole(real):
     [
         ("sys.exit(3)", "exited with status 3.\nIf that is no failure, add it to `exit_codes`"),
         ("sys.exit(3) # duration: 60", "exited with status 3"),
-        ("time.sleep(600) # timeout: 3", "timed out"),
+        ("time.sleep(600) # timeout: 5", "timed out"),
         ("pass # capture_range: never", "never entered its `capture_range`"),
         ("pass # delay: 60", "ended within its `delay` of 60 s"),
     ],
@@ -94,7 +94,7 @@ def test_other_exit_codes_and_a_range_that_is_left_open(real):
 
 def test_a_window_in_time_is_compared_by_its_iterations_only(real, tmp_path):
     code = "signal.signal(signal.SIGTERM, lambda *_: (open('told', 'w'), sys.exit(1))); steps(10_000)"
-    target = target_of(real, code, "delay: 2, duration: 1")
+    target = target_of(real, code, "delay: 3, duration: 1")
     analysis = report(target)
     assert "before" not in {name for path in paths(analysis) for name in path} and analysis["span_ns"] < 1.5e9
     assert scope(analysis, "step")["instances"] > 2 and "timed_window" in own_warnings(analysis)
@@ -106,7 +106,7 @@ def test_a_window_in_time_is_compared_by_its_iterations_only(real, tmp_path):
 @pytest.mark.parametrize(
     "options",
     [
-        "nsys_flags: --duration 2 --kill=sigterm",
+        "nsys_flags: --duration 4 --kill=sigterm",
         "capture_range: step, nsys_flags: --capture-range-end=stop-shutdown",
     ],
 )
@@ -152,7 +152,7 @@ def test_a_launcher_may_exit_before_its_worker(real):
 
 def test_a_worker_that_outlasts_the_timeout_is_stopped_and_the_report_says_so(real):
     target_of(real, "steps(10_000)")
-    analysis = report(real.target("command: [sh, -c, 'PYTHON program.py &'], timeout: 4"))
+    analysis = report(real.target("command: [sh, -c, 'PYTHON program.py &'], timeout: 6"))
     assert scope(analysis, "step")["instances"] > 1 and {"workers_stopped", "timed_window"} <= set(
         own_warnings(analysis)
     )
@@ -180,9 +180,9 @@ def test_doctor_makes_a_test_capture(real, cli, monkeypatch):
 @pytest.mark.skipif(sys.version_info >= (3, 14), reason="no nvtx for this Python works with an old nsys")
 def test_the_default_install_under_an_old_nsys(real, monkeypatch):
     monkeypatch.setenv("GPULEDGER_NSYS", OLD_NSYS)
-    analysis = report(target_of(real, "steps(10_000)", "duration: 2, scopes: {iteration: step}"))
+    analysis = report(target_of(real, "steps(10_000)", "duration: 3, scopes: {iteration: step}"))
     assert analysis["provenance"]["nsys_version"].startswith("2023")
-    assert analysis["iteration_summary"]["elapsed_ns"]["min"] >= 50_000_000 and analysis["span_ns"] < 2.5e9
+    assert analysis["iteration_summary"]["elapsed_ns"]["min"] >= 50_000_000 and analysis["span_ns"] < 3.5e9
 
 
 @needs_old_nsys

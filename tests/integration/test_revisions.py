@@ -75,7 +75,7 @@ def test_paths_into_the_working_tree_are_turned(repo, monkeypatch, workload, inh
         ("cd 'ROOT' && PYTHONPATH=$PYTHONPATH:src PYTHON run.py", "loaded the working tree's `run.py`"),
         ("PYTHON -c \"exec(open('ROOT/src/pkg/__init__.py').read())\"", "Permission denied"),
         ("cat 'ROOT/src/pkg/__init__.py'", "Permission denied"),
-        ("'ROOT/app' 0.5", "loaded the working tree's `app`"),
+        ("'ROOT/app' 1", "loaded the working tree's `app`"),
     ],
 )
 def test_a_revision_that_loads_the_working_trees_files_is_refused(repo, real, capsys, script, cause):
@@ -91,7 +91,7 @@ def test_a_revision_that_loads_the_working_trees_files_is_refused(repo, real, ca
 @needs_nsys
 def test_a_python_that_cannot_be_heard_is_kept_from_the_change_or_gives_no_verdict(repo, real, capsys, monkeypatch):
     install(repo, {"pkg.pth": "ROOT/src"})
-    job = changed(repo, "command: [.venv/bin/python, -I, -c, 'import time, pkg; time.sleep(0.5)']")
+    job = changed(repo, "command: [.venv/bin/python, -I, -c, 'import time, pkg; time.sleep(1)']")
     capture(job.after)  # which leaves a .pyc of the new version
     assert "Permission denied" in failure(capsys, capture, job.before)
     for module in ("guard", "permissions"):

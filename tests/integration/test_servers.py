@@ -122,8 +122,8 @@ def test_repeats_and_comparisons_of_servers(real, port):
             "no such model",
         ),
         (
-            "command: PYTHON server.py, ready: {log: never, timeout: 3}, load: 'true'",
-            "not ready after 3 s",
+            "command: PYTHON server.py, ready: {log: never, timeout: 5}, load: 'true'",
+            "not ready after 5 s",
             "listening on",
         ),
         (

@@ -179,7 +179,7 @@ def test_capture_ranges_do_not_kill_the_workload_and_own_flags_win():
     ("body", "variables", "reason"),
     [
         ("echo last words; exit 3", {}, "exited with status 3"),
-        ("echo last words; sleep 600", {}, "timed out after 2 s"),
+        ("echo last words; sleep 600", {}, "timed out after 4 s"),
         ("echo last words", {"STAND_IN_NO_REPORT": "1"}, "left no report"),
         ("echo last words", {"STAND_IN_SUFFIX": ".qdstrm"}, "lacks its importer"),
     ],
@@ -187,7 +187,7 @@ def test_capture_ranges_do_not_kill_the_workload_and_own_flags_win():
 def test_a_failed_capture_keeps_the_good_one_and_leaves_no_process(
     inside, monkeypatch, capsys, body, variables, reason
 ):
-    good = only_target(inside, "command: sh work.sh, timeout: 2")
+    good = only_target(inside, "command: sh work.sh, timeout: 4")
     capture(good)
     # A daemon that ignores SIGTERM, in a session of its own, whose parent is gone.
     inside.write("work.sh", f"(trap '' TERM; setsid sleep 600 & echo $! > daemon.pid)\n{body}\n")

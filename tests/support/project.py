@@ -1,5 +1,6 @@
 """A user's project in a temporary folder, with the stand-in for `nsys profile`."""
 
+import compileall
 import json
 import os
 import subprocess
@@ -84,6 +85,7 @@ class Project:
         """Runs the gpuledger in `source`, a copy of the repository, with the variables that this one gets."""
         folder = source / "environment"
         if not folder.exists():
+            compileall.compile_dir(source / "src", quiet=1)  # or each of its jobs would
             venv.create(folder, symlinks=True)
             paths = f"{source / 'src'}\n{sysconfig.get_path('purelib')}"
             (next(folder.glob("lib/*/site-packages")) / "release.pth").write_text(paths)

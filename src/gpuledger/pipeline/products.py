@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
 
+from gpuledger.capture.export import EVENT_REPORTS
 from gpuledger.common.digests import DigestCache
 from gpuledger.common.errors import InputError, MachineError
 from gpuledger.common.files import files_under, read_json, write_json
@@ -19,6 +20,7 @@ from gpuledger.common.messages import say
 from gpuledger.pipeline.paths import RECEIPT
 
 RECEIPT_VERSION = 1
+_OF_THE_FIRST_RELEASE = (".snakemake_timestamp", *(f"{report}.csv" for report in EVENT_REPORTS))
 
 
 class Receipt(TypedDict):
@@ -79,7 +81,8 @@ class Product:
             receipt = Receipt(receipt_version=RECEIPT_VERSION, key=self.key, measurements=measured, files=files)
             write_json(built / RECEIPT, receipt)
             if self.folder.exists():
-                rescue(self.folder, _files_of(self.folder) or files)  # Snakemake removes a receipt before its job
+                # Snakemake removes a receipt before its job, and the first release wrote none.
+                rescue(self.folder, _files_of(self.folder) or [*files, *_OF_THE_FIRST_RELEASE])
                 self.folder.rename(scratch / "old")
             built.rename(self.folder)
         finally:
