@@ -56,6 +56,7 @@ def test_profile_keeps_a_config_that_is_not_its_own(inside, cli):
         "--out .": "belongs to a project",
         "--param n": "NAME=V1",
         "--param n=1": "never used",
+        "--shared nope": "--shared names nope,",
         "--against main": "no git repository",
     }.items():
         done = cli("profile", *arguments.split(), "--", "sh", "work.sh")

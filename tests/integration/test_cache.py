@@ -106,6 +106,20 @@ def test_what_the_command_or_env_names_counts_wherever_it_lies(inside, tmp_path)
     assert edits_that_count(inside, *names, program, "prompt.md") == [*names[:4], program, "prompt.md"]
 
 
+def test_prose_counts_in_a_folder_that_the_command_names_but_for_the_one_it_runs_in(inside):
+    for name in ("prompts/deep/p.md", "README.md"):
+        inside.write(name, "")
+    capture(inside.target("command: [sh, work.sh, prompts, .]"))
+    assert edits_that_count(inside, "prompts/deep/p.md", "README.md") == ["prompts/deep/p.md"]
+
+
+@pytest.mark.parametrize("sent", ["> run.log", "| tee run.log", "| cat | cat > run.log"])
+def test_the_file_that_our_output_is_sent_to_is_ours(inside, sent):
+    inside.write("ask.py", "from gpuledger.pipeline.cache.present import _output_files as f; print(*f())")
+    subprocess.run(f"{sys.executable} ask.py 2>&1 {sent}", shell=True, check=True, stdout=subprocess.DEVNULL)
+    assert str(inside.folder / "run.log") in Path("run.log").read_text()
+
+
 def test_a_large_folder_counts_as_one_and_too_many_files_are_never_reused(inside, monkeypatch):
     monkeypatch.setattr("gpuledger.capture.inputs.files.LARGE_FOLDER", 2)
     for name in "abc":
@@ -220,6 +234,23 @@ def test_what_workloads_wrote_does_not_count_until_someone_else_writes_it(inside
     assert changes(inside) == ["`w.json`"]
 
 
+@pytest.mark.parametrize("named", ["data", "data/in.txt"])
+def test_what_one_workload_writes_and_another_names_is_an_input_of_the_other(inside, named):
+    def configure(value):
+        prepares, reads = f"sh prep.sh {value} data out", f"sh work.sh {named} out"
+        inside.configure(f"workloads: [{{name: v, command: {prepares}}}, {{name: w, command: {reads}}}]")
+
+    inside.write("prep.sh", "echo $1 > data/in.txt; date +%N > out/v")
+    inside.write("work.sh", "date +%N > out/w")
+    Path("data").mkdir(), Path("out").mkdir()
+    configure(1)
+    inside.build("v"), inside.build("w"), inside.build("v", "--forceall")
+    assert (changes(inside), changes(inside, "v/local")) == ([], [])
+    configure(2)
+    inside.build("v")
+    assert (changes(inside), changes(inside, "v/local")) == (["`data/in.txt`"], [])
+
+
 def test_what_a_failed_workload_wrote_does_not_count_either(inside):
     inside.configure("workloads: [{name: w, command: sh work.sh}, {name: v, command: [sh, -c, 'date > core; false']}]")
     inside.build(status=1)
@@ -232,6 +263,21 @@ def test_a_settings_file_that_changes_during_one_capture_is_an_edit_and_during_t
     capture(target)
     assert changes(inside) == ["`params.json`"]
     capture(inside.plan().targets["w/local"])
+    assert changes(inside) == []
+
+
+@pytest.mark.parametrize(("name", "named"), [("params.json", ""), ("params.txt", "params.txt")])
+def test_tracked_settings_are_never_taken_for_output_unless_a_capture_made_them(inside, name, named):
+    inside.write(name, "")
+    inside.write("work.sh", f"date +%N >> {name}")
+    inside.git("init", "-q")
+    inside.target(f"command: sh work.sh {named}")
+    story.commit(inside)
+    for _ in range(3):
+        assert "Out of date" not in inside.build() + inside.text("w/local/report.md")
+        assert changes(inside) == [f"`{name}`"]
+    Path(name).unlink()
+    inside.build()
     assert changes(inside) == []
 
 

@@ -1,6 +1,8 @@
 """What a revision's capture runs and sees: real git, with the jobs in this process and a stand-in for nsys."""
 
 import os
+import shutil
+import subprocess
 import sys
 import venv
 from pathlib import Path
@@ -9,6 +11,9 @@ from urllib.parse import quote
 import pytest
 
 from gpuledger.capture.git import git_state, resolve_revision
+from gpuledger.capture.listening import Seen
+from gpuledger.capture.revisions.guard import doubts
+from gpuledger.capture.revisions.tree import open_tree
 from gpuledger.common.errors import InputError
 from gpuledger.pipeline.outdated import has_capture
 from gpuledger.pipeline.ownership import publish_text
@@ -244,6 +249,68 @@ def test_a_cache_is_not_lent(repo):
     assert said(changed(repo, "command: sh work.sh")) == ["none", "new"]
 
 
+@pytest.mark.parametrize("copied", [1 << 20, 0])
+def test_what_the_workload_made_for_itself_is_not_lent(repo, monkeypatch, copied):
+    monkeypatch.setattr("gpuledger.capture.revisions.lending.MOST_COPIED_BYTES", copied)
+    repo.write(".gitignore", "kept")
+    repo.write("kept/data", "data\n")
+    script = '[ -e kept/plan ] || echo %s > kept/plan; cat kept/plan kept/data >> "$SAID"'
+    repo.write("work.sh", script % "old")
+    commit(repo)
+    repo.write("work.sh", script % "new")
+    job = comparison(repo, "command: sh work.sh")
+    capture(job.after)
+    assert said(job) == ["new", "data", "old", "data", "new", "data"]
+
+
+def test_a_data_set_that_the_workload_fetched_is_lent_whole(repo, monkeypatch):
+    monkeypatch.setattr("gpuledger.capture.revisions.lending.MOST_COPIED_FILES", 1)
+    repo.write(".gitignore", "set*")
+    repo.write("work.sh", '[ -e set.done ] || { mkdir set; touch set/a set/b set.done; echo fetched >> "$SAID"; }')
+    job = changed(repo, "command: sh work.sh")
+    capture(job.after)
+    assert said(job) == ["fetched"]
+
+
+def built_beside(repo, folder, keys):
+    """A change to a library, which has been built by hand."""
+    source = '#include <stdio.h>\n#include <stdlib.h>\nint main() { fputs("%s ", fopen(getenv("SAID"), "a")); }'
+    repo.write("main.c", source % "old")
+    repo.write("build.sh", f"mkdir -p {folder} && cc main.c -o {folder}/app")
+    repo.write("work.sh", f"{folder}/app")
+    commit(repo)
+    repo.write("main.c", source % "new")
+    subprocess.run(["sh", "build.sh"], cwd=repo.folder, check=True)
+    return comparison(repo, f"command: sh work.sh, {keys}")
+
+
+def test_a_build_folder_beside_the_repository_is_not_lent(repo):
+    assert said(built_beside(repo, "../build", "build: sh build.sh")) == ["old", "new"]
+
+
+@pytest.mark.parametrize(
+    ("ran", "shared", "is_doubted"),
+    [
+        (["../out/app"], [], True),
+        (["../out/app"], ["../out"], True),
+        (["../out/app", "OWN"], [], False),
+        (["../out/app", "OWN"], ["../out"], False),
+        (["../out/rebuilt", "OWN"], ["../out"], True),
+        (["../out/older", "../.cache/jit.so", "/bin/sh"], [], False),
+    ],
+)
+def test_a_change_to_compiled_code_that_was_built_elsewhere_gives_no_verdict(repo, ran, shared, is_doubted):
+    job = built_beside(repo, "../out", f"shared: {shared}")
+    tree = open_tree(job.before.workload, job.before.variant.commit, "local", ())
+    (repo.folder / "../.cache").mkdir()
+    for name in ("../out/rebuilt", "../out/older", "../.cache/jit.so", tree.root / "app"):
+        shutil.copy(repo.folder / "../out/app", repo.folder / name)
+    os.utime(repo.folder / "../out/older", (1, 1))
+    files = {(tree.root / "app" if name == "OWN" else repo.folder / name).resolve() for name in ran}
+    seen = Seen(files, set(), set(), set(), {1}, set(), set())
+    assert codes(list(doubts(tree, seen, [], []))) == ["installed_copy"] * is_doubted
+
+
 ORIGIN = '{"url": "file://ROOT", "dir_info": {}}'
 
 
@@ -252,6 +319,7 @@ ORIGIN = '{"url": "file://ROOT", "dir_info": {}}'
     [
         ({"pkg/__init__.py": "VERSION = 0"}, "src/pkg/__init__.py"),
         ({"pkg.py": "VERSION = 0"}, "src/pkg/kernel.cu"),
+        ({"pkg/__init__.py": "VERSION = 0", "pkg/tuned/a.json": ""}, "src/pkg/tuned/a.json"),
         ({"pkg.py": "import built; VERSION = 0", "built.py": ""}, "deep/down/built.py"),
         (
             {

@@ -26,6 +26,7 @@ def published(project, line, options=""):
     ("line", "shown"),
     [
         ("x -p hush --wandb hush --token-hf=hush -phush --pin -hush", "x -p # --wandb # --token-hf=# -p# --pin -h#"),
+        ("x --password 4829 --token=48 token=48 --max-tokens 48", "x --password # --token=# # --max-tokens 48"),
         ("x https://hooks.example.invalid/T0/hush hush aHVzaA== 1234567890123456", "x # # # #"),
         ("""sh -c 'run --n 2 --key hush' '{"n": 2}' MINE=hush""", "sh -c # # #"),
         ("TOKEN=hush python train.py", "# # train.py"),

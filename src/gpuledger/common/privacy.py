@@ -4,10 +4,11 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from gpuledger.common.formatting import printable
-from gpuledger.common.secrets import REDACTED, name_without_secrets, without_secrets
+from gpuledger.common.secrets import REDACTED, is_secret_name, name_without_secrets, without_secrets
 
 # Variables that change how CUDA work runs and cannot hold a secret.
 PUBLIC_VARIABLES = (
@@ -82,6 +83,17 @@ def public_word(word: str, is_harmless: Callable[[str], bool] = lambda value: Fa
     if re.match("-[A-Za-z]", word):  # as in -j8 and -pPASSWORD
         return word[:2] + (public_text(word[2:]) if is_public(word[2:]) else REDACTED)
     return REDACTED
+
+
+def public_words(words: Sequence[str], is_harmless: Callable[[str], bool]) -> list[str]:
+    """A command's arguments. A PIN is a number too, so a number is no longer harmless after a name that says so."""
+    public = []
+    for before, word in pairwise(["", *words]):
+        name, equals, value = word.rpartition("=")
+        is_named_so = is_secret_name(name if equals else before * bool(_OPTION.fullmatch(before)))
+        is_pin = is_named_so and value.isdigit() and not is_harmless(value)
+        public.append(public_word(f"{name}{equals}{REDACTED}" if is_pin else word, is_harmless))
+    return public
 
 
 def public_command(words: Sequence[str]) -> str:

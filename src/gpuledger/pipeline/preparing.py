@@ -16,6 +16,7 @@ from gpuledger.capture.sources import source_digests
 from gpuledger.common.errors import InputError, RunError
 from gpuledger.common.formatting import some_listed
 from gpuledger.config.model import Workload
+from gpuledger.pipeline.cache.outputs import made_by
 from gpuledger.pipeline.keys import key_of
 from gpuledger.pipeline.recording import Watch, watching
 from gpuledger.pipeline.targets import Target
@@ -23,7 +24,7 @@ from gpuledger.pipeline.targets import Target
 _IN_A_REVISION = (
     "This ran in a checkout of {commit}. That has the working tree's ignored data, but not its untracked files, its "
     "edits or what it built, and may write to none of your files. If it needs one of those, add `build`, or list the "
-    "path under `shared`, which it may then write to."
+    "path under `shared`, which it may then write to. Never share a folder that `build` writes to."
 )
 
 
@@ -41,7 +42,7 @@ def prepared(target: Target, log: Path, scheduled: bool) -> Iterator[Prepared]:
     with ExitStack() as stack:
         watch = stack.enter_context(watching(target, inherited, scheduled))
         if commit:
-            tree = open_tree(workload, commit, target.device.name)
+            tree = open_tree(workload, commit, target.device.name, made_by(workload.name))
             stack.enter_context(_explaining(commit, tree))
             rules = stack.enter_context(confined(tree, inherited, target.result.raw))
 

@@ -14,7 +14,7 @@ from gpuledger.capture.git import listed_files, resolve_revision
 from gpuledger.capture.sources import SCRIPT_SUFFIXES
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import ignore, scratch_folder
-from gpuledger.common.privacy import public_word
+from gpuledger.common.privacy import public_words
 from gpuledger.common.secrets import REDACTED
 from gpuledger.config.load import DEFAULT_CONFIG, load_config, parse_config
 from gpuledger.config.model import CONFIG_VERSION
@@ -59,6 +59,8 @@ def profile_command(
     }
     for section in (config, own):
         section |= {"template": from_project(Path(section["template"]).expanduser())} if "template" in section else {}
+    if missing := [path for path in own.get("shared", ()) if not os.path.lexists(path)]:
+        raise InputError(f"--shared names {missing[0]}, which does not exist. For a folder of output, make it first.")
     if "shared" in own:
         own["shared"] = [from_project(Path(path)) for path in own["shared"]]
     config["workloads"] = [own]
@@ -69,7 +71,7 @@ def profile_command(
     text = _HEADER + yaml.safe_dump(config, sort_keys=False, default_flow_style=None, width=1 << 20)
     words = [*command, *shlex.split(workload.get("build", ""))][1:]
     is_private = not workload.get("publish_command") and any(
-        REDACTED in public_word(word, os.path.lexists) for word in words
+        REDACTED in word for word in public_words(words, os.path.lexists)
     )
     _write_config(out / DEFAULT_CONFIG, text, is_private)
     return run_pipeline(["--directory", str(project), "--forceall"])

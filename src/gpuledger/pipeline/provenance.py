@@ -10,7 +10,7 @@ from gpuledger.capture.inputs.files import SETTINGS, is_code, name_of
 from gpuledger.capture.inputs.places import library_of
 from gpuledger.capture.revisions.tree import Tree
 from gpuledger.common.digests import DigestCache, data_digest
-from gpuledger.common.privacy import public_text, public_word
+from gpuledger.common.privacy import public_text, public_word, public_words
 from gpuledger.pipeline.targets import Target
 
 OTHER_CODE = "(tracked code and settings that are not Python)"  # among the digests, for what may be thousands of files
@@ -39,7 +39,7 @@ def public_commands(target: Target) -> dict[str, list[str]]:
         first = (
             public_text(program if is_harmless(program) else Path(program).name) if is_program else public_word(program)
         )
-        return [first, *(public_word(word, is_harmless) for word in words)]
+        return [first, *public_words(words, is_harmless)]
 
     commands = {key: getattr(workload, key) for key in ("command", "launcher", "warmup", "load", "build")}
     return {key: public(command) for key, command in commands.items() if command}

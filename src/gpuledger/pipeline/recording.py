@@ -124,7 +124,10 @@ def _add_places(watch: Watch, places: Places) -> set[str]:
 
 
 def _note_outputs(watch: Watch, written: Mapping[str, Signature | None], outputs: Outputs) -> None:
-    """Nothing says who wrote a file. So one that people edit is an output only once two captures have written it."""
+    """Nothing says who wrote a file. So one that people edit is an output only once two captures have written it.
+
+    Tracked settings, and a tracked file that the command names, never are: people tune those while captures run.
+    """
     target, root = watch.target, project_root(Path(watch.target.workload.workdir))
     top = cache(lambda: project_root(Path()))
     tracked = cache(lambda: {name_of(root / name, top()) for name in listed_files(root)})
@@ -132,17 +135,20 @@ def _note_outputs(watch: Watch, written: Mapping[str, Signature | None], outputs
     for name, now in sorted(written.items()):
         was_left_so = name in outputs and is_untouched(outputs[name]["left"], _was(watch, name))
         is_build_product = bool(now and now[3] < watch.built_ns) and name not in tracked()
+        writers = sorted({target.workload.name, *(outputs[name]["writers"] if was_left_so else ())})
+        is_made = outputs[name]["is_made"] if was_left_so else name not in watch.files and not is_build_product
         if name in declared:
             watch.edited.append(name)
         elif name not in watch.files or (was_left_so and outputs[name]["is_sure"]):
-            outputs[name] = Output(left=now, is_sure=True)
+            outputs[name] = Output(left=now, is_sure=True, writers=writers, is_made=is_made)
         elif name.endswith("/"):
             continue  # it stands for many files, and not all of them are outputs
         elif is_code(name) and not is_build_product and not is_unchanged(name, watch.files[name], now, target.digests):
             watch.edited.append(name)
         else:
             is_doubtful = not was_left_so and (is_code(name) or name.endswith(SETTINGS) or name in tracked())
-            outputs[name] = Output(left=now, is_sure=not is_doubtful)
+            is_tuned = (name.endswith(SETTINGS) or name in target.named_inputs) and name in tracked()
+            outputs[name] = Output(left=now, is_sure=not (is_doubtful or is_tuned), writers=writers, is_made=is_made)
             # An edit that was undone may still have run.
             has_run = watch.seen and Path(name).resolve() in watch.seen.files
             watch.edited += [name] * bool(is_doubtful and is_code(name) and has_run and not is_build_product)

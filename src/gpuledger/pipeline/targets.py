@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuledger.capture.inputs.places import Places
+from gpuledger.capture.inputs.places import Places, named_inputs
 from gpuledger.capture.inputs.variables import inherited_variables
 from gpuledger.capture.sources import source_digests
 from gpuledger.common.digests import DigestCache, Signature, data_digest, signature
@@ -230,6 +230,10 @@ class Target:
     @cached_property
     def _places(self) -> dict[bool, Places]:
         return {}
+
+    @cached_property
+    def named_inputs(self) -> set[str]:
+        return named_inputs(self.workload, self.device, self.present.root)
 
     def places(self, is_scheduled: bool) -> Places:
         if is_scheduled not in self._places:

@@ -4,7 +4,7 @@ import os
 import re
 import stat
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -36,6 +36,12 @@ class Listing(NamedTuple):
     libraries: set[str]  # folders of installed packages that were met, and not entered
 
 
+class _Folder(NamedTuple):
+    name: str
+    is_in_results: bool
+    has_prose: bool
+
+
 def is_code(name: str) -> bool:
     return name.lower().endswith(_CODE)
 
@@ -49,27 +55,33 @@ def libraries_of(environment: Path) -> list[Path]:
     return [*environment.glob("lib/python*/site-packages"), *environment.glob("conda-meta")]
 
 
-def list_files(places: Iterable[str], left_out: Collection[str]) -> Listing:
-    """Links are followed. A file among `places` always counts, even if it is prose. It stops past MOST_FILES."""
+def list_files(places: Collection[str], left_out: Collection[str]) -> Listing:
+    """Links are followed. Prose counts if it is among `places`, or under one that ends in a slash.
+
+    It stops past MOST_FILES.
+    """
     listing, ours = Listing({}, set()), set[str]()
+    whole = {(status.st_dev, status.st_ino) for name in places if name.endswith("/") and (status := _status(name))}
     seen = {(status.st_dev, status.st_ino) for name in left_out if (status := _status(name))}
     for place in sorted(places, key=lambda place: (len(os.path.realpath(place)), place)):
         if status := _status(place):
             if stat.S_ISREG(status.st_mode) and (status.st_dev, status.st_ino) not in seen:
                 listing.files[place] = signature_of(status)
-            folders = [(place, status, False)] * stat.S_ISDIR(status.st_mode)
+            folders = [(_Folder(place.rstrip("/"), False, False), status)] * stat.S_ISDIR(status.st_mode)
             while folders and len(listing.files) <= MOST_FILES:
-                folder, status, is_in_results = folders.pop()
+                folder, status = folders.pop()
                 if (status.st_dev, status.st_ino) not in seen:
                     seen.add((status.st_dev, status.st_ino))
-                    folders += _list_folder(folder, is_in_results, seen, ours, listing)
+                    has_prose = folder.has_prose or (status.st_dev, status.st_ino) in whole
+                    folders += _list_folder(folder._replace(has_prose=has_prose), seen, ours, listing)
     return listing
 
 
 def _list_folder(
-    folder: str, is_in_results: bool, skipped: Collection[tuple[int, int]], ours: set[str], listing: Listing
-) -> Iterator[tuple[str, os.stat_result, bool]]:
+    entered: _Folder, skipped: Collection[tuple[int, int]], ours: set[str], listing: Listing
+) -> Iterator[tuple[_Folder, os.stat_result]]:
     """Adds its files to `listing`, and gpuledger's own to `ours`. Gives the folders to enter."""
+    folder, is_in_results, has_prose = entered
     try:
         names = sorted(os.listdir(folder), reverse=True)  # noqa: PTH208 (Path objects would take most of the time)
     except OSError:
@@ -83,14 +95,14 @@ def _list_folder(
         status = None if is_ours or _NEVER_READ.fullmatch(name) else _status(prefix + name)
         if not status or (status.st_dev, status.st_ino) in skipped:
             continue
-        if stat.S_ISREG(status.st_mode) and not name.endswith(PROSE):
+        if stat.S_ISREG(status.st_mode) and (has_prose or not name.endswith(PROSE)):
             (listing.files if is_code(name) else data)[prefix + name] = signature_of(status)
         elif stat.S_ISDIR(status.st_mode) and name in LIBRARY_FOLDERS:
             listing.libraries.add(prefix + name)
         elif stat.S_ISDIR(status.st_mode) and is_environment(prefix + name):
             listing.libraries.update(map(str, libraries_of(Path(prefix + name))))
         elif stat.S_ISDIR(status.st_mode):
-            yield prefix + name, status, is_in_results
+            yield _Folder(prefix + name, is_in_results, has_prose), status
     if len(data) > LARGE_FOLDER:
         data = {f"{folder}/": [len(data), 0, zlib.crc32(ascii(data).encode()), 0]}
     listing.files.update(data)

@@ -24,7 +24,7 @@ _SEPARATORS = re.compile(r"""[\s'"`;&|<>()=,:]+|^-\w(?=[/.])""")
 
 
 class Places(NamedTuple):
-    paths: set[str]  # files, and folders with all that is in them
+    paths: set[str]  # files, and folders with all that is in them; prose too, if the name ends in a slash
     libraries: set[str]  # folders of installed packages
 
     def joined(self, other: Self) -> "Places":
@@ -38,6 +38,7 @@ def find_places(workload: Workload, device: Device, environment: Mapping[str, st
     root = project_root(Path())
     project = source_paths(workload) if workload.sources else [root, project_root(Path(workload.workdir))]
     places = Places({name_of(_absolute(path), root) for path in (*project, *named_paths(workload, device))}, set())
+    places.paths.update(f"{name}/" for name in named_inputs(workload, device, root) if Path(name).is_dir())
     commands = workload.command, workload.launcher, workload.build, workload.warmup, workload.load
     names = {word for command in commands for at, word in enumerate(command) if not at or _is_python(word)}
     for name in sorted(names) if environment else ():
@@ -60,6 +61,12 @@ def named_paths(workload: Workload, device: Device) -> Iterator[Path]:
             if own not in scratch and own.parts[1] not in ("dev", "proc", "sys") and not _is_python(own.name):
                 yield own
     yield from (Path(name).expanduser() for name in workload.shared)
+
+
+def named_inputs(workload: Workload, device: Device, root: Path) -> set[str]:
+    """Without the folders that hold the `workdir`: a `.` in a command says nothing of what it reads."""
+    workdir, paths = _absolute(Path(workload.workdir)), map(_absolute, named_paths(workload, device))
+    return {name_of(path, root) for path in paths if not workdir.is_relative_to(path)}
 
 
 def importable(import_paths: Iterable[Path], workload: Workload) -> Places:

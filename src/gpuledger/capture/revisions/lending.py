@@ -6,7 +6,7 @@ What was built from the working tree is never lent, or the revision would run it
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from itertools import islice
@@ -23,6 +23,7 @@ MOST_COPIED_BYTES, MOST_COPIED_FILES, MOST_NEIGHBOURS = 256 << 20, 2_000, 2_000
 _CACHES = re.compile(r"__pycache__|torchinductor.*|\.(git|snakemake|tox|nox|triton|nv|(\w+_)?cache)")
 # A data set can have a `target` too, so these names count only beside the description of a build.
 _BUILD_FOLDERS = re.compile(r"_?build([-_.].*)?|cmake-build.*|dist|target|bazel-.*")
+_BUILD_NEIGHBOURS = re.compile(r"_?build([-_.].*)?|.*[-_.]build")
 _OF_A_PROJECT = (".git", "Makefile", "CMakeLists.txt", "setup.py", "pyproject.toml", "Cargo.toml", "meson.build")
 _OF_A_BUILD_FOLDER = ("CMakeCache.txt", "build.ninja", "meson-info")
 _COMPILED_SUFFIXES = (".o", ".a", ".so", ".d", ".mod", ".pyc", ".ptx", ".cubin", ".fatbin")
@@ -74,7 +75,8 @@ def lend_files(
             budget -= file.stat().st_size
             linked.append(file) if budget < 0 else _copy(file, twin(file))
     with suppress(OSError):  # for paths such as ../data
-        linked += (path for path in islice(working.parent.iterdir(), MOST_NEIGHBOURS) if path != working)
+        neighbours = (path for path in islice(working.parent.iterdir(), MOST_NEIGHBOURS) if path != working)
+        linked += (path for path in neighbours if not _is_build_beside(path))
     for path in linked if may_link else ():
         _link(path, twin(path))
     for path in shared:
@@ -82,6 +84,22 @@ def lend_files(
             _remove(twin(path))
             _share(path, twin(path))
     return [path for path in linked if path not in shared]
+
+
+def take_back(outputs: Mapping[Path, Path], tree: Path) -> None:
+    """Removes what was lent of a workload's own outputs, given with their twins: a cache holds what its code decided.
+
+    If one lies behind a link they all stay, as a data set that the workload once fetched.
+    """
+    lent = [twin for file, twin in outputs.items() if _is_lent(file, twin)]
+    if all(twin.parent.resolve().is_relative_to(tree) and twin.is_file() for twin in lent):
+        for twin in lent:
+            twin.unlink()
+
+
+def _is_lent(file: Path, twin: Path) -> bool:
+    """A copy keeps its time. What the revision checked out or wrote has another."""
+    return file.exists() and twin.exists() and file.stat().st_mtime_ns == twin.stat().st_mtime_ns
 
 
 def _share(path: Path, twin: Path) -> None:
@@ -112,6 +130,11 @@ def _is_product(path: Path, is_built: bool) -> bool:
         is_named_so = _BUILD_FOLDERS.fullmatch(path.name) and _holds(path.parent, _OF_A_PROJECT)
         return bool(is_named_so or _CACHES.fullmatch(path.name)) or _holds(path, _OF_A_BUILD_FOLDER)
     return _is_compiled(path) or (is_built and _is_script(path))
+
+
+def _is_build_beside(path: Path) -> bool:
+    is_named_so = _BUILD_NEIGHBOURS.fullmatch(path.name) and not _holds(path, (".git",))
+    return os.path.isdir(path) and bool(is_named_so or _holds(path, _OF_A_BUILD_FOLDER))  # noqa: PTH112 (never raises)
 
 
 def _is_script(file: Path) -> bool:

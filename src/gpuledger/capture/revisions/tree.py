@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,7 +14,7 @@ from gpuledger.capture.confinement import can_confine
 from gpuledger.capture.git import changed_files, own_paths
 from gpuledger.capture.injected.gpuledger_redirect import REVISION_VARIABLE, counterpart
 from gpuledger.capture.revisions.checkout import check_out
-from gpuledger.capture.revisions.lending import lend_files
+from gpuledger.capture.revisions.lending import lend_files, take_back
 from gpuledger.capture.sources import shared_path
 from gpuledger.common.digests import data_digest
 from gpuledger.common.errors import InputError
@@ -91,8 +91,11 @@ class Tree:
         )
 
 
-def open_tree(workload: Workload, commit: str, device: str) -> Tree:
-    """Made once for all jobs of a pipeline, which removes it at its end. Devices may need builds of their own."""
+def open_tree(workload: Workload, commit: str, device: str, outputs: Iterable[Path]) -> Tree:
+    """Made once for all jobs of a pipeline, which removes it at its end. Devices may need builds of their own.
+
+    `outputs` are what the workload made in the working tree, and so must make again here.
+    """
     working, ours = build_root(workload), own_paths(Path(workload.workdir))
     shared = [shared_path(name, workload) for name in workload.shared]
     name = data_digest([commit, bytes(working).hex(), workload.shared, workload.build and device, can_confine()])[:12]
@@ -107,5 +110,7 @@ def open_tree(workload: Workload, commit: str, device: str) -> Tree:
             changed = [own for own in changed_files(working, commit, root) if is_moved(Path(own).parent)]
             ready.write_text(json.dumps([list(map(str, linked)), changed]))
         links, changed = json.loads(ready.read_text())
-    changed = [own for own in changed if not any(map((working / own).is_relative_to, (*ours, *shared)))]
-    return Tree(working, root, ours, shared, list(map(Path, links)), changed)
+        changed = [own for own in changed if not any(map((working / own).is_relative_to, (*ours, *shared)))]
+        tree = Tree(working, root, ours, shared, list(map(Path, links)), changed)
+        take_back({file: twin for file in outputs if (twin := tree.twin(file))}, root)
+    return tree

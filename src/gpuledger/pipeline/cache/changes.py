@@ -15,7 +15,7 @@ from gpuledger.common.files import read_private_json
 from gpuledger.common.formatting import code
 from gpuledger.formats.manifest import INPUTS, INPUTS_VERSION, Inputs, Manifest
 from gpuledger.pipeline.cache.earlier import changes_by_its_record
-from gpuledger.pipeline.cache.outputs import is_output
+from gpuledger.pipeline.cache.outputs import fed_to, is_output
 
 if TYPE_CHECKING:
     from gpuledger.pipeline.targets import Target
@@ -62,6 +62,8 @@ def _of_files_and_packages(target: "Target", inputs: Inputs, is_scheduled: bool)
     places = target.places(is_scheduled).joined(Places(set(inputs["paths"]), set(inputs["libraries"])))
     now, libraries = present.files(frozenset(places.paths), frozenset({*inputs["left_out"], *target.left_out}))
 
+    fed = fed_to(target.workload.name, target.named_inputs, present.outputs)
+
     def is_nodes_own(name: str) -> bool:
         return is_scheduled and Path(name).is_absolute() and not Path(name).parent.exists()
 
@@ -70,7 +72,8 @@ def _of_files_and_packages(target: "Target", inputs: Inputs, is_scheduled: bool)
     for name in sorted(then.keys() | now.keys()) if len(now) <= MOST_FILES else ():
         if not is_unchanged(name, then.get(name), now.get(name), target.digests):
             is_ours_now = name not in now and os.path.isfile(name)  # noqa: PTH113 (never raises)
-            if not (is_output(name, now.get(name), present.outputs) or is_ours_now or is_nodes_own(name)):
+            is_written = name not in fed and is_output(name, now.get(name), present.outputs)
+            if not (is_written or is_ours_now or is_nodes_own(name)):
                 yield code(name), now.get(name)
     packages = present.packages(frozenset(places.libraries | libraries), frozenset(inputs["imported"]))
     for name, digest in _differing(inputs["packages"], packages.digests):

@@ -1,9 +1,15 @@
 """The project and the machine as they are now. Each part is read once for all the captures of a plan."""
 
 import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
+import psutil
+
+from gpuledger.capture.git import project_root
 from gpuledger.capture.gpus import Machine, probe_machine
 from gpuledger.capture.inputs.files import list_files
 from gpuledger.capture.inputs.packages import stamp_packages
@@ -24,6 +30,10 @@ class Present:
         return Present, ()
 
     @cached_property
+    def root(self) -> Path:
+        return project_root(Path())
+
+    @cached_property
     def outputs(self) -> Outputs:
         return read_outputs()
 
@@ -35,10 +45,30 @@ class Present:
 def our_files(config: Config, config_files: tuple[str, ...]) -> list[str]:
     """What is gpuledger's, and no part of the project. That includes a file that its output is being sent to."""
     templates = (Path(own).expanduser() for own in (config.template, *(w.template for w in config.workloads)) if own)
-    streams = (Path(f"/proc/{pid}/fd/{stream}") for pid in (os.getpid(), os.getppid()) for stream in (1, 2))
     paths = [
         *(DEFAULT_CONFIG, DEFAULT_CONFIG.with_suffix(".schema.json"), *map(Path, config_files), *templates),
         *(PACKAGE, TOP.raw, COMPARISONS, *(RESULTS / workload.name for workload in config.workloads)),
-        *(Path(os.path.realpath(stream)) for stream in streams if os.path.isfile(stream)),  # noqa: PTH113 (never raises)
+        *_output_files(),
     ]
     return sorted({os.path.relpath(path) for path in paths})
+
+
+def _output_files() -> list[Path]:
+    """Where our output ends up: after `>`, or at the end of pipes, as through `tee`."""
+    streams = [Path(f"/proc/{pid}/fd/{stream}") for pid in (os.getpid(), os.getppid()) for stream in (1, 2)]
+    files, pipes = list[Path](), set[str]()
+    for stream in streams:  # which grows by what each reader of a pipe writes to
+        with suppress(OSError):
+            if stream.is_file():
+                files.append(stream.resolve())
+            elif stream.is_fifo() and (pipe := str(stream.readlink())) not in pipes:
+                pipes.add(pipe)
+                streams += _written_by_readers(pipe)
+    return files
+
+
+def _written_by_readers(pipe: str) -> Iterator[Path]:
+    for pid in psutil.pids():
+        with suppress(OSError):
+            if str(Path(f"/proc/{pid}/fd/0").readlink()) == pipe:
+                yield from (own for own in Path(f"/proc/{pid}/fd").iterdir() if own.lstat().st_mode & stat.S_IWUSR)
