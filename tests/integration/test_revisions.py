@@ -276,7 +276,8 @@ def built_beside(repo, folder, keys):
     """A change to a library, which has been built by hand."""
     source = '#include <stdio.h>\n#include <stdlib.h>\nint main() { fputs("%s ", fopen(getenv("SAID"), "a")); }'
     repo.write("main.c", source % "old")
-    repo.write("build.sh", f"mkdir -p {folder} && cc main.c -o {folder}/app")
+    repo.write("build.sh", f"cc main.c -o {folder}/app")
+    (repo.folder / folder).mkdir()
     repo.write("work.sh", f"{folder}/app")
     commit(repo)
     repo.write("main.c", source % "new")

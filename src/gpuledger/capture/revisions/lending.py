@@ -75,8 +75,9 @@ def lend_files(
             budget -= file.stat().st_size
             linked.append(file) if budget < 0 else _copy(file, twin(file))
     with suppress(OSError):  # for paths such as ../data
-        neighbours = (path for path in islice(working.parent.iterdir(), MOST_NEIGHBOURS) if path != working)
-        linked += (path for path in neighbours if not _is_build_beside(path))
+        for path in islice(working.parent.iterdir(), MOST_NEIGHBOURS):
+            if path != working:
+                beside(path).mkdir(exist_ok=True) if _is_build_beside(path) else linked.append(path)
     for path in linked if may_link else ():
         _link(path, twin(path))
     for path in shared:
