@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from gpuledger.capture.environment import find_program
-from gpuledger.capture.git import listed_files, project_root
+from gpuledger.capture.git import listed_files
 from gpuledger.capture.inputs.files import SETTINGS, is_code, name_of
 from gpuledger.capture.inputs.places import library_of
 from gpuledger.capture.revisions.tree import Tree
@@ -21,7 +21,8 @@ def public_commands(target: Target) -> dict[str, list[str]]:
     if workload.builtin:
         return {"command": ["python", f"cuda_targets/{workload.builtin}.py"]}
     workdir = Path(workload.workdir).resolve()
-    root, declared = project_root(workdir if workdir.is_dir() else Path()), target.variant.public_values.values()
+    root = target.present.project_root(workdir if workdir.is_dir() else Path())
+    declared = target.variant.public_values.values()
 
     def is_harmless(value: str) -> bool:
         """A module counts as its file."""
@@ -50,10 +51,10 @@ def code_digests(target: Target, used: Iterable[Path], tree: Tree | None) -> dic
 
     The names of data files, and the digest of a `.env`, can be secrets.
     """
-    digests, root = {public_text(name): digest for name, digest in target.sources.items()}, project_root(Path())
+    digests, root = {public_text(name): digest for name, digest in target.sources.items()}, target.present.root
     if target.workload.builtin:
         return digests
-    working = project_root(Path(target.workload.workdir))
+    working = target.working_root
     declared = {Path(name).resolve(): name for name in target.working_sources}
     for file in {*used, *((tree and tree.twin(file)) or file for file in declared)}:
         original = tree.original(file) if tree else file
@@ -67,7 +68,7 @@ def code_digests(target: Target, used: Iterable[Path], tree: Tree | None) -> dic
 
 def other_code_digest(target: Target, top: Path, left_out: Collection[str], digests: DigestCache) -> str | None:
     """Nothing tells which of these a program read or compiled. `top` is the working tree's, or a revision's."""
-    working, ours = project_root(Path(target.workload.workdir)), [Path(name).resolve() for name in left_out]
+    working, ours = target.working_root, [Path(name).resolve() for name in left_out]
     # Workloads write JSON.
     names = (
         name

@@ -12,7 +12,6 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from gpuledger.capture.git import project_root
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import hold, make_ignored_folder, read_json, remove_scratch_folders, scratch_folder
 from gpuledger.formats.filenames import ANALYSIS, is_sweep_chart
@@ -166,7 +165,7 @@ def _used_what_has_changed(target: Target) -> bool:
         own = {name: digest for name, digest in (provenance["source_digests"] or {}).items() if name[0] not in "/~"}
         is_edited = any(target.digests.of(Path(name)) not in (digest, None) for name, digest in own.items())
         if OTHER_CODE in own and not is_edited:
-            top = project_root(Path(target.workload.workdir))
+            top = target.working_root
             is_edited = other_code_digest(target, top, target.left_out, target.digests) not in (own[OTHER_CODE], None)
         return provenance["captured_at"] in target.recalled.outdated or (is_edited and target.uses_working_tree)
     return False

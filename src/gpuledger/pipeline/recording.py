@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from gpuledger.capture.git import listed_files, project_root
+from gpuledger.capture.git import listed_files
 from gpuledger.capture.inputs.files import (
     SETTINGS,
     is_code,
@@ -19,7 +19,7 @@ from gpuledger.capture.inputs.files import (
     stamp_files,
 )
 from gpuledger.capture.inputs.packages import stamp_packages
-from gpuledger.capture.inputs.places import Places, find_places, importable, library_of, seen_from_anywhere
+from gpuledger.capture.inputs.places import Lookups, Places, find_places, importable, library_of, seen_from_anywhere
 from gpuledger.capture.listening import Seen
 from gpuledger.common.digests import Signature
 from gpuledger.common.locations import SNAKEMAKE_FOLDER
@@ -56,7 +56,8 @@ class Watch:
 
     @property
     def inputs(self) -> Inputs:
-        packages = stamp_packages(self.places.libraries, self.imported, self.began_ns)
+        imported = self.imported
+        packages = stamp_packages(self.places.libraries, imported, self.began_ns)
         return Inputs(
             inputs_version=INPUTS_VERSION,
             settings=self.target.setting_digests,
@@ -64,7 +65,7 @@ class Watch:
             left_out=self.target.planned.left_out,
             files=self.files,
             libraries=sorted(self.places.libraries),
-            imported=self.imported,
+            imported=imported,
             packages=packages.digests,
             our_packages=packages.ours,
             variables=self.target.planned.variables,
@@ -81,7 +82,7 @@ def start_watch(target: Target, places: Places) -> Watch:
 def watching(target: Target, environment: Mapping[str, str], scheduled: bool) -> Iterator[Watch]:
     """What a workload wrote is noted even if it fails, or that would count as a change for every other capture."""
     keep = seen_from_anywhere if scheduled else lambda places: places
-    watch = start_watch(target, keep(find_places(target.workload, target.device, environment)))
+    watch = start_watch(target, keep(find_places(target.workload, target.device, environment, Lookups())))
     try:
         yield watch
     finally:
@@ -100,9 +101,13 @@ def _was(watch: Watch, name: str) -> Signature | None:
 
 def _loaded_from(watch: Watch, seen: Seen) -> Places:
     """A script can choose its own Python. And whatever `sources` says, the code that ran counts."""
-    workload, root, ours = watch.target.workload, project_root(Path()), SNAKEMAKE_FOLDER.resolve()
+    lookups = Lookups()  # anew, since the run may have installed something
+    workload, root, ours = watch.target.workload, lookups.root, SNAKEMAKE_FOLDER.resolve()
     libraries = {file: library_of(file) for file in seen.files}
-    places, modules = importable({*seen.import_paths, *filter(None, libraries.values())}, workload), dict(seen.modules)
+    places, modules = (
+        importable({*seen.import_paths, *filter(None, libraries.values())}, workload, lookups),
+        dict(seen.modules),
+    )
     for file in {*modules.values(), *(file for file in seen.files if file.is_relative_to(root))}:
         if not (workload.builtin or libraries[file] or file.is_relative_to(ours) or not file.exists()):
             is_generated = not file.is_relative_to(root) and file.stat().st_ctime_ns > watch.began_ns
@@ -128,10 +133,9 @@ def _note_outputs(watch: Watch, written: Mapping[str, Signature | None], outputs
 
     Tracked settings, and a tracked file that the command names, never are: people tune those while captures run.
     """
-    target, root = watch.target, project_root(Path(watch.target.workload.workdir))
-    top = cache(lambda: project_root(Path()))
-    tracked = cache(lambda: {name_of(root / name, top()) for name in listed_files(root)})
-    declared = {name_of(Path(os.path.abspath(name)), top()) for name in target.sources}  # noqa: PTH100 (keeps links)
+    target, top, root = watch.target, watch.target.present.root, watch.target.working_root
+    tracked = cache(lambda: {name_of(root / name, top) for name in listed_files(root)})
+    declared = {name_of(Path(os.path.abspath(name)), top) for name in target.sources}  # noqa: PTH100 (keeps links)
     for name, now in sorted(written.items()):
         was_left_so = name in outputs and is_untouched(outputs[name]["left"], _was(watch, name))
         is_build_product = bool(now and now[3] < watch.built_ns) and name not in tracked()

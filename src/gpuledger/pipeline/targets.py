@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuledger.capture.inputs.places import Places, named_inputs
+from gpuledger.capture.inputs.places import Places, inputs_among, named_paths
 from gpuledger.capture.inputs.variables import inherited_variables
 from gpuledger.capture.sources import source_digests
 from gpuledger.common.digests import DigestCache, Signature, data_digest, signature
@@ -225,15 +225,20 @@ class Target:
 
     @cached_property
     def left_out(self) -> list[str]:
-        return our_files(self.config, self.config_files)
+        return our_files(self.config, self.config_files, self.present)
 
     @cached_property
     def _places(self) -> dict[bool, Places]:
         return {}
 
+    @property
+    def working_root(self) -> Path:
+        """The project that its `workdir` lies in."""
+        return self.present.project_root(Path(self.workload.workdir))
+
     @cached_property
     def named_inputs(self) -> set[str]:
-        return named_inputs(self.workload, self.device, self.present.root)
+        return inputs_among(named_paths(self.workload, self.device), self.workload, self.present.root)
 
     def places(self, is_scheduled: bool) -> Places:
         if is_scheduled not in self._places:

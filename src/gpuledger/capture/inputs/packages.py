@@ -43,10 +43,9 @@ def distributions_in(library: Path) -> dict[str, Distribution]:
     return found
 
 
-def editable_sources(library: Path) -> Iterator[Path]:
-    for name, distribution in distributions_in(library).items():
-        if distribution.source and distribution.is_editable and name != OUR_NAME:
-            yield distribution.source
+def editable_sources(library: Path) -> list[Path]:
+    installed = distributions_in(library).items()
+    return [own.source for name, own in installed if own.source and own.is_editable and name != OUR_NAME]
 
 
 def stamp_packages(libraries: Iterable[str], imported: Collection[str], since_ns: int | None = None) -> Packages:

@@ -5,6 +5,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -31,20 +32,34 @@ class Places(NamedTuple):
         return Places(self.paths | other.paths, self.libraries | other.libraries)
 
 
-def find_places(workload: Workload, device: Device, environment: Mapping[str, str] | None) -> Places:
+class Lookups:
+    """What is slow to find out, and the same for every variant of a sweep. Each answer is kept."""
+
+    def __init__(self) -> None:
+        self.import_path, self.editable_sources = cache(_import_path), cache(editable_sources)
+        self.project_root = cache(project_root)
+
+    @property
+    def root(self) -> Path:
+        return self.project_root(Path())
+
+
+def find_places(workload: Workload, device: Device, environment: Mapping[str, str] | None, lookups: Lookups) -> Places:
     """Without the `environment` that it runs in, its programs and its Python cannot be looked up."""
     if workload.builtin:
         return Places(set(), set())
-    root = project_root(Path())
-    project = source_paths(workload) if workload.sources else [root, project_root(Path(workload.workdir))]
-    places = Places({name_of(_absolute(path), root) for path in (*project, *named_paths(workload, device))}, set())
-    places.paths.update(f"{name}/" for name in named_inputs(workload, device, root) if Path(name).is_dir())
+    root, named = lookups.root, list(named_paths(workload, device))
+    project = source_paths(workload) if workload.sources else [root, lookups.project_root(Path(workload.workdir))]
+    places = Places({name_of(_absolute(path), root) for path in (*project, *named)}, set())
+    places.paths.update(f"{name}/" for name in inputs_among(named, workload, root) if Path(name).is_dir())
+    if not environment:
+        return places
     commands = workload.command, workload.launcher, workload.build, workload.warmup, workload.load
-    names = {word for command in commands for at, word in enumerate(command) if not at or _is_python(word)}
-    for name in sorted(names) if environment else ():
-        if environment and (program := find_program(name, workload, environment)):
+    for name in sorted({word for command in commands for at, word in enumerate(command) if not at or _is_python(word)}):
+        if program := find_program(name, workload, environment):
             places.paths.update([name_of(program, root)] * (not _is_python(name)))
-            places = places.joined(importable(_import_path(program, environment), workload))
+            import_paths = lookups.import_path(program, tuple(environment.items()))
+            places = places.joined(importable(import_paths, workload, lookups))
     return places
 
 
@@ -63,21 +78,21 @@ def named_paths(workload: Workload, device: Device) -> Iterator[Path]:
     yield from (Path(name).expanduser() for name in workload.shared)
 
 
-def named_inputs(workload: Workload, device: Device, root: Path) -> set[str]:
+def inputs_among(named: Iterable[Path], workload: Workload, root: Path) -> set[str]:
     """Without the folders that hold the `workdir`: a `.` in a command says nothing of what it reads."""
-    workdir, paths = _absolute(Path(workload.workdir)), map(_absolute, named_paths(workload, device))
+    workdir, paths = _absolute(Path(workload.workdir)), map(_absolute, named)
     return {name_of(path, root) for path in paths if not workdir.is_relative_to(path)}
 
 
-def importable(import_paths: Iterable[Path], workload: Workload) -> Places:
+def importable(import_paths: Iterable[Path], workload: Workload, lookups: Lookups) -> Places:
     """What Python finds on these paths. gpuledger's own code and a revision's tree are no part of it."""
-    root, places, workdir = project_root(Path()), Places(set(), set()), Path(workload.workdir).resolve()
+    root, places, workdir = lookups.root, Places(set(), set()), Path(workload.workdir).resolve()
     folders = set[Path]()
     for path in filter(Path.exists, import_paths):
         if is_library(path):
             in_conda = (prefix / "conda-meta" for prefix in path.parents[2:3] if is_environment(str(prefix)))
             places.libraries.update(name_of(own, root) for own in (path, *in_conda) if own.exists())
-            folders.update(editable_sources(path))
+            folders.update(lookups.editable_sources(path))
         else:
             folders.add(path)
     for folder in folders:
@@ -103,9 +118,11 @@ def seen_from_anywhere(places: Places) -> Places:
     )
 
 
-def _import_path(program: Path, environment: Mapping[str, str]) -> list[Path]:
+def _import_path(program: Path, variables: tuple[tuple[str, str], ...]) -> list[Path]:
     """Without the standard library, which stands for the interpreter by one file."""
-    said = ask(str(program), "-B", "-c", _ASK_FOR_PATH, environment=environment) if _is_python(program.name) else ""
+    if not _is_python(program.name):
+        return []
+    said = ask(str(program), "-B", "-c", _ASK_FOR_PATH, environment=dict(variables))
     own = [Path(file).resolve() for file in re.findall(r"(?m)^own:(/.*)", said)]
     paths = (Path(path).resolve() for path in re.findall(r"(?m)^path:(/.*)", said))
     return own + [path for path in paths if is_library(path) or not path.is_relative_to(own[0].parent)]

@@ -105,10 +105,10 @@ def _check_out_submodule(
     repository: Path, common: Path, path: str, commit: str, tree: Path, shared: Collection[Path]
 ) -> None:
     """One that is not initialised stays empty, as it is in the working tree. One that was removed since is kept."""
-    is_in_use, was_removed = (repository / path / ".git").exists(), path not in submodules_of(repository)
+    is_in_use = (repository / path / ".git").exists()
     source = repository / path if is_in_use else common / "modules" / path
     try:
-        if is_in_use or (was_removed and source.is_dir()):
+        if is_in_use or (source.is_dir() and path not in submodules_of(repository)):
             check_out(source, commit, tree / path, shared)
     except RunError as error:
         if is_in_use:

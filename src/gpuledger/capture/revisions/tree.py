@@ -6,7 +6,7 @@ import re
 import shutil
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from gpuledger.capture.building import build_root, tree_lock
@@ -35,12 +35,12 @@ class Tree:
     linked: list[Path]  # what is lent by a link; or, where nothing can keep that read-only, would be
     changed: list[str]  # the files that the working tree has otherwise, from the top
 
-    @property
+    @cached_property
     def common(self) -> list[str]:
         """The paths in the working tree that are not moved."""
         return list(map(str, (*self.ours, *self.shared)))
 
-    @property
+    @cached_property
     def neighbours(self) -> set[Path]:
         return {path for path in self.linked if not path.is_relative_to(self.working)}
 

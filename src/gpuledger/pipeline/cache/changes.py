@@ -49,7 +49,7 @@ def places_now(target: "Target", is_scheduled: bool) -> Places:
     with suppress(InputError):
         if not (is_scheduled or target.device.setup):
             environment = workload_environment(target.workload, target.device.model_copy(update={"gpu": []}), False)
-    places = find_places(target.workload, target.device, environment)
+    places = find_places(target.workload, target.device, environment, target.present)
     return seen_from_anywhere(places) if is_scheduled else places
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import psutil
 
-from gpuledger.capture.git import project_root
 from gpuledger.capture.gpus import Machine, probe_machine
 from gpuledger.capture.inputs.files import list_files
 from gpuledger.capture.inputs.packages import stamp_packages
+from gpuledger.capture.inputs.places import Lookups
 from gpuledger.capture.tools import tool_version
 from gpuledger.common.locations import PACKAGE, RESULTS
 from gpuledger.config.load import DEFAULT_CONFIG
@@ -21,8 +21,9 @@ from gpuledger.pipeline.cache.outputs import Outputs, read_outputs
 from gpuledger.pipeline.paths import COMPARISONS, TOP
 
 
-class Present:
+class Present(Lookups):
     def __init__(self) -> None:
+        super().__init__()
         self.files, self.packages, self.version = cache(list_files), cache(stamp_packages), cache(tool_version)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -30,8 +31,8 @@ class Present:
         return Present, ()
 
     @cached_property
-    def root(self) -> Path:
-        return project_root(Path())
+    def output_files(self) -> list[Path]:
+        return _output_files()
 
     @cached_property
     def outputs(self) -> Outputs:
@@ -42,13 +43,13 @@ class Present:
         return probe_machine()
 
 
-def our_files(config: Config, config_files: tuple[str, ...]) -> list[str]:
+def our_files(config: Config, config_files: tuple[str, ...], present: Present) -> list[str]:
     """What is gpuledger's, and no part of the project. That includes a file that its output is being sent to."""
     templates = (Path(own).expanduser() for own in (config.template, *(w.template for w in config.workloads)) if own)
     paths = [
         *(DEFAULT_CONFIG, DEFAULT_CONFIG.with_suffix(".schema.json"), *map(Path, config_files), *templates),
         *(PACKAGE, TOP.raw, COMPARISONS, *(RESULTS / workload.name for workload in config.workloads)),
-        *_output_files(),
+        *present.output_files,
     ]
     return sorted({os.path.relpath(path) for path in paths})
 
