@@ -11,6 +11,7 @@ from gpuledger.capture.allocation import allocation_variables
 from gpuledger.capture.gpus import BY_BUS, allowed_gpus, probe_machine
 from gpuledger.capture.tools import workload_path
 from gpuledger.common.errors import RunError
+from gpuledger.common.files import absolute
 from gpuledger.common.locations import CUDA_TARGETS
 from gpuledger.config.model import Device, Workload
 
@@ -91,7 +92,7 @@ def workload_argv(workload: Workload, environment: dict[str, str]) -> list[str]:
 
 def find_program(name: str, workload: Workload, environment: Mapping[str, str]) -> Path | None:
     found = shutil.which(Path(workload.workdir, name).absolute() if "/" in name else name, path=environment.get("PATH"))
-    return Path(os.path.normpath(Path(found).absolute())) if found else None
+    return absolute(found) if found else None
 
 
 def check_program(name: str, key: str, workload: Workload, environment: Mapping[str, str]) -> None:

@@ -129,6 +129,13 @@ def is_expected_gpu(expected: str, name: str) -> bool:
     return any(words[start : start + len(wanted)] == wanted for start in range(len(words)))
 
 
+def checked_gpus(machine: Machine, environment: Mapping[str, str], scheduled: bool, expected: str | None) -> list[Gpu]:
+    """The visible ones, once they are known to be what the device expects."""
+    gpus = visible_gpus(machine, environment, scheduled)
+    check_expected_gpu(expected, [gpu["name"] for gpu in gpus], each=gpus is not machine.gpus)
+    return gpus
+
+
 def check_expected_gpu(expected: str | None, names: list[str], each: bool = True) -> None:
     """Unless `each` of them is known to be used, one that fits is enough."""
     if expected and not (names and (all if each else any)(is_expected_gpu(expected, name) for name in names)):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpuledger.capture.environment import workload_argv, workload_environment
 from gpuledger.capture.flags import option_values
-from gpuledger.capture.gpus import check_expected_gpu, probe_machine, visible_gpus
+from gpuledger.capture.gpus import checked_gpus, probe_machine
 from gpuledger.capture.process import Outcome, Supervised, check_outcome, log_tail
 from gpuledger.capture.tools import ask, require_tool
 from gpuledger.common.errors import RunError
@@ -80,8 +80,7 @@ def measure_scope(
     """The replay mode that was used, and the results."""
     environment = workload_environment(workload, device, scheduled)
     ncu, argv = require_tool("ncu", ncu, environment), workload_argv(workload, environment)
-    gpus = visible_gpus(machine := probe_machine(), environment, scheduled)
-    check_expected_gpu(device.expect_gpu, [gpu["name"] for gpu in gpus], each=gpus is not machine.gpus)
+    checked_gpus(probe_machine(), environment, scheduled, device.expect_gpu)
     may_change_replay, given = "replay" not in request.model_fields_set, [*device.ncu_flags, *workload.ncu_flags]
     if "names" not in request.model_fields_set:
         names = default_metrics(ask(ncu, "--query-metrics", environment=environment))

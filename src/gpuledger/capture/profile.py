@@ -21,7 +21,7 @@ from gpuledger.capture.flags import (
     public_flags,
 )
 from gpuledger.capture.git import git_state
-from gpuledger.capture.gpus import check_expected_gpu, probe_machine, visible_gpus
+from gpuledger.capture.gpus import checked_gpus, probe_machine
 from gpuledger.capture.launching import Order, added_variables, launch
 from gpuledger.capture.listening import Seen, injecting, scratch_of, what_was_seen
 from gpuledger.capture.process import Outcome, Supervised, check_outcome, log_tail
@@ -68,8 +68,7 @@ def profile(
     machine, workdir, flags = probe_machine(), Path(workload.workdir), nsys_flags(workload, backtraces)
     if workload.gpu_metrics and not backtraces:
         flags = [*gpu_metrics_flag(nsys, flags, environment), *flags]
-    gpus = visible_gpus(machine, environment, scheduled)
-    check_expected_gpu(device.expect_gpu, [gpu["name"] for gpu in gpus], each=gpus is not machine.gpus)
+    gpus = checked_gpus(machine, environment, scheduled, device.expect_gpu)
     version, options = tool_version(nsys, environment), option_values(flags)
     if (workload.delay % 1 or (workload.duration or 0) % 1) and (version or "2024") < "2024":
         raise RunError(f"nsys {version} takes `delay` and `duration` in whole seconds only.")

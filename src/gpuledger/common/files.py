@@ -102,11 +102,30 @@ def head_of(file: Path, size: int) -> bytes:
     return b""
 
 
+def is_elf(file: Path) -> bool:
+    """A compiled program, library or object."""
+    return head_of(file, 4) == b"\x7fELF"
+
+
+def absolute(path: Path | str) -> Path:
+    """With `..` taken out, and links left as they are."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
 def hold(lock: IO[str], kind: int = fcntl.LOCK_EX) -> None:
     """Lets go first: two jobs that each waited for the other to do so would wait for ever."""
     with suppress(OSError):  # some cluster file systems have no locks
         fcntl.flock(lock, fcntl.LOCK_UN)
         fcntl.flock(lock, kind)
+
+
+@contextmanager
+def locked(file: Path) -> Iterator[None]:
+    """Its folder is ours alone, and git ignores it."""
+    make_ignored_folder(file.parent)
+    with file.open("a") as lock:
+        hold(lock)
+        yield
 
 
 def ignore(folder: Path, *rules: str) -> None:

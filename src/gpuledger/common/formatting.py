@@ -111,7 +111,11 @@ def listed(names: Iterable[str]) -> str:
 
 
 def some_listed(names: Sequence[str], most: int = 3) -> str:
-    return listed(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+    return first_few(list(map(code, names)), most)
+
+
+def first_few(texts: Sequence[str], most: int = 3) -> str:
+    return ", ".join(texts[:most]) + f" and {len(texts) - most:,} more" * (len(texts) > most)
 
 
 def yaml_text(text: str) -> str:

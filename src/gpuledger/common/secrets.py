@@ -1,6 +1,7 @@
 """Finds the secrets in text that has to be published: range names, nsys's messages and a sweep's values.
 
-It goes by the name that stands before a value, or by the value's own look. Commands do not depend on this guess.
+It goes by the name that stands before a value, or by the value's own look. In a command, this guess only hides more:
+a number after a secret's name.
 """
 
 import re

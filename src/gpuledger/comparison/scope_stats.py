@@ -7,7 +7,7 @@ from statistics import median, median_high, median_low
 from typing import Any
 
 from gpuledger.analyses.pace import measured_by_process, setting_the_pace
-from gpuledger.formats.analysis import Analysis, PerIteration, figure
+from gpuledger.formats.analysis import Analysis, PerIteration, figure, trace_digest
 from gpuledger.formats.comparison import Basis, Pair
 
 ScopePath = tuple[str, ...]
@@ -22,7 +22,7 @@ class AnalysedRun:
 
     def __init__(self, analysis: Analysis) -> None:
         self.analysis, self.processes = analysis, measured_by_process(analysis)
-        self.digest = ",".join(trace["sha256"] for trace in analysis["provenance"]["traces"])
+        self.digest = trace_digest(analysis)
         self.identity = self.digest or id(self), analysis["provenance"]["profiled_wall_ns"]
         self.pacers = setting_the_pace(self.processes)
         self.length = max(map(len, self.pacers), default=0)  # in measured iterations

@@ -83,7 +83,8 @@ def _other_ways(times: Times, sides: Sides, margin: float) -> Iterator[str]:
             yield claim("whole", f"may be {leaning}") + about_lengths(sides)
     for name, timing in times.timing.items():
         # Where a wait shrinks as the iteration grows, the loop is unchanged, and the reader should know why.
-        is_of_loop = is_part(name) or name in (times.main, "period", times.verdict == "unchanged" and times.measure)
+        is_hidden = name == times.measure and times.verdict == "unchanged"
+        is_of_loop = is_part(name) or name in (times.main, "period") or is_hidden
         if is_of_loop and timing["verdict"] in CHANGED and timing["verdict"] != times.verdict:
             yield claim(name, f"is {timing['verdict']}")
             return

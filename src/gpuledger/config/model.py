@@ -287,6 +287,11 @@ class Workload(Section):
     template: str | None = None
 
     @property
+    def commands(self) -> dict[str, list[str]]:
+        """By key. Those that are not set are empty."""
+        return {key: getattr(self, key) for key in ("command", "launcher", "warmup", "load", "build")}
+
+    @property
     def longest_run(self) -> float:
         """Seconds. For a server, `timeout` holds for each of its start, its warm-up and its load."""
         if self.ready:

@@ -596,6 +596,11 @@ FIGURES = tuple(Figures.__annotations__)
 COUNTS = ("kernel_count", "transfer_count", "memset_count", "graph_count")
 
 
+def trace_digest(analysis: Analysis) -> str:
+    """Of all the files that it was made from."""
+    return ",".join(trace["sha256"] for trace in analysis["provenance"]["traces"])
+
+
 def figure(record: Any, name: str) -> int:
     """A figure chosen at run time, with unknown as 0. For ordering and layout, never for showing."""
     return record[name] or 0 if record else 0

@@ -5,6 +5,7 @@ PERFETTO = "timeline.perfetto.json.gz"
 SUMMARY = "summary.md"  # beside each report, and each comparison's
 CHARTS = ("timeline.svg", "scopes.svg", "iterations.svg", "ranks.svg", "median-iteration.svg")
 RUNS = "runs"
+PAGE = "view/index.html"
 RECORD = ".gpuledger.json"  # of the files that gpuledger wrote in a folder
 COMPARISON, COMPARISON_REPORT = "comparison.json", "comparison.md"
 COMPARISON_SUMMARY = "comparison-summary.md"  # in a folder whose summary.md is an analysis's

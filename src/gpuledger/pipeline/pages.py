@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-PAGE = Path("view", "index.html")
+from gpuledger.formats.filenames import PAGE
+
 _MARK = b'<meta name="generator" content="gpuledger view">'
 _OF_AN_ANALYSIS = b'{"comparison":null,'  # how its data begins
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gpuledger.capture.gpus import Machine, allowed_gpus, visible_gpus, why_driver_is_too_old
+from gpuledger.capture.gpus import allowed_gpus, visible_gpus, why_driver_is_too_old
 from gpuledger.capture.sources import shared_path
 from gpuledger.capture.tools import find_nvcc, find_tool, has_nccl, remedy, tool_version
 from gpuledger.common.digests import DigestCache
@@ -123,14 +123,10 @@ class Plan:
             result_name(run.workload, run.device, run.variant)
         )
 
-    @property
-    def _machine(self) -> Machine:
-        return self.present.machine
-
     @cached_property
     def _nvcc(self) -> str | None:
         """Its version, where there is a driver to compare it with."""
-        return tool_version(nvcc) if self._machine.cuda and (nvcc := find_nvcc()) else None
+        return tool_version(nvcc) if self.present.machine.cuda and (nvcc := find_nvcc()) else None
 
     def why_not_run(self, result: Result) -> str | None:
         if isinstance(result, ComparisonJob):
@@ -141,13 +137,13 @@ class Plan:
         if target.device.slurm:
             return "it is a SLURM device: run with `--executor slurm --jobs N`"
         requires = target.workload.requires
-        if "gpu" in requires and self._machine.problem:
-            return f"it needs a GPU, and {self._machine.problem}"
+        if "gpu" in requires and self.present.machine.problem:
+            return f"it needs a GPU, and {self.present.machine.problem}"
         if "gpu" in requires and not allowed_gpus(os.environ.get("CUDA_VISIBLE_DEVICES", "0")):
             return "it needs a GPU, and CUDA_VISIBLE_DEVICES allows none"
         if (
             "two_gpus" in requires
-            and (count := len(target.device.gpu or visible_gpus(self._machine, os.environ, False))) < 2
+            and (count := len(target.device.gpu or visible_gpus(self.present.machine, os.environ, False))) < 2
         ):
             return f"it needs two GPUs, and has {count} here"
         if target.device.setup:
@@ -159,7 +155,7 @@ class Plan:
         if {"nvcc", "ptx"}.intersection(requires) and not find_nvcc():
             return "it needs nvcc on PATH: use environment.yml, or install the CUDA toolkit"
         if {"nvcc", "ptx"}.intersection(requires) and (
-            obstacle := why_driver_is_too_old(self._machine, self._nvcc, "ptx" in requires)
+            obstacle := why_driver_is_too_old(self.present.machine, self._nvcc, "ptx" in requires)
         ):
             return obstacle
         if target.workload.builtin and not find_tool("nsys", self.config.nsys):

@@ -47,8 +47,10 @@ def prepared(target: Target, log: Path, scheduled: bool) -> Iterator[Prepared]:
             rules = stack.enter_context(confined(tree, inherited, target.result.raw))
 
         def to_run() -> Workload:
-            moved = tree.moved(workload, inherited) if tree else workload
-            return moved.model_copy(update={"env": moved.env | rules}) if tree else moved
+            if not tree:
+                return workload
+            moved = tree.moved(workload, inherited)
+            return moved.model_copy(update={"env": moved.env | rules})
 
         if workload.build:
             # A revision's files never change, though its build may add to them.
@@ -70,10 +72,10 @@ def not_lent(tree: Tree) -> list[str]:
 
 
 def about_not_lent(tree: Tree) -> str:
+    inside = f"{some_listed(names, 10)} and " if (names := not_lent(tree)) else ""
     return (
         "This kernel offers neither Landlock nor user namespaces, so the revision has no link to your files. It lacks "
-        f"{''.join(f'{some_listed(names, 10)} and ' for names in [not_lent(tree)] if names)}all that lies beside the "
-        "repository. List what it needs under `shared`, which it may then write to."
+        f"{inside}all that lies beside the repository. List what it needs under `shared`, which it may then write to."
     )
 
 

@@ -42,8 +42,7 @@ def public_commands(target: Target) -> dict[str, list[str]]:
         )
         return [first, *public_words(words, is_harmless)]
 
-    commands = {key: getattr(workload, key) for key in ("command", "launcher", "warmup", "load", "build")}
-    return {key: public(command) for key, command in commands.items() if command}
+    return {key: public(command) for key, command in workload.commands.items() if command}
 
 
 def code_digests(target: Target, used: Iterable[Path], tree: Tree | None) -> dict[str, str]:

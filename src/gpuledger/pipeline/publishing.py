@@ -8,12 +8,12 @@ It can run at any moment and any number of times. Afterwards each result is one 
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from gpuledger.common.errors import InputError
-from gpuledger.common.files import hold, make_ignored_folder, read_json, remove_scratch_folders, scratch_folder
+from gpuledger.common.files import locked, read_json, remove_scratch_folders, scratch_folder
 from gpuledger.formats.filenames import ANALYSIS, is_sweep_chart
 from gpuledger.pipeline.event_csvs import remove_event_csvs
 from gpuledger.pipeline.failures import forget_failures
@@ -47,7 +47,7 @@ Change = Callable[[], object]
 
 
 def publish_all(plan: Plan) -> None:
-    with _alone():
+    with locked(PUBLISHING_LOCK):
         for result in plan.results:
             remove_scratch_folders(result.result.path)
         remove_scratch_folders(TOP.path)
@@ -56,7 +56,7 @@ def publish_all(plan: Plan) -> None:
 
 
 def publish(plan: Plan, result: Result) -> None:
-    with _alone():
+    with locked(PUBLISHING_LOCK):
         for change in _changes(plan, result):
             change()
 
@@ -201,11 +201,3 @@ def _publish_index(folder: OwnedFolder, files: dict[str, str]) -> None:
         for name, text in files.items():
             (scratch / name).write_text(text, encoding="utf-8")
         folder.publish_beside(scratch, replaces=is_sweep_chart)
-
-
-@contextmanager
-def _alone() -> Iterator[None]:
-    make_ignored_folder(TOP.raw)
-    with PUBLISHING_LOCK.open("a") as lock:
-        hold(lock)
-        yield

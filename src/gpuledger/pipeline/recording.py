@@ -1,6 +1,5 @@
 """Stamps a workload's inputs before it runs, and afterwards tells what it wrote from what someone edited meanwhile."""
 
-import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -22,6 +21,7 @@ from gpuledger.capture.inputs.packages import stamp_packages
 from gpuledger.capture.inputs.places import Lookups, Places, find_places, importable, library_of, seen_from_anywhere
 from gpuledger.capture.listening import Seen
 from gpuledger.common.digests import Signature
+from gpuledger.common.files import absolute
 from gpuledger.common.locations import SNAKEMAKE_FOLDER
 from gpuledger.formats.manifest import INPUTS_VERSION, Inputs, Stamp
 from gpuledger.pipeline.cache.outputs import Output, Outputs, is_output, read_outputs, updating_outputs
@@ -135,7 +135,7 @@ def _note_outputs(watch: Watch, written: Mapping[str, Signature | None], outputs
     """
     target, top, root = watch.target, watch.target.present.root, watch.target.working_root
     tracked = cache(lambda: {name_of(root / name, top) for name in listed_files(root)})
-    declared = {name_of(Path(os.path.abspath(name)), top) for name in target.sources}  # noqa: PTH100 (keeps links)
+    declared = {name_of(absolute(name), top) for name in target.sources}
     for name, now in sorted(written.items()):
         was_left_so = name in outputs and is_untouched(outputs[name]["left"], _was(watch, name))
         is_build_product = bool(now and now[3] < watch.built_ns) and name not in tracked()

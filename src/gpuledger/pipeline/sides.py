@@ -10,6 +10,7 @@ from gpuledger.common.digests import data_digest
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import read_json
 from gpuledger.common.privacy import public_text
+from gpuledger.formats.analysis import trace_digest
 from gpuledger.formats.comparison import Comparison, Side
 from gpuledger.formats.reading import analysis_path
 
@@ -40,6 +41,5 @@ def _is_replaced(side: Side, folder: Path) -> bool:
                 return True
     if "analysis_digests" not in side and "analysis" in side:  # from the pipeline, or an earlier release
         with suppress(InputError, LookupError, TypeError):
-            traces = read_json(folder / side["analysis"])["provenance"]["traces"]
-            return ",".join(trace["sha256"] for trace in traces) != side["trace_digests"][0]
+            return trace_digest(read_json(folder / side["analysis"])) != side["trace_digests"][0]
     return False

@@ -5,11 +5,10 @@ from datetime import UTC, datetime
 
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import read_json
-from gpuledger.common.formatting import counted
+from gpuledger.common.formatting import counted, first_few
 from gpuledger.pipeline.results import Result
 from gpuledger.pipeline.targets import Target
 
-MOST_NAMED = 3
 _UNITS = (("day", 86_400), ("hour", 3_600), ("minute", 60), ("second", 1))
 
 
@@ -22,8 +21,7 @@ def why_captured_again(target: Target) -> str | None:
             )
             return f"`{name}` changed while it was last captured" if (name := next(edited, None)) else None
         return None
-    more = f" and {len(changed) - MOST_NAMED:,} more" * (len(changed) > MOST_NAMED)
-    return f"{', '.join(changed[:MOST_NAMED])}{more} changed"
+    return f"{first_few(changed)} changed"
 
 
 def age_of_reused(result: Result) -> str | None:

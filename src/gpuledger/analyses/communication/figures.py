@@ -10,7 +10,7 @@ from gpuledger.analyses.communication.waiting import Waiting
 from gpuledger.analyses.records import records
 from gpuledger.columns.grouping import group_rows, rows_by_group, sum_by
 from gpuledger.columns.table import Column
-from gpuledger.common.formatting import counted, duration, numbers_in_words
+from gpuledger.common.formatting import counted, duration, first_few, numbers_in_words
 from gpuledger.formats.analysis import Analysis, ResultWarning, bytes_per_second
 from gpuledger.formats.communication import Group, process_name
 from gpuledger.trace.model import NONE
@@ -140,7 +140,7 @@ def members_in_words(analysis: Analysis, rows: Sequence[int]) -> str:
     ranks = [rank for process in processes if (rank := process.get("rank")) is not None]
     if len(ranks) == len(processes):
         return numbers_in_words("rank", ranks)
-    return ", ".join(map(process_name, processes[:3])) + f" and {len(processes) - 3:,} more" * (len(processes) > 3)
+    return first_few(list(map(process_name, processes)))
 
 
 def _why_unknown(analysis: Analysis, waiting: Waiting) -> Iterator[str]:

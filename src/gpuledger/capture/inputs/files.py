@@ -14,7 +14,7 @@ from gpuledger.common.digests import DigestCache, Signature, signature_of
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import SCRATCH_PREFIX, read_json
 from gpuledger.common.locations import RESULTS
-from gpuledger.formats.filenames import RECORD
+from gpuledger.formats.filenames import PAGE, RECORD
 from gpuledger.formats.manifest import Stamp
 
 MOST_FILES = 100_000
@@ -111,7 +111,7 @@ def _list_folder(
 def _written_by_us(folder: str) -> set[str]:
     """The files of a folder that holds a result, as after `gpuledger analyze --out`."""
     with suppress(InputError, LookupError, TypeError, AttributeError):
-        return {*read_json(Path(folder, RECORD))["files"], RECORD, ".gitignore", "view/index.html", "view/.gitignore"}
+        return {*read_json(Path(folder, RECORD))["files"], RECORD, ".gitignore", PAGE, "view/.gitignore"}
     return set()
 
 

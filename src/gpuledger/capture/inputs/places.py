@@ -6,6 +6,7 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -16,6 +17,7 @@ from gpuledger.capture.inputs.files import name_of
 from gpuledger.capture.inputs.packages import editable_sources
 from gpuledger.capture.sources import source_paths
 from gpuledger.capture.tools import ask
+from gpuledger.common.files import absolute
 from gpuledger.common.locations import PACKAGE, SNAKEMAKE_FOLDER
 from gpuledger.config.model import Device, Workload
 
@@ -50,11 +52,11 @@ def find_places(workload: Workload, device: Device, environment: Mapping[str, st
         return Places(set(), set())
     root, named = lookups.root, list(named_paths(workload, device))
     project = source_paths(workload) if workload.sources else [root, lookups.project_root(Path(workload.workdir))]
-    places = Places({name_of(_absolute(path), root) for path in (*project, *named)}, set())
+    places = Places({name_of(absolute(path), root) for path in (*project, *named)}, set())
     places.paths.update(f"{name}/" for name in inputs_among(named, workload, root) if Path(name).is_dir())
     if not environment:
         return places
-    commands = workload.command, workload.launcher, workload.build, workload.warmup, workload.load
+    commands = workload.commands.values()
     for name in sorted({word for command in commands for at, word in enumerate(command) if not at or _is_python(word)}):
         if program := find_program(name, workload, environment):
             places.paths.update([name_of(program, root)] * (not _is_python(name)))
@@ -65,12 +67,11 @@ def find_places(workload: Workload, device: Device, environment: Mapping[str, st
 
 def named_paths(workload: Workload, device: Device) -> Iterator[Path]:
     """The files and folders that stand in its commands, its `env` or the device's `setup`, even inside a word."""
-    commands = *workload.command, *workload.launcher, *workload.build, *workload.warmup, *workload.load
-    texts = *commands, *workload.env.values(), *device.setup
+    texts = *chain(*workload.commands.values()), *workload.env.values(), *device.setup
     words = {word for text in texts for word in (text, text.partition("=")[2], *_SEPARATORS.split(text)) if word}
-    workdir, scratch = _absolute(Path(workload.workdir)), {Path("/"), Path("/tmp"), Path(tempfile.gettempdir())}
+    workdir, scratch = absolute(workload.workdir), {Path("/"), Path("/tmp"), Path(tempfile.gettempdir())}
     for word in words:
-        path = _absolute(workdir / os.path.expanduser(word.replace("\0", "")))  # noqa: PTH111 (it never raises)
+        path = absolute(workdir / os.path.expanduser(word.replace("\0", "")))  # noqa: PTH111 (it never raises)
         matches = glob.glob(str(path)) if "*" in word and "/" in word else []  # noqa: PTH207
         for own in (Path(own) for own in (str(path), *matches) if os.path.exists(own)):  # noqa: PTH110
             if own not in scratch and own.parts[1] not in ("dev", "proc", "sys") and not _is_python(own.name):
@@ -80,7 +81,7 @@ def named_paths(workload: Workload, device: Device) -> Iterator[Path]:
 
 def inputs_among(named: Iterable[Path], workload: Workload, root: Path) -> set[str]:
     """Without the folders that hold the `workdir`: a `.` in a command says nothing of what it reads."""
-    workdir, paths = _absolute(Path(workload.workdir)), map(_absolute, named)
+    workdir, paths = absolute(workload.workdir), map(absolute, named)
     return {name_of(path, root) for path in paths if not workdir.is_relative_to(path)}
 
 
@@ -130,7 +131,3 @@ def _import_path(program: Path, variables: tuple[tuple[str, str], ...]) -> list[
 
 def _is_python(word: str) -> bool:
     return bool(PYTHON.fullmatch(word.rpartition("/")[2]))
-
-
-def _absolute(path: Path) -> Path:
-    return Path(os.path.normpath(path.absolute()))

@@ -8,12 +8,12 @@ from pathlib import Path
 from gpuledger.capture.confinement import can_hide
 from gpuledger.capture.injected.gpuledger_redirect import is_environment
 from gpuledger.capture.inputs.files import PROSE, is_code
-from gpuledger.capture.inputs.packages import distributions_in
+from gpuledger.capture.inputs.packages import OUR_NAME, distributions_in
 from gpuledger.capture.inputs.places import library_of
 from gpuledger.capture.listening import Seen
 from gpuledger.capture.revisions.tree import Tree
 from gpuledger.common.errors import InputError
-from gpuledger.common.files import head_of
+from gpuledger.common.files import is_elf
 from gpuledger.common.formatting import some_listed
 from gpuledger.formats.analysis import ResultWarning
 
@@ -76,7 +76,7 @@ def _built_elsewhere(tree: Tree, seen: Seen) -> list[str]:
 
     Beside the revision's own, only those count that were built anew in a shared folder.
     """
-    binaries = {file for file in seen.files if head_of(file, 4) == b"\x7fELF" and not library_of(file)}
+    binaries = {file for file in seen.files if is_elf(file) and not library_of(file)}
     own = {file for file in binaries if file.is_relative_to(tree.root.parent)}
     since = min(path.lstat().st_mtime_ns for path in (tree.root / ".git" if own else tree.working).iterdir())
 
@@ -112,7 +112,7 @@ def _installed_copies(tree: Tree, seen: Seen, idle: list[str], libraries: Collec
     touches_compiled = _touches_compiled(idle)
     for name, own in (pair for library in libraries for pair in distributions_in(library).items()):
         used = entries if not own.is_editable else extensions if touches_compiled else set()
-        if own.source and own.source.is_relative_to(tree.working) and own.entries & used and name != "gpuledger":
+        if own.source and own.source.is_relative_to(tree.working) and own.entries & used and name != OUR_NAME:
             yield name
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from gpuledger.capture.git import listed_files, submodules_of
 from gpuledger.capture.injected.gpuledger_redirect import is_environment
 from gpuledger.capture.inputs.files import is_code
-from gpuledger.common.files import head_of
+from gpuledger.common.files import head_of, is_elf
 
 # Small files are copied, so that the revision can write to its own. Beyond these limits there are links.
 MOST_COPIED_BYTES, MOST_COPIED_FILES, MOST_NEIGHBOURS = 256 << 20, 2_000, 2_000
@@ -73,11 +73,18 @@ def lend_files(
     for file in sorted(files, key=lambda file: (file.stat().st_size, file)):
         if not os.path.lexists(twin(file)):
             budget -= file.stat().st_size
-            linked.append(file) if budget < 0 else _copy(file, twin(file))
+            if budget < 0:
+                linked.append(file)
+            else:
+                _copy(file, twin(file))
     with suppress(OSError):  # for paths such as ../data
         for path in islice(working.parent.iterdir(), MOST_NEIGHBOURS):
-            if path != working:
-                beside(path).mkdir(exist_ok=True) if _is_build_beside(path) else linked.append(path)
+            if path == working:
+                continue
+            if _is_build_beside(path):
+                beside(path).mkdir(exist_ok=True)
+            else:
+                linked.append(path)
     for path in linked if may_link else ():
         _link(path, twin(path))
     for path in shared:
@@ -109,7 +116,8 @@ def _share(path: Path, twin: Path) -> None:
         _copy(path, twin)
     elif path.is_dir() and not is_environment(str(path)) and any(is_code(inner.name) for inner in path.iterdir()):
         for inner in path.iterdir():
-            _share(inner, twin / inner.name) if inner.name != "__pycache__" else None
+            if inner.name != "__pycache__":
+                _share(inner, twin / inner.name)
     else:
         _link(path, twin)
 
@@ -143,7 +151,7 @@ def _is_script(file: Path) -> bool:
 
 
 def _is_compiled(file: Path) -> bool:
-    return file.suffix in _COMPILED_SUFFIXES or head_of(file, 4) == b"\x7fELF"
+    return file.suffix in _COMPILED_SUFFIXES or is_elf(file)
 
 
 def _holds(folder: Path, names: Collection[str]) -> bool:

@@ -79,10 +79,7 @@ class Tree:
             "PWD": str(workdir),
             REVISION_VARIABLE: "\n".join(map(str, (self.working, self.root, *self.common))),
         }
-        commands = {
-            key: list(map(self._moved, getattr(workload, key)))
-            for key in ("command", "launcher", "build", "warmup", "load")
-        }
+        commands = {key: list(map(self._moved, words)) for key, words in workload.commands.items()}
         ready = workload.ready and workload.ready.model_copy(
             update={"command": [*map(self._moved, workload.ready.command)]}
         )

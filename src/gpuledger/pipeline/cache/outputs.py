@@ -1,6 +1,5 @@
 """The files that workloads wrote, as they left them. While a file is still so, it is no change to the project."""
 
-import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,8 +8,8 @@ from typing import TypedDict
 from gpuledger.capture.inputs.files import is_untouched
 from gpuledger.common.digests import Signature, signature
 from gpuledger.common.errors import InputError
-from gpuledger.common.files import hold, make_ignored_folder, read_private_json, write_private_json
-from gpuledger.pipeline.paths import OUTPUTS, TOP
+from gpuledger.common.files import absolute, locked, read_private_json, write_private_json
+from gpuledger.pipeline.paths import OUTPUTS
 
 OUTPUTS_VERSION = 1
 
@@ -37,9 +36,7 @@ def read_outputs() -> Outputs:
 
 @contextmanager
 def updating_outputs() -> Iterator[Outputs]:
-    make_ignored_folder(TOP.raw)
-    with OUTPUTS.with_suffix(".lock").open("a") as lock:
-        hold(lock)
+    with locked(OUTPUTS.with_suffix(".lock")):
         yield (outputs := read_outputs())
         write_private_json(OUTPUTS, {"outputs_version": OUTPUTS_VERSION, "files": outputs})
 
@@ -48,7 +45,7 @@ def made_by(workload: str) -> list[Path]:
     """The files that the workload made, and that nobody has written to since."""
     own = {name: own for name, own in read_outputs().items() if own["is_made"] and workload in own["writers"]}
     files = (name for name in own if name.endswith("/") or is_untouched(own[name]["left"], signature(Path(name))))
-    return [Path(os.path.abspath(name)) for name in files]  # noqa: PTH100 (keeps links)
+    return list(map(absolute, files))
 
 
 def fed_to(workload: str, named: Collection[str], outputs: Outputs) -> set[str]:
