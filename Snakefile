@@ -9,13 +9,17 @@ include: "workflow/rules/common.smk"
 rule all:
     default_target: True
     input:
-        TOP.path / INDEX,
-        SESSION.stamps,
-        SESSION.event_csvs,
+        RESULTS / INDEX,
+        GOALS.checked_results,
+        GOALS.wanted_csvs,
 
 
 include: "workflow/rules/capture.smk"
 include: "workflow/rules/export.smk"
-include: "workflow/rules/analyse.smk"
+include: "workflow/rules/attribute.smk"
+include: "workflow/rules/report.smk"
 include: "workflow/rules/compare.smk"
-include: "workflow/rules/publish.smk"
+
+
+onstart:
+    SESSION.start()

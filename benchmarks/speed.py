@@ -15,7 +15,7 @@ from pathlib import Path
 
 from measuring import Cost, analyze, measure, run_pipeline, verdict
 
-from gpuledger.capture.tools import require_tool
+from gpuledger.capture.machine.tools import require_tool
 
 ROUNDS = 3
 # The figures alone are to be 10 times faster, and the replay may add a third to them.

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from measuring import verdict
 
-from gpuledger.capture.tools import require_tool
+from gpuledger.capture.machine.tools import require_tool
 
 ROUNDS, MOST_PERCENT = 15, 102
 PROGRAM = """

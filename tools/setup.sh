@@ -20,12 +20,12 @@ make_environment() {
 }
 
 provide_nsys() {
-    "$PYTHON" -c 'from gpuledger.capture.tools import find_tool; exit(not find_tool("nsys"))' && return
+    "$PYTHON" -c 'from gpuledger.capture.machine.tools import find_tool; exit(not find_tool("nsys"))' && return
     if conda_client >/dev/null; then
         echo "Installing nsys from conda-forge in .venv/nsight" >&2
         conda_create "$("$PYTHON" -c 'import sys; print(sys.prefix)')/nsight" --no-deps nsight-compute && return
     fi
-    "$PYTHON" -c 'from gpuledger.capture.tools import remedy; print("warning: nsys was not found.", remedy("nsys"))' >&2
+    "$PYTHON" -c 'from gpuledger.capture.machine.tools import remedy; print("warning: nsys was not found.", remedy("nsys"))' >&2
 }
 
 # An activated environment.yml has it all already, PyCUDA included.

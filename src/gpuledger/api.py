@@ -11,17 +11,14 @@ from typing import TYPE_CHECKING, Literal
 import orjson
 
 from gpuledger.common.errors import InputError
-from gpuledger.common.files import scratch_folder
 from gpuledger.config.analysis import Scopes
 from gpuledger.config.load import load_config, settings_for, validated
 from gpuledger.config.model import DEFAULT_MARGIN, Config
 from gpuledger.formats.analysis import FIGURES, Analysis, figure
 from gpuledger.formats.comparison import Comparison
 from gpuledger.formats.critical_path import Prediction
-from gpuledger.formats.filenames import ANALYSIS, LEDGER
-from gpuledger.formats.reading import analysis_path, blaming_edits, load_analysis
-from gpuledger.pipeline.sharing import check_not_the_pipelines, publish_comparison
-from gpuledger.pipeline.sides import analysis_digests
+from gpuledger.formats.filenames import LEDGER
+from gpuledger.formats.reading import load_analysis
 from gpuledger.report.progress import progress_line
 
 if TYPE_CHECKING:
@@ -51,7 +48,7 @@ def analyze(
     perfetto: bool = False,
 ) -> Analysis:
     """Does what `gpuledger analyze` does, and returns the content of analysis.json."""
-    from gpuledger.pipeline.standalone import analyze_files
+    from gpuledger.commands.analyze import analyze_files
 
     loaded = load_config(Path(config)) if config else Config()
     traces = {path.resolve() for path in _paths(trace)}
@@ -94,22 +91,10 @@ def compare(
     margin: float = DEFAULT_MARGIN,
 ) -> Comparison:
     """Does what `gpuledger compare` does, and returns the content of comparison.json. A failed gate does not raise."""
-    from gpuledger.pipeline.comparing import compare_paths, locate_sides
-    from gpuledger.report.files import write_comparison
+    from gpuledger.commands.compare import compare_files
 
-    if not 0 <= margin < 1:
-        raise InputError(f"The margin is a fraction from 0 up to 1, such as 0.02 for 2%, not {margin}.")
-    check_not_the_pipelines(Path(out), ANALYSIS)
-    old, new = _paths(before), _paths(after)
-    with blaming_edits(map(analysis_path, old + new)):
-        comparison = compare_paths(old, new, [fail_on] if isinstance(fail_on, str) else fail_on, margin)
-    locate_sides(comparison, old[0], new[0], Path(out))
-    for side, paths in ((comparison["before"], old), (comparison["after"], new)):
-        side["analysis_digests"] = analysis_digests(paths, Path(out))
-    with scratch_folder(Path(out)) as built:
-        write_comparison(built, comparison)
-        publish_comparison(built, Path(out))
-    return comparison
+    rules = [fail_on] if isinstance(fail_on, str) else fail_on
+    return compare_files(_paths(before), _paths(after), Path(out), rules, margin)
 
 
 def whatif(result: PathLike, *, faster: Mapping[str, float] | None = None, without: Sequence[str] = ()) -> Prediction:

@@ -71,7 +71,7 @@ def profile(inside, cli, monkeypatch):
     def run_pipeline(arguments):
         return run_in_process(arguments[1], arguments[2:], inside.environment())[0]
 
-    monkeypatch.setattr("gpuledger.pipeline.profiling.run_pipeline", run_pipeline)
+    monkeypatch.setattr("gpuledger.commands.profile.run_pipeline", run_pipeline)
     return lambda *arguments: cli("profile", *arguments)
 
 

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from gpuledger.capture.gpus import Machine
-from gpuledger.pipeline.cache.reuse import write_planned
-from gpuledger.pipeline.outdated import measurements_to_make
-from gpuledger.pipeline.plan import Plan
+from gpuledger.capture.machine.gpus import Machine
+from gpuledger.pipeline.cache.outdated import measurements_to_make
+from gpuledger.pipeline.plan.plan import read_plan, write_plan
 
 from support import codes, executable, needs_nsys, story
 from support.jobs import capture, failure, report
@@ -201,14 +200,14 @@ def test_inherited_variables_count_but_for_those_that_vary(inside, monkeypatch):
     assert "hush" not in target.manifest(target.run("1")).with_name("inputs.json").read_text()
 
     # A cluster job keeps to the plan, whatever its own environment is.
-    write_planned(target.result, target.planned)
+    write_plan(plan := inside.plan())
     monkeypatch.setenv("BATCH", "5")
-    assert Plan(target.config, is_on_node=True).targets["w/local"].capture_key == target.capture_key
+    assert read_plan(plan.file).targets["w/local"].capture_key == target.capture_key
 
 
 def test_nsys_and_the_driver_count_where_they_can_be_asked(inside, monkeypatch):
     def with_driver(version):
-        for module in ("capture.profile", "pipeline.cache.present"):
+        for module in ("capture.profile", "capture.machine.requirements"):
             monkeypatch.setattr(f"gpuledger.{module}.probe_machine", lambda: Machine(driver=version))
 
     with_driver("570.1")

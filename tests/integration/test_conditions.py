@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from gpuledger.capture.gpus import probe_machine
+from gpuledger.capture.machine.gpus import probe_machine
 
 from support import SUPPORT, codes, plain
 from support.jobs import report

@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from gpuledger.capture import confinement
-from gpuledger.capture.confinement import RULES_VARIABLE, Access, has_landlock, write_rules
+from gpuledger.capture.process import confinement
+from gpuledger.capture.process.confinement import RULES_VARIABLE, Access, has_landlock, write_rules
 
 from support import codes, executable, needs, needs_nsys, scope
 from support.jobs import capture, failure, report, report_of_ranks
@@ -76,10 +76,10 @@ def test_only_what_is_shared_is_written_through(lent, capsys):
 
 def test_without_the_kernels_help_nothing_is_linked_but_what_is_shared(lent, monkeypatch, capsys):
     for module in (
-        "capture.confinement",
+        "capture.process.confinement",
         "capture.revisions.tree",
         "capture.revisions.permissions",
-        "pipeline.preparing",
+        "pipeline.stages.preparing",
     ):
         monkeypatch.setattr(f"gpuledger.{module}.can_confine", lambda: False)
     lent.write("work.sh", VANDAL.replace('"ROOT/ckpt/model.pt" "ROOT/.git/description"', ""))

@@ -7,9 +7,9 @@ from functools import cache
 import pytest
 
 from gpuledger.analyses.quality.expectations import expectation_checks
+from gpuledger.commands.pairs import PAIRS, Repeat, judge
 from gpuledger.common.locations import CUDA_TARGETS
 from gpuledger.config.load import load_config, parse_config
-from gpuledger.pipeline.predictions import PAIRS, Repeat, judge
 from gpuledger.synthetic.example import write_example
 from gpuledger.synthetic.timeline import ms, us
 

@@ -65,8 +65,8 @@ class TestUnderTheRealNsys:
         assert "forks_not_traced" in warnings and "forks_used_gpu" not in warnings
 
     def test_a_deadlock_costs_a_wait_and_leaves_the_first_capture(self, forking, real, monkeypatch):
-        monkeypatch.setattr("gpuledger.pipeline.capturing.FORKS_SLOWDOWN", 1)
-        monkeypatch.setattr("gpuledger.pipeline.capturing.FORKS_SPARE_SECONDS", 0)
+        monkeypatch.setattr("gpuledger.pipeline.stages.capture.FORKS_SLOWDOWN", 1)
+        monkeypatch.setattr("gpuledger.pipeline.stages.capture.FORKS_SPARE_SECONDS", 0)
         analysis = report(forking("child hang"))
         assert "timed out" in message(analysis, "forks_failed") and "forks_used_gpu" in codes(analysis["warnings"])
         assert real.processes() == []

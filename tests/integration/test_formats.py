@@ -12,9 +12,9 @@ from gpuledger.config.analysis import Settings
 from gpuledger.config.load import load_config
 from gpuledger.diagnosis.describing import describe
 from gpuledger.formats.schemas import schema_text
-from gpuledger.pipeline.comparing import unprofiled_ns
-from gpuledger.pipeline.ownership import OwnedFolder
-from gpuledger.pipeline.plan import Plan
+from gpuledger.pipeline.plan.plan import read_plan
+from gpuledger.pipeline.publish.ownership import OwnedFolder
+from gpuledger.pipeline.stages.compare import unprofiled_ns
 from gpuledger.store.tables import read_tables
 
 from support import ROOT, executable
@@ -75,8 +75,8 @@ def test_what_a_capture_learned(inside, detect):
 
 
 def test_the_records_of_a_captures_inputs_and_outputs(inside, detect, monkeypatch):
-    monkeypatch.setattr("gpuledger.pipeline.targets.inherited_variables", lambda _: {"BATCH": "0123456789abcdef"})
-    monkeypatch.setattr("gpuledger.pipeline.targets.places_now", lambda *_: Places(set(), set()))
+    monkeypatch.setattr("gpuledger.pipeline.plan.targets.inherited_by", lambda *_: {"BATCH": "0123456789abcdef"})
+    monkeypatch.setattr("gpuledger.pipeline.cache.present.places_now", lambda *_: Places(set(), set()))
     target = detect()
     manifest = inside.write(target.manifest(target.run("1")), (FIRST / "manifest.json").read_text())
     shutil.copy(FIRST / "inputs.json", manifest.parent)
@@ -86,19 +86,11 @@ def test_the_records_of_a_captures_inputs_and_outputs(inside, detect, monkeypatc
     assert detect().recalled.changed == ["`work.sh`"]
 
 
-def test_the_plan_for_cluster_jobs_and_a_timing(inside, detect):
-    planned = inside.write(detect().result.planned, (FIRST.with_name("2") / "planned.json").read_text())
-    assert Plan(detect().config, is_on_node=True).targets["detect/local"].capture_key == "0123456789abcdef"
-    shutil.copy(FIRST / "learned/planned.json", planned)  # which each start of the pipeline writes anew
-    assert Plan(detect().config, is_on_node=True).targets["detect/local"].capture_key == "ad736de9cb800cd8"
+def test_the_plan_for_jobs_and_a_timing():
+    plan = read_plan(FIRST / "plan.json")
+    assert plan.targets["detect/local"].capture_key == "ad736de9cb800cd8"
+    assert [side.workload.repeats for job in plan.comparisons.values() for side in job.sides.values()] == [3, 3]
     assert unprofiled_ns(FIRST) == 1_500_000_000
-
-
-@pytest.mark.parametrize("version", ["1", "2"])
-def test_stored_tables(version):
-    analysis = describe(read_tables(FIRST.with_name(version) / "tables"), Settings())
-    assert (analysis["totals"]["kernel_count"], analysis["totals"]["gpu_busy_ns"]) == (6, 6_030_000)
-    assert [iteration["warmup"] for iteration in analysis["iterations"]] == [True, False, False]
 
 
 def test_stored_tables_of_a_rank():
@@ -117,4 +109,4 @@ def test_stored_tables_with_what_waited_for_what():
 def test_the_record_of_a_published_folder():
     folder = OwnedFolder(FIRST / "published")
     assert folder.is_ours("report.md")
-    assert (folder.record.made_from, folder.record.is_guess) == ({"capture": "ad736de9cb800cd8"}, False)
+    assert folder.record.made_from == {"capture": "ad736de9cb800cd8"}

@@ -12,12 +12,13 @@ from pathlib import Path
 import pynvml
 import pytest
 
-from gpuledger.capture.gpus import Machine, probe_machine
 from gpuledger.capture.inputs.packages import distributions_in, with_requirements
-from gpuledger.capture.tools import find_tool
+from gpuledger.capture.machine.gpus import Machine, probe_machine
+from gpuledger.capture.machine.tools import find_tool
 from gpuledger.common.errors import InputError
 from gpuledger.synthetic.timeline import Timeline
 
+from gpuledger.pipeline.cache.outdated import why_not_run
 from support import ROOT, executable
 
 PACKAGED = ("src", "workflow", "cuda_targets", "config", "profiles")
@@ -106,15 +107,15 @@ def states(output):
 
 def test_doctor_on_a_machine_that_is_ready(inside, cli, monkeypatch):
     machine = Machine([{"name": "T4"}], ["GPU-a"], "570.1", "12.8", inaccessible=1)
-    monkeypatch.setattr("gpuledger.pipeline.doctor.probe_machine", lambda: machine)
-    monkeypatch.setattr("gpuledger.pipeline.doctor.find_nvcc", lambda: str(inside.tools / "nvcc"))
+    monkeypatch.setattr("gpuledger.commands.doctor.probe_machine", lambda: machine)
+    monkeypatch.setattr("gpuledger.commands.doctor.find_nvcc", lambda: str(inside.tools / "nvcc"))
     executable(inside.tools / "nvcc", "#!/bin/sh\necho 'Cuda compilation tools, release 12.9, V12.9.86'")
     # A STAND-IN for the driver, on which every call of the test capture succeeds.
     calls = re.findall(r'call\("(cu\w+)"', (ROOT / "src/gpuledger/capture/injected/trial.py").read_text())
     source = inside.write("cuda.c", "".join(f"int {call}() {{ return 0; }}\n" for call in calls))
     subprocess.run(["cc", "-shared", "-fPIC", source, "-o", inside.tools / "libcuda.so.1"], check=True)
     monkeypatch.setenv("LD_LIBRARY_PATH", str(inside.tools))
-    monkeypatch.setattr("gpuledger.pipeline.doctor.export_sqlite", lambda nsys, report, folder: report)
+    monkeypatch.setattr("gpuledger.commands.doctor.export_sqlite", lambda nsys, report, folder: report)
     cli("init")
     done = cli("doctor")
     subjects = ["nsys", "ncu", "nvcc", "driver", "GPUs", "capture", "PyCUDA", "sampling", "config"]
@@ -134,16 +135,16 @@ def test_doctor_on_a_machine_that_is_ready(inside, cli, monkeypatch):
 )
 def test_a_target_that_the_driver_cannot_load_is_not_run(inside, monkeypatch, driver, not_run):
     nvcc = executable(inside.tools / "nvcc", "#!/bin/sh\necho 'Cuda compilation tools, release 12.9, V12.9.86'")
-    monkeypatch.setattr("gpuledger.pipeline.plan.find_nvcc", lambda: str(nvcc))
+    monkeypatch.setattr("gpuledger.capture.machine.requirements.find_nvcc", lambda: str(nvcc))
     monkeypatch.setattr(
-        "gpuledger.pipeline.cache.present.probe_machine", lambda: Machine([{"name": "T4"}], [""], "1", driver)
+        "gpuledger.capture.machine.requirements.probe_machine", lambda: Machine([{"name": "T4"}], [""], "1", driver)
     )
     monkeypatch.syspath_prepend(inside.write("pycuda/__init__.py", "").parents[1])
     inside.configure(
         "workloads: [{name: device_launch, builtin: device_launch}, {name: fused_kernel, builtin: fused_kernel}]"
     )
     plan = inside.plan()
-    reasons = {target.workload.name: plan.why_not_run(target) for target in plan.targets.values()}
+    reasons = {target.workload.name: why_not_run(plan, target) for target in plan.targets.values()}
     assert [name for name, reason in reasons.items() if reason] == not_run
     assert all(f"supports CUDA {driver}" in reasons[name] for name in not_run)
 
@@ -180,10 +181,10 @@ def test_a_conda_environments_own_nsys_comes_before_the_machines(tmp_path, monke
 
 
 def test_doctor_gives_a_remedy_for_each_failure(inside, cli, monkeypatch):
-    monkeypatch.setattr("gpuledger.pipeline.doctor.probe_machine", lambda: Machine(problem="no driver"))
-    monkeypatch.setattr("gpuledger.pipeline.doctor.find_tool", lambda *_: None)
-    monkeypatch.setattr("gpuledger.pipeline.doctor.find_nvcc", lambda: None)
-    monkeypatch.setattr("gpuledger.pipeline.doctor.PARANOIA", inside.write("paranoid", "4"))
+    monkeypatch.setattr("gpuledger.commands.doctor.probe_machine", lambda: Machine(problem="no driver"))
+    monkeypatch.setattr("gpuledger.commands.doctor.find_tool", lambda *_: None)
+    monkeypatch.setattr("gpuledger.commands.doctor.find_nvcc", lambda: None)
+    monkeypatch.setattr("gpuledger.commands.doctor.PARANOIA", inside.write("paranoid", "4"))
     monkeypatch.setattr("os.geteuid", lambda: 1000)
     inside.write("pycuda/__init__.py", "raise ImportError('libcuda.so.1 is missing')")
     inside.configure("worklaods: []")

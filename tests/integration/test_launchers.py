@@ -6,7 +6,7 @@ import time
 import pytest
 
 import gpuledger
-from gpuledger.pipeline.outdated import outputs_to_make
+from gpuledger.pipeline.cache.outdated import outputs_to_make
 
 from support import codes, executable, scope
 from support.jobs import capture, failure, report_of_ranks
@@ -64,7 +64,7 @@ def test_real_mpi_ranks_each_get_a_report(mpi, real):
 @needs_mpi
 @pytest.mark.parametrize(
     ("mode", "words"),
-    [("exit", "Rank 1 (or its nsys) exited with status 3"), ("abort", "ank 1"), ("hang", "timed out after 6 s")],
+    [("exit", "Rank 1 (or nsys) exited with status 3"), ("abort", "ank 1"), ("hang", "timed out after 6 s")],
 )
 def test_one_real_rank_ends_the_job(mode, words, mpi, real, capsys):
     started = time.monotonic()

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuledger.capture.gpus import probe_machine
-from gpuledger.capture.ncu import default_metrics, measure_scope, ncu_flags, read_ncu_report
+from gpuledger.capture.machine.gpus import probe_machine
+from gpuledger.capture.profilers.ncu import default_metrics, measure_scope, ncu_flags, read_ncu_report
 from gpuledger.common.errors import RunError
 from gpuledger.config.model import Device, Metrics, Workload
 

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from gpuledger.capture.gpus import probe_machine
+from gpuledger.capture.machine.gpus import probe_machine
 
 from support import ROOT, codes
 from support.project import small_trace

@@ -15,7 +15,7 @@ from contextlib import suppress
 import pytest
 
 import gpuledger
-from gpuledger.pipeline.ownership import HISTORY
+from gpuledger.pipeline.publish.ownership import HISTORY
 
 from support import story
 from support.project import Project

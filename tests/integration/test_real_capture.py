@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpuledger
-from gpuledger.capture.export import EVENT_REPORTS, SUMMARY_REPORTS, export_csv
-from gpuledger.capture.gpus import probe_machine
+from gpuledger.capture.machine.gpus import probe_machine
+from gpuledger.capture.profilers.nsys_export import EVENT_REPORTS, SUMMARY_REPORTS, export_csv
 
 from support import OLD_NSYS, ROOT, codes, message, needs_nsys, needs_old_nsys, paths, scope
 from support.jobs import capture, failure, job, report
@@ -65,7 +65,7 @@ def test_a_capture_range_that_repeats_is_analysed_whole(real):
     assert scope(analysis, "step", "library:inside")["instances"] == 3
     assert [iteration["between_ns"] for iteration in analysis["iterations"]] == [None] * 3
     assert analysis["span_ns"] == scope(analysis, "step")["host_ns"] + 2
-    job(target, "events", target.event_csvs(target.run("1")).receipt, "1")
+    job(target, "export_csv", "1")
     assert len([file for file in target.run("1").event_csvs.glob("nvtx_pushpop*") if "step" in file.read_text()]) == 3
 
 

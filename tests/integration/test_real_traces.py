@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 import gpuledger
-from gpuledger.capture.export import EVENT_REPORTS, SUMMARY_REPORTS, export_csv
+from gpuledger.capture.profilers.nsys_export import EVENT_REPORTS, SUMMARY_REPORTS, export_csv
 from gpuledger.report.headline import headline
 
 from support import NSYS, REAL_TRACES, codes, finding, needs_nsys, needs_real_traces, scope

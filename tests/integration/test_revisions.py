@@ -11,12 +11,12 @@ from urllib.parse import quote
 import pytest
 
 from gpuledger.capture.git import git_state, resolve_revision
-from gpuledger.capture.listening import Seen
+from gpuledger.capture.process.listening import Seen
 from gpuledger.capture.revisions.guard import doubts
 from gpuledger.capture.revisions.tree import open_tree
 from gpuledger.common.errors import InputError
-from gpuledger.pipeline.outdated import has_capture
-from gpuledger.pipeline.ownership import publish_text
+from gpuledger.pipeline.cache.outdated import has_capture
+from gpuledger.pipeline.publish.ownership import publish_text
 
 from support import codes, executable, needs_nsys
 from support.jobs import capture, failure, report

@@ -91,7 +91,7 @@ def test_event_csvs_are_optional_off_the_reports_way_and_never_stale(project, wi
     without_ranges.copy("DtoH", 100)
     without_ranges.save(project.folder / "t.sqlite")
     target = project.plan().targets["w/imported"]
-    job(target, "events", target.event_csvs(target.run("1")).receipt, "1")
+    job(target, "export_csv", "1")
     assert "nvtx_pushpop_trace.csv is empty. nsys said: SKIPPED" in capsys.readouterr().err
 
 

@@ -135,7 +135,7 @@ def test_what_people_save_under_raw_outlives_a_new_capture(built):
 
 
 def test_validate_loses_no_config(cli, project, monkeypatch):
-    monkeypatch.setattr("gpuledger.pipeline.validation.run_pipeline", lambda *_: 1)
+    monkeypatch.setattr("gpuledger.commands.validate.run_pipeline", lambda *_: 1)
     config = project.configure("mine: 1")
     assert "belongs to a project of its own" in cli("validate", "--out", project.folder).stderr
     project.write("validation.md", "my notes")

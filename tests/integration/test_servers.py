@@ -9,7 +9,7 @@ from threading import Thread
 
 import pytest
 
-from gpuledger.pipeline.failures import failure_of
+from gpuledger.pipeline.publish.failures import failure_of
 
 from support import OLD_NSYS, needs_nsys, needs_old_nsys, paths, scope
 from support.jobs import capture, failure, report
@@ -143,7 +143,7 @@ def test_a_failure_shows_the_log_that_explains_it(real, port, capsys, options, r
     target = real.target(options)
     output = failure(capsys, capture, target)
     assert reason in output and words in output
-    log = failure_of(target.result, [target.manifest(target.run("1"))]).log
+    log = failure_of(target).log
     assert words in log.read_text()
     assert log.name.endswith("-load.log") == (words == "bad request")
     assert ("listening on" in output) == (words in ("listening on", "out of memory"))

@@ -6,13 +6,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gpuledger.capture.flags import nsys_flags
-from gpuledger.capture.gpus import Machine, is_expected_gpu
+from gpuledger.capture.machine.gpus import Machine, is_expected_gpu
+from gpuledger.capture.profilers.nsys_flags import nsys_flags
 from gpuledger.common.errors import InputError
 from gpuledger.config.model import Workload
-from gpuledger.pipeline.checking import check
-from gpuledger.pipeline.outdated import measurements_to_make
-from gpuledger.pipeline.publishing import publish_all
+from gpuledger.pipeline.cache.outdated import measurements_to_make
+from gpuledger.pipeline.publish.checking import check
+from gpuledger.pipeline.publish.publishing import publish_all
 from gpuledger.synthetic.timeline import ms
 
 from support import codes, executable, message, needs_nsys, scope
@@ -28,13 +28,13 @@ def only_target(project, workload, device="{name: local}"):
 
 @pytest.mark.parametrize("source", ["t.sqlite", "csv"])
 def test_from_an_imported_trace_to_the_index(inside, source, monkeypatch):
-    monkeypatch.setattr("gpuledger.pipeline.exporting.find_tool", lambda *_: None)  # neither needs nsys
+    monkeypatch.setattr("gpuledger.pipeline.stages.export.find_tool", lambda *_: None)  # neither needs nsys
     small_trace().save(Path("t.sqlite"))
     write_csv_reports(small_trace(), Path("csv"))
     target = only_target(inside, f"trace: {source}, scopes: {{iteration: iteration}}, expect: [{{kernel_count: 6}}]")
     analysis = attribute_and_render(target)
     assert scope(analysis, "iteration", "preprocessing", "resize")["total"]["cumulative_kernel_ns"] == ms(3)
-    check(target)
+    job(target, "publish")
     publish_all(inside.plan())
     assert Path("results/w/imported/ledger.parquet").is_file() and target.result.checked.is_file()
     assert "(w/imported/report.md)" in inside.text("README.md")
@@ -51,7 +51,7 @@ def test_compare_and_gate(inside):
     (comparison,) = inside.plan().comparisons.values()
     for target in comparison.sides.values():
         attribute_and_render(target)
-    job(comparison, "compare", comparison.reports.receipt, comparison.look)
+    job(comparison, "compare", look=comparison.look)
     publish_all(inside.plan())
     assert "1 copy became 300, same bytes" in inside.text("comparisons/c/imported/comparison.md")
     with pytest.raises(InputError, match="GATES FAILED"):
@@ -61,7 +61,7 @@ def test_compare_and_gate(inside):
 def test_metrics_records_why_it_could_not_measure(inside, monkeypatch):
     monkeypatch.setenv("GPULEDGER_NCU", "/nowhere/ncu")
     target = only_target(inside, "command: sh work.sh, metrics: [{scope: a.b}]")
-    job(target, "metrics", target.metric_files[0])
+    job(target, "metrics", request="1")
     measured = json.loads(target.metric_files[0].read_text())
     assert measured["path"] == ["a", "b"] and "not an executable" in measured["error"]
 
@@ -73,7 +73,7 @@ def test_real_nsys_stats_agrees_with_the_ledger_and_with_the_tests_csv_writer(in
     trace.copy("HtoD", 5, host="pageable")
     target = only_target(inside, f"trace: {trace.save(Path('t.sqlite'))}")
     assert [c["passed"] for c in attribute_and_render(target)["checks"] if c["kind"] == "nsys"] == [True] * 6
-    job(target, "events", target.event_csvs(target.run("1")).receipt, "1")
+    job(target, "export_csv", "1")
     ours, theirs = analyze(write_csv_reports(trace, Path("ours"))), analyze("results/w/imported/raw/1/csv")
     assert (ours["scopes"], ours["kernels"], ours["totals"]) == (theirs["scopes"], theirs["kernels"], theirs["totals"])
 
@@ -141,7 +141,7 @@ MIXED = Machine([{"name": "A10"}, {"name": "A100"}], ["GPU-a", "GPU-b"])
     ],
 )
 def test_the_users_choice_and_order_of_gpus_stand(inside, monkeypatch, gpu, inherited, given, names):
-    for module in ("profile", "environment"):
+    for module in ("profile", "process.environment"):
         monkeypatch.setattr(f"gpuledger.capture.{module}.probe_machine", lambda: MIXED)
     for name, value in inherited.items():
         monkeypatch.setenv(name, value)
@@ -251,7 +251,6 @@ def test_an_input_edited_after_the_pipeline_started_fails_its_job(inside, capsys
     small_trace().save(Path("t.sqlite"))
     inside.write("own.j2", "{{ analysis.status }}")
     target = only_target(inside, "command: sh work.sh" if name == "work.sh" else "trace: t.sqlite, template: own.j2")
-    assert target.outputs  # as planning does, this fixes the keys
     small_trace(2).save(Path(name)) if name == "t.sqlite" else inside.write(name, "edited")
     said = failure(capsys, capture if name == "work.sh" else attribute_and_render, target)
     assert "changed after the pipeline started" in said and not target.reports.is_intact()

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from gpuledger.pipeline.predictions import Pair, Repeat, judge
+from gpuledger.commands.pairs import Pair, Repeat, judge
 from gpuledger.synthetic.timeline import Timeline, ms
 
 from support import plain
@@ -100,7 +100,7 @@ def validate(inside, cli, monkeypatch):
         return run_in_process(inside.folder, (), inside.environment())[0]
 
     def run(fault, fix, status):
-        monkeypatch.setattr("gpuledger.pipeline.plan.has_cuda_torch", lambda: False)
+        monkeypatch.setattr("gpuledger.capture.machine.requirements.has_cuda_torch", lambda: False)
         workloads = [{"name": name, "command": "true", "requires": "torch"} for name in ("item", "item_fixed")]
         for name, traces in (("uploads", fault), ("uploads_fixed", fix)):
             queue = inside.tools / name
@@ -111,10 +111,10 @@ def validate(inside, cli, monkeypatch):
         (inside.tools / "config").mkdir()
         config = {"scopes": {"iteration": "iteration", "warmup": 1}, "workloads": workloads}
         (inside.tools / "config/validation.yaml").write_text(json.dumps(config))
-        monkeypatch.setattr("gpuledger.pipeline.validation.BUNDLED", inside.tools)
-        monkeypatch.setattr("gpuledger.pipeline.predictions.PAIRS", (UPLOADS, Pair("item", finding="sync_stall")))
+        monkeypatch.setattr("gpuledger.commands.validate.BUNDLED", inside.tools)
+        monkeypatch.setattr("gpuledger.commands.pairs.PAIRS", (UPLOADS, Pair("item", finding="sync_stall")))
         monkeypatch.setattr("gpuledger.trace.sqlite.details.SYNTHETIC_KEY", "absent")  # or it could never pass
-        monkeypatch.setattr("gpuledger.pipeline.validation.run_pipeline", pipeline)
+        monkeypatch.setattr("gpuledger.commands.validate.run_pipeline", pipeline)
         assert cli("validate", "--out", inside.folder).exit_code == status
         return plain((inside.folder / "validation.md").read_text())
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from gpuledger.capture.watching import Watcher
+from gpuledger.capture.process.watching import Watcher
 
 # The child says that it has forked, and becomes another program only when it is told to.
 PROGRAM = """

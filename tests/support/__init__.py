@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuledger.capture.tools import find_tool
+from gpuledger.capture.machine.tools import find_tool
 
 ROOT = Path(__file__).resolve().parents[2]
 SUPPORT = Path(__file__).resolve().parent

@@ -1,6 +1,6 @@
 """Runs the whole pipeline in the test's own process, over a STAND-IN for Snakemake that runs one job after another.
 
-The session, its decisions and every job are the real ones. test_pipeline.py holds the real Snakemake to the same.
+The session, its decisions and every script are the real ones. test_pipeline.py holds the real Snakemake to the same.
 """
 
 import io
@@ -9,11 +9,15 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
+from gpuledger.commands import driver
 from gpuledger.common.messages import Mark
-from gpuledger.pipeline import driver, publishing
-from gpuledger.pipeline import session as sessions
-from gpuledger.pipeline.jobs import run_job
-from gpuledger.pipeline.results import ComparisonJob
+from gpuledger.pipeline.engine import session as sessions
+from gpuledger.pipeline.engine.goals import Goals
+from gpuledger.pipeline.plan.comparisons import ComparisonJob
+from gpuledger.pipeline.plan.paths import TOP
+from gpuledger.pipeline.publish.publishing import is_published_and_checked
+
+from support.jobs import run_script
 
 
 class JobFailed(Exception):
@@ -39,64 +43,60 @@ class Scheduler:
     def force(self, outputs):
         self.forced.update(outputs)
 
-    def locked_paths(self):
-        return []
-
-    def __getattr__(self, name):
-        assert name in ("forget_incomplete", "when_locked_out", "run_in_threads", "add_hooks")
-        return lambda *_: None
+    def forget_other_commands(self, _):
+        pass
 
 
 def wildcards_of(result):
-    owner, _, device = result.name.partition("/")
-    return Wildcards({"comparison" if isinstance(result, ComparisonJob) else "workload": owner, "device": device})
+    owner, _, rest = result.name.partition("/")
+    return Wildcards(workload=owner, comparison=owner, device=rest, variant="", commit="")
 
 
 class Pipeline:
     def __init__(self, session):
-        self.session, self.plan, self.scheduler = session, session.plan, session.snakemake
+        self.session, self.plan, self.scheduler, self.goals = session, session.plan, session.snakemake, Goals(session)
 
-    def job(self, result, stage, label, output, is_needed):
+    def job(self, result, script, output, is_needed, **options):
         scheduler = self.scheduler
         if output not in scheduler.done | scheduler.failed and is_needed:
-            if not self.session.has_run_jobs:
-                self.session._start()
-            output.unlink(missing_ok=True)  # as Snakemake does
-            log = result.result.log(stage, label or "job", output.stem.rpartition("-")[2])
+            self.session.has_run_jobs = True
+            if script not in ("export", "index"):  # as Snakemake does, but for outputs that it is told to `update`
+                output.unlink(missing_ok=True)
+            log = (result.result if result else TOP).log(script, *options.values(), output.stem.rpartition("-")[2])
             try:
-                run_job(self.plan, stage, result.subject, label, output, log)
+                run_script(script, self.plan, result, log, **options)
                 scheduler.done.add(output)
             except SystemExit:
                 scheduler.failed.add(output)
         if output in scheduler.failed:
             raise JobFailed
 
-    def product(self, result, stage, label, product):
-        self.job(result, stage, label, product.receipt, not product.is_intact())
+    def product(self, result, script, product, **options):
+        self.job(result, script, product.output, not product.is_intact(), **options)
 
-    def measure(self, target, stage, label, output):
-        self.job(target, stage, label, output, output in self.scheduler.forced)
+    def measure(self, target, script, output, **options):
+        self.job(target, script, output, output in self.scheduler.forced, **options)
 
     def capture(self, runs):
         for target, run in sorted(runs, key=lambda own: -self.plan.capture_order(own[1])):
             with suppress(JobFailed):
-                self.measure(target, "capture", run.label, target.manifest(run)) if target.is_captured else None
+                self.measure(target, "capture", target.manifest(run), run=run.label) if target.is_captured else None
 
     def analyse(self, target, run):
         if target.is_captured:
-            self.measure(target, "capture", run.label, target.manifest(run))
+            self.measure(target, "capture", target.manifest(run), run=run.label)
         for part in target.parts(run):
             if target.needs_export(part) and not target.tables(part).is_intact():
-                self.product(target, "export", part.label, target.export(part))
-            self.product(target, "attribute", part.label, target.tables(part))
-        self.product(target, "analyse", run.label, target.analysis(run))
+                self.product(target, "export", target.export(part), run=part.label)
+            self.product(target, "attribute", target.tables(part), run=part.label)
+        self.product(target, "analyse", target.analysis(run), run=run.label)
 
     def render(self, target):
         for run in target.runs:
             self.analyse(target, run)
-        for file in target.metric_files:
-            self.measure(target, "metrics", "", file)
-        self.product(target, "render", "", target.reports)
+        for number, file in enumerate(target.metric_files, 1):
+            self.measure(target, "metrics", file, request=str(number))
+        self.product(target, "render", target.reports)
 
     def compare(self, job):
         def look_at(look, **_):
@@ -109,10 +109,10 @@ class Pipeline:
                 self.analyse(side, run)
             timed = [(side, run) for side in own.sides.values() for run in own.runs_of(side) if own.is_timed]
             for side, run in sorted(timed, key=lambda own: -self.plan.capture_order(own[1])):
-                self.product(side, "unprofiled", run.label, side.unprofiled(run))
-            self.product(own, "compare", look, own.product)
+                self.product(side, "time_unprofiled", side.unprofiled(run), run=run.label)
+            self.product(own, "compare", own.product, look=look)
 
-        self.session.compared(wildcards_of(job), SimpleNamespace(get=look_at))
+        self.goals.looks(wildcards_of(job), SimpleNamespace(get=look_at))
 
     def run(self, forceall):
         """Whether all succeeded."""
@@ -120,32 +120,30 @@ class Pipeline:
         def not_built(**_):
             raise NotBuilt
 
-        session, stamps, succeeded = self.session, self.session.stamps(), True
-        results = [result for result in self.plan.results if str(result.result.checked) in stamps]
+        goals, stamps, succeeded = self.goals, self.goals.checked_results(), True
+        results = [result for result in self.plan.results if result.result.checked in stamps]
         targets = [result for result in results if not isinstance(result, ComparisonJob)]
         for result in results:
             with suppress(NotBuilt):
                 own = wildcards_of(result)
-                session.built(own) if result in targets else session.compared(own, SimpleNamespace(get=not_built))
+                goals.rendered(own) if result in targets else goals.looks(own, SimpleNamespace(get=not_built))
             self.scheduler.force(result.measurements if forceall and result in targets else ())
         self.capture([(target, run) for target in targets for run in target.runs])
         for result in results:
-            own, log = wildcards_of(result), str(result.result.log("publish"))
             try:
                 self.render(result) if result in targets else self.compare(result)
-                session.published(own)
-                if not (publishing.is_published(result) and publishing.is_checked(result)):
-                    session._start() if not session.has_run_jobs else None
-                    session.publish(own, log)
-                    session.check(own, log)
+                if result not in targets and any(
+                    s.result.checked in self.scheduler.failed for s in result.sides.values()
+                ):
+                    raise JobFailed
+                is_needed = not is_published_and_checked(result)
+                self.job(result, "publish", result.result.checked, is_needed)
             except JobFailed:
                 succeeded = False
-        if session.has_run_jobs or self.scheduler.forced:
-            session._start() if not session.has_run_jobs else None
-            try:
-                session.write_index("results/raw/logs/index.log")
-            except JobFailed:
-                succeeded = False
+        try:
+            self.job(None, "index", TOP.path / "README.md", succeeded and bool(self.scheduler.forced))
+        except JobFailed:
+            succeeded = False
         return succeeded
 
 
@@ -164,9 +162,8 @@ def run_in_process(folder, arguments, environment):
             patch.dict("os.environ", {name: str(value) for name, value in environment.items()}, clear=True),
             patch("tempfile.tempdir", environment["TMPDIR"]),
             patch("gpuledger.common.messages._is_marking", False),
-            patch.multiple(sessions, Snakemake=Scheduler, REQUEST=request, job_failure=JobFailed),
+            patch.multiple(sessions, Snakemake=Scheduler, REQUEST=request),
             patch.multiple(sessions, atexit=SimpleNamespace(register=at_exit.append)),
-            patch.object(sessions.Session, "_stop_jobs_on", lambda *_: None),
             patch.multiple(driver, run_snakemake=run_snakemake, REQUEST=request),
         ):
             stack.enter_context(replacing)
@@ -177,7 +174,6 @@ def run_in_process(folder, arguments, environment):
         finally:
             for function in reversed(at_exit):
                 function()
-            request.session._lock.close() if request.session else None
     marks = tuple(Mark)
     return status, "".join(
         line[2:] if line.startswith(marks) else line for line in said.getvalue().split("\n") for line in [f"{line}\n"]

@@ -1,22 +1,39 @@
-"""Runs the rules' jobs in the test's own process, with no Snakemake."""
+"""Runs the rules' scripts in the test's own process, with no Snakemake."""
 
 import json
-from types import SimpleNamespace
+import os
+import runpy
+from unittest.mock import patch
 
 import pytest
 
-from gpuledger.pipeline.jobs import run_job
+from gpuledger.common.locations import SCRIPTS
+from gpuledger.pipeline.engine import jobs
+from gpuledger.pipeline.plan.comparisons import ComparisonJob
+from gpuledger.pipeline.plan.plan import Plan, write_plan
 
 
-def job(result, stage, output, repeat="", scheduled=False):
-    plan = SimpleNamespace(result=lambda _: result, scheduled=scheduled)
-    run_job(plan, stage, result.subject, repeat, output, result.result.log(stage))
+def run_script(name, plan, result, log, **options):
+    """With the command line that its rule gives it. Only its signals are left alone."""
+    if result:
+        options["comparison" if isinstance(result, ComparisonJob) else "target"] = result.name
+    words = (word for option, value in options.items() if value for word in (f"--{option}", value))
+    argv = [str(SCRIPTS / f"{name}.py"), "--plan", str(plan.file), *words, "--log", str(log)]
+    with patch("sys.argv", argv), patch.object(jobs, "_stop_when_told"), patch.dict(os.environ):
+        runpy.run_path(argv[0], run_name="__main__")
+
+
+def job(result, script, run="", scheduled=False, **options):
+    sides = result.sides.values() if isinstance(result, ComparisonJob) else ()
+    write_plan(plan := Plan(result.project, [*sides, result]))
+    threads = {name: os.environ[name] for name in jobs.THREAD_VARIABLES if name in os.environ}
+    with patch.dict(os.environ, {jobs.PARENT_VARIABLE: json.dumps(jobs.Parent("", threads, False, scheduled))}):
+        run_script(script, plan, result, result.result.log(script), run=run, **options)
 
 
 def capture(target, scheduled=False):
-    manifest = target.manifest(target.run("1"))
-    job(target, "capture", manifest, "1", scheduled)
-    return json.loads(manifest.read_text())["provenance"]
+    job(target, "capture", "1", scheduled)
+    return json.loads(target.manifest(target.run("1")).read_text())["provenance"]
 
 
 def report(target):
@@ -34,27 +51,27 @@ def failure(capsys, action, *arguments):
 
 
 def export(target):
-    product = target.export(target.run("1"))
-    job(target, "export", product.receipt, "1")
-    return product.folder
+    job(target, "export", "1")
+    return target.export(target.run("1")).folder
 
 
 def attribute_and_render(target):
-    job(target, "attribute", target.tables(target.run("1")).receipt, "1")
-    job(target, "analyse", target.analysis(target.run("1")).receipt, "1")
-    job(target, "render", target.reports.receipt)
-    return json.loads((target.reports.folder / "analysis.json").read_text())
+    job(target, "attribute", "1")
+    return _analyse_and_render(target)
 
 
 def report_of_ranks(target):
-    """The same for a job with a report for each rank."""
-    run = target.run("1")
+    """As `report`, for a target with a report for each rank."""
     if target.is_captured:
         capture(target)
-    for part in target.parts(run):
+    for part in target.parts(target.run("1")):
         if target.needs_export(part):
-            job(target, "export", target.export(part).receipt, part.label)
-        job(target, "attribute", target.tables(part).receipt, part.label)
-    job(target, "analyse", target.analysis(run).receipt, "1")
-    job(target, "render", target.reports.receipt)
+            job(target, "export", part.label)
+        job(target, "attribute", part.label)
+    return _analyse_and_render(target)
+
+
+def _analyse_and_render(target):
+    job(target, "analyse", "1")
+    job(target, "render")
     return json.loads((target.reports.folder / "analysis.json").read_text())

@@ -3,30 +3,29 @@
 from unittest.mock import patch
 
 import gpuledger
+from gpuledger.commands import analyze as command
 from gpuledger.common.files import scratch_folder, write_json
-from gpuledger.pipeline import standalone
 
 
 class LeanAnalysis:
     """Leaves analysis.json in `out`, and the reports if they are wanted."""
 
     def __init__(self, trace, out, reports=True, **options):
-        def keep(_, ledger):
+        def keep(ledger, *_, **__):
             self.ledger = ledger
 
-        replaced = {"write_tables": keep, "write_ledger_file": keep, "publish_analysis": move_files}
+        replaced = {"store_ledger": keep, "publish_analysis": move_files}
         if not reports:
             replaced["write_reports"] = lambda analysis, built, _: write_json(built / "analysis.json", analysis)
-        with patch.multiple(standalone, **replaced):
+        with patch.multiple(command, **replaced):
             self.out, self.analysis = out, gpuledger.analyze(trace, out, **options)
 
     def store(self):
         """Completes the folder, as `gpuledger analyze` would have left it."""
         with scratch_folder(self.out) as built:
             move_files(self.out, built)
-            standalone.write_ledger_file(built / "ledger.parquet", self.ledger)
-            standalone.write_tables(built / "tables", self.ledger)
-            standalone.publish_analysis(built, self.out)
+            command.store_ledger(self.ledger, built, is_one_rank=False)
+            command.publish_analysis(built, self.out)
 
 
 def move_files(source, destination):

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import psutil
 
-from gpuledger.config.load import load_config
-from gpuledger.pipeline.plan import Plan
+from gpuledger.config.load import read_yaml
+from gpuledger.pipeline.planning import load_plan
 from gpuledger.synthetic.timeline import Timeline, ms
 
 from support import ROOT, SUPPORT, executable, plain, run_module
@@ -66,7 +66,7 @@ class Project:
         return self.write("config/config.yaml", text)
 
     def plan(self):
-        return Plan(load_config(self.folder / "config" / "config.yaml"))
+        return load_plan([], read_yaml(self.folder / "config" / "config.yaml"))
 
     def target(self, workload):
         """The one target of a new config, in which PYTHON stands for this interpreter."""

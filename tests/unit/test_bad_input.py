@@ -90,7 +90,7 @@ def test_a_report_newer_than_nsys(refused, tmp_path, monkeypatch):
 
 
 def test_a_report_without_nsys(refused, tmp_path, monkeypatch):
-    monkeypatch.setattr("gpuledger.pipeline.standalone.find_tool", lambda *_: None)
+    monkeypatch.setattr("gpuledger.commands.analyze.find_tool", lambda *_: None)
     (tmp_path / "a.nsys-rep").write_bytes(REPORT_START)
     assert "conda install" in refused(tmp_path / "a.nsys-rep")
 

@@ -4,7 +4,7 @@ import pytest
 
 from gpuledger.analyses.gpu.categories import categorize
 from gpuledger.analyses.gpu.labels import kernel_labels
-from gpuledger.capture.ncu import ncu_flags
+from gpuledger.capture.profilers.ncu import ncu_flags
 from gpuledger.config.load import parse_config, read_yaml, settings_for
 from gpuledger.synthetic.timeline import Timeline, ms, us
 from gpuledger.trace.names import short_kernel_name

@@ -10,7 +10,7 @@ from gpuledger import InputError
 from gpuledger.common.locations import PACKAGE
 from gpuledger.config.load import load_config, settings_for
 from gpuledger.formats.schemas import MODELS, schema_text
-from gpuledger.pipeline.plan import load_plan
+from gpuledger.pipeline.planning import load_plan
 
 from support import ROOT
 

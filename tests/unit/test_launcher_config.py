@@ -10,14 +10,13 @@ from snakemake_executor_plugin_slurm.utils import set_gres_string
 from gpuledger.common.errors import InputError
 from gpuledger.config.launchers import for_any_program, rank_count
 from gpuledger.config.load import parse_config
-from gpuledger.pipeline.plan import Plan
-from gpuledger.pipeline.resources import capture_resources, export_resources
+from gpuledger.pipeline.engine.resources import capture_resources, export_resources
+from gpuledger.pipeline.planning import load_plan
 
 
 def target(workload, slurm=None, **device):
     devices = [{"name": "d", "slurm": slurm, **device}]
-    config = parse_config({"devices": devices, "workloads": [{"name": "w", "command": "app"} | workload]}, "test")
-    return next(iter(Plan(config).targets.values()))
+    return load_plan([], {"devices": devices, "workloads": [{"name": "w", "command": "app"} | workload]}).result("w/d")
 
 
 @pytest.mark.parametrize(
@@ -72,8 +71,7 @@ def test_torchrun_is_told_that_no_script_follows():
 )
 def test_mistakes(workload, remedy):
     with pytest.raises(InputError, match=remedy):
-        own = target(workload)
-        own.parts(own.run("1"))
+        target(workload)
 
 
 class Resources(dict):

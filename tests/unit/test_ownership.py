@@ -9,7 +9,7 @@ import pytest
 import gpuledger
 from gpuledger.common import digests
 from gpuledger.common.digests import DigestCache
-from gpuledger.pipeline.paths import Run
+from gpuledger.pipeline.plan.paths import Run
 
 from support.project import small_trace
 
@@ -79,15 +79,13 @@ def test_our_files_are_known_after_git_changed_their_line_ends(out, analyze_into
 
 
 @pytest.mark.parametrize("record", [None, "<<<<<<< HEAD"])
-def test_without_a_record_our_files_are_known_by_their_look(out, analyze_into, record):
-    analyze_into("--iteration", "iteration", "--perfetto")
+def test_without_a_record_nothing_is_taken_for_ours(out, analyze_into, record):
+    analyze_into("--iteration", "iteration")
     (out / ".gpuledger.json").write_text(record) if record else (out / ".gpuledger.json").unlink()
-    shutil.rmtree(out / "tables")
-    edited = (out / "report.md").read_text().replace("## Scopes", "My note.\n\n## Scopes")
-    (out / "report.md").write_text(edited)
-    assert "Moved" not in analyze_into(copies=2)
-    assert not (out / "iterations.svg").exists() and not (out / "timeline.perfetto.json.gz").exists()
-    assert [file.read_text() for file in out.glob(".gpuledger-replaced/*report.md")] == [edited]
+    earlier = {name: (out / name).read_text() for name in ("report.md", "iterations.svg")}
+    assert "Moved" in analyze_into(copies=2)
+    assert [(out / name).read_text() for name in ("report.yours.md", "iterations.svg")] == list(earlier.values())
+    assert "Moved" not in analyze_into(copies=3)
 
 
 def test_a_record_cannot_reach_outside_its_folder(out, analyze_into, tmp_path):
@@ -124,11 +122,14 @@ def test_a_large_file_replaced_with_the_same_size_and_time_gets_a_new_digest(tmp
     assert DigestCache(tmp_path / "cache").of(file) == digests.file_digest(file) != first
 
 
-def test_variants_and_ranks_of_a_run_get_paths_of_their_own():
+def test_variants_commits_and_ranks_of_a_run_get_paths_of_their_own():
     runs = [Run("w", "d", "1"), Run("w", "d", "1", variant="main"), Run("w", "d", "1", rank=0)]
+    runs += [Run("w", "d", "1", commit="0123"), Run("w", "d", "1", variant="n-1", commit="0123")]
     assert [str(run.built("export", "ab")) for run in runs] == [
         "results/w/d/raw/1/export-ab",
         "results/w/d/variants/main/raw/1/export-ab",
         "results/w/d/raw/1.rank0/export-ab",
+        "results/w/d/variants/at.0123/raw/1/export-ab",
+        "results/w/d/variants/n-1_at.0123/raw/1/export-ab",
     ]
     assert runs[2].manifest("ab") == runs[0].manifest("ab") != runs[1].manifest("ab")

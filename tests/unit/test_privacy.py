@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 import gpuledger
-from gpuledger.capture.flags import public_flags
+from gpuledger.capture.profilers.nsys_flags import public_flags
 from gpuledger.common.files import ignore
-from gpuledger.pipeline.provenance import public_commands
+from gpuledger.pipeline.stages.public_commands import public_commands
 
 from support import paths
 from support.csv_reports import write_csv_reports

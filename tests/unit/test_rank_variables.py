@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuledger.capture.rank_variables import rank_in
+from gpuledger.capture.launchers.rank_variables import rank_in
 from gpuledger.trace.reading import read_trace
 
 MPIRUN, SRUN = "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=2", "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2"

@@ -1,7 +1,7 @@
 """`gpuledger run` tells its own lines from Snakemake's, with which they share a pipe."""
 
+from gpuledger.commands.run import _follow
 from gpuledger.common.messages import Mark
-from gpuledger.pipeline.running import _follow
 
 
 def test_a_message_that_lands_in_the_middle_of_snakemakes_line_is_shown(capsys):

@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 import gpuledger
-from gpuledger.pipeline.labels import set_label
-from gpuledger.pipeline.ownership import OwnedFolder
+from gpuledger.pipeline.publish.labels import set_label
+from gpuledger.pipeline.publish.ownership import OwnedFolder
 from gpuledger.synthetic.timeline import ms
 
 from support import codes

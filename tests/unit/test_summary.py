@@ -8,7 +8,7 @@ import yaml
 from markdown_it import MarkdownIt
 
 import gpuledger
-from gpuledger.report.colours import colour_of
+from gpuledger.report.pictures.colours import colour_of
 from gpuledger.synthetic.timeline import Timeline, ms, us
 
 from support import codes, finding, message, plain
@@ -130,11 +130,11 @@ def repeated(inside, traces):
     for run, trace in zip(target.repeats, traces, strict=True):
         (inside.tools / "next.sqlite").unlink(missing_ok=True)
         trace.save(inside.tools / "next.sqlite")
-        job(target, "capture", target.manifest(run), run.repeat)
+        job(target, "capture", run.repeat)
     for run in target.repeats:
-        for stage, product in (("export", target.export), ("attribute", target.tables), ("analyse", target.analysis)):
-            job(target, stage, product(run).receipt, run.repeat)
-    job(target, "render", target.reports.receipt)
+        for stage in ("export", "attribute", "analyse"):
+            job(target, stage, run.repeat)
+    job(target, "render")
     return summary_in(target.reports.folder), plain((target.reports.folder / "report.md").read_text())
 
 

@@ -1,7 +1,9 @@
+import re
+
 import pytest
 
 from gpuledger.common.errors import InputError
-from gpuledger.pipeline.variants import Variant, split_commit
+from gpuledger.pipeline.plan.variants import Variant
 
 SWEEP = """
 workloads:
@@ -48,7 +50,7 @@ def test_any_values_get_folders_of_their_own_and_secrets_stay_out():
     names = [Variant({"p": value}).name for value in values]
     assert len({name.lower() for name in names}) == len(values)
     assert all(len(name) < 100 and name.isascii() and "/" not in name for name in names)
-    assert not any(split_commit(f"w/d/variants/{name}") for name in names)
+    assert not any(re.search(r"(^|_)at\.[0-9a-f]{12}$", name) for name in names)  # or they would pass for a commit
     assert "hunter2" not in str((secret := Variant({"api_key": "hunter2"})).public_values) + secret.name
 
 

@@ -1,54 +1,57 @@
-# Snakemake captures again if the text of one of these commands changes, so an upgrade must leave them as they are.
+# Stage 1: run the workload. Only these rules need a GPU.
 
 
 rule capture:
     output:
-        manifest=RUN.manifest("{key}"),
+        manifest=RUN.manifest("{key}"),  # names the profiler's reports, which lie beside it
     log:
         RUN.log("capture", "{key}"),
-    priority: lambda wildcards: SESSION.plan.capture_order(SESSION.run(wildcards))
+    priority: capture_order
     conda:
         CONDA_ENV
     resources:
-        **gpu_resources(capture_seconds),
+        **gpu_resources(lambda workload, wildcards: scheduler.capture_seconds(workload)),
         host=WHOLE_HOST,
     params:
-        **SESSION.job("capture"),
+        **TARGET_JOB,
     shell:
-        "exec {params.python:q} {params.script:q} {params.job:q} {wildcards.run} {output.manifest:q} {log:q}"
+        "{params.python:q} {params.scripts:q}/capture.py --plan {params.plan}"
+        " --target {params.target} --run {wildcards.run} --log {log}"
 
 
 # Only for a comparison whose verdict fewer traced calls could explain.
 rule time_unprofiled:
     input:
-        manifest_of,
+        manifest=manifest_of_run,
     output:
-        receipt=RUN.built("unprofiled", "{key}") / RECEIPT,
+        timing=RUN.built("unprofiled", "{key}") / UNPROFILED,
     log:
         RUN.log("unprofiled", "{key}"),
-    priority: lambda wildcards: SESSION.plan.capture_order(SESSION.run(wildcards))
+    priority: capture_order
     conda:
         CONDA_ENV
     resources:
-        **gpu_resources(unprofiled_seconds),
+        **gpu_resources(lambda workload, wildcards: workload.longest_run),
         host=WHOLE_HOST,
     params:
-        **SESSION.job("unprofiled"),
+        **TARGET_JOB,
     shell:
-        "exec {params.python:q} {params.script:q} {params.job:q} {wildcards.run} {output.receipt:q} {log:q}"
+        "{params.python:q} {params.scripts:q}/time_unprofiled.py --plan {params.plan}"
+        " --target {params.target} --run {wildcards.run} --log {log}"
 
 
 rule metrics:
     output:
-        metrics=TARGET.metrics("{number}", "{key}"),
+        metrics=TARGET.metrics("{request}", "{key}"),
     log:
-        TARGET.log("metrics", "{number}", "{key}"),
+        TARGET.log("metrics", "{request}", "{key}"),
     conda:
         CONDA_ENV
     resources:
-        **gpu_resources(metrics_seconds),
+        **gpu_resources(lambda workload, wildcards: workload.metrics[int(wildcards.request) - 1].timeout),
         host=WHOLE_HOST,
     params:
-        **SESSION.job("metrics"),
+        **TARGET_JOB,
     shell:
-        "exec {params.python:q} {params.script:q} {params.job:q} {output.metrics:q} {log:q}"
+        "{params.python:q} {params.scripts:q}/metrics.py --plan {params.plan}"
+        " --target {params.target} --request {wildcards.request} --log {log}"

@@ -1,18 +1,56 @@
-from gpuledger.capture.flags import may_trace_forks
-from gpuledger.formats.filenames import ANALYSIS, COMPARISON, COMPARISON_REPORT, INDEX, REPORT
-from gpuledger.pipeline import resources as scheduler
-from gpuledger.pipeline.paths import RECEIPT, TOP, VARIANTS, Run, comparison_folder, target_folder
-from gpuledger.pipeline.session import Session
+import sys
+
+from gpuledger.capture.profilers.nsys_export import EVENT_REPORTS
+from gpuledger.common.locations import RESULTS, SCRIPTS
+from gpuledger.formats.filenames import ANALYSIS, COMPARISON, COMPARISON_REPORT, INDEX, REPORT, SQLITE
+from gpuledger.pipeline.engine import resources as scheduler
+from gpuledger.pipeline.engine.goals import Goals
+from gpuledger.pipeline.engine.session import PLAN_VARIABLE, Session
+from gpuledger.pipeline.engine.snakemake_internals import untracked
+from gpuledger.pipeline.plan.paths import COMPARISONS, OPERATIONS, TOP, UNPROFILED, ResultFolder, Run
 
 SESSION = Session(workflow, config)
+GOALS = Goals(SESSION)
+
+
+envvars:
+    PLAN_VARIABLE,
+
 
 # Says what the rules need. Jobs run in the environment that started Snakemake, so create and activate it yourself.
 CONDA_ENV = "../../environment.yml"
 
-# The paths of any run, target and comparison.
-RUN = Run("{workload}", "{device}", "{run}")
-TARGET = target_folder("{workload}", "{device}")
-COMPARED = comparison_folder("{comparison}", "{device}")
+# The paths of any run, target and comparison. `variant` and `commit` are empty, or hold their separator too:
+#
+#     train/a100                                        the working tree, as the config gives it
+#     train/a100 /variants/batch-8                      one variant of a sweep
+#     train/a100                   /variants/at.COMMIT  a revision
+#     train/a100 /variants/batch-8 _at.COMMIT           both
+RUN = Run("{workload}", "{device}{variant}{commit}", "{run}")
+TARGET = RUN.result
+COMPARED = ResultFolder(COMPARISONS / "{comparison}/{device}{variant}")
+WHOLE_RUN, ONE_RANK, AT_COMMIT = r"\d+|stacks", r"(?:\d+|stacks)\.rank\d+", r"at\.[0-9a-f]{12}"
+# An imported or synthetic trace has no device to go back to.
+CAPTURED, EXISTING = r"(?!(?:imported|synthetic)/)[\w.-]+", "imported|synthetic"
+
+
+wildcard_constraints:
+    workload=r"(?!comparisons/)[\w.-]+",
+    comparison=r"[\w.-]+",
+    device=r"[\w.-]+",
+    variant=rf"(?:/variants/(?!{AT_COMMIT}(?:/|$))[\w.-]+?)?",
+    commit=rf"(?:(?:/variants/|_){AT_COMMIT})?",
+    run=rf"{WHOLE_RUN}|{ONE_RANK}",
+    look=r"\d+t?",
+    request=r"\d+",
+    key=r"[0-9a-f]+",
+
+
+# What every command is made of. The rules use `shell` and untracked params, because Snakemake reruns a `script` that
+# has moved or has a new file time. A reinstall would then spend GPU time again.
+JOB = {"python": untracked(sys.executable), "scripts": untracked(SCRIPTS), "plan": untracked(SESSION.plan_file)}
+TARGET_JOB = JOB | {"target": lambda wildcards: GOALS.target(wildcards).name}
+COMPARISON_JOB = JOB | {"comparison": lambda wildcards: GOALS.comparison(wildcards).name}
 
 # A capture takes the whole host and every other job a part, so on a workstation captures run alone.
 # The scope is local, so on a cluster they run side by side.
@@ -24,96 +62,72 @@ resource_scopes:
     host="local",
 
 
-DEVICE = rf"[\w.-]+(?:/{VARIANTS}/[\w.-]+)?"
-WHOLE_RUN, ONE_RANK = r"\d+|stacks", r"(?:\d+|stacks)\.rank\d+"
+def gpu_resources(seconds_of):
+    """For a job that runs the workload. `seconds_of` gives its longest time, from the workload and the wildcards."""
+
+    def needed(wildcards):
+        target = GOALS.target(wildcards)
+        return scheduler.capture_resources(target, seconds_of(target.workload, wildcards))
+
+    return scheduler.as_functions(SESSION, needed, lambda wildcards: scheduler.fit_for_capture(GOALS.target(wildcards)))
 
 
-wildcard_constraints:
-    workload=r"(?!comparisons/)[\w.-]+",
-    comparison=r"[\w.-]+",
-    device=DEVICE,
-    run=rf"{WHOLE_RUN}|{ONE_RANK}",
-    look=r"\d+t?",
-    number=r"\d+",
-    key=r"[0-9a-f]+",
-
-
-# A trace that exists already has no device to go back to.
-CAPTURED, EXISTING = f"(?!(imported|synthetic)/){DEVICE}", "imported|synthetic"
-
-
-def capture_seconds(wildcards):
-    workload = SESSION.target(wildcards).workload
-    tries = 1 + may_trace_forks(workload)
-    return workload.longest_run * (1 + workload.unprofiled) * tries + build_seconds(workload)
-
-
-def unprofiled_seconds(wildcards):
-    workload = SESSION.target(wildcards).workload
-    return workload.longest_run + build_seconds(workload)
-
-
-def metrics_seconds(wildcards):
-    workload = SESSION.target(wildcards).workload
-    return workload.metrics[int(wildcards.number) - 1].timeout + build_seconds(workload)
-
-
-def build_seconds(workload):
-    return workload.timeout if workload.build else 0
-
-
-def resource_functions(resources_of):
-    names = {name for device in SESSION.config.devices for name in device.resources}
-    names |= {*scheduler.SLURM_NAMES, *scheduler.MPI_NAMES}
-
-    def lookup(name):
-        # None leaves a resource out, but Snakemake insists on a number for sizes.
-        return lambda wildcards: resources_of(wildcards).get(name, 0 if name.endswith(("_mb", "_mib")) else None)
-
-    return {name: lookup(name) for name in sorted(names)}
-
-
-def gpu_resources(seconds):
-    return resource_functions(
-        lambda wildcards: scheduler.capture_resources(SESSION.target(wildcards), seconds(wildcards))
+def trace_resources(stage):
+    """For a job that reads a trace. Its memory follows the trace's size."""
+    return scheduler.as_functions(
+        SESSION,
+        lambda wildcards: scheduler.export_resources(GOALS.target(wildcards)),
+        lambda wildcards: scheduler.fit_for_trace(GOALS.target(wildcards), GOALS.run(wildcards), stage),
     )
 
 
-def export_resources():
-    return resource_functions(lambda wildcards: scheduler.export_resources(SESSION.target(wildcards)))
+def capture_order(wildcards):
+    return SESSION.plan.capture_order(GOALS.run(wildcards))
 
 
-def manifest_of(wildcards):
-    return str(SESSION.target(wildcards).manifest(SESSION.run(wildcards)))
+def manifest_of_run(wildcards):
+    target = GOALS.target(wildcards)
+    return [target.manifest(GOALS.run(wildcards))] if target.is_captured else []
 
 
-def export_of(wildcards):
-    target, run = SESSION.target(wildcards), SESSION.run(wildcards)
-    return [str(target.export(run).receipt)] if target.needs_export(run) else []
+def export_of_run(wildcards):
+    """An imported SQLite or CSV trace is no input: its digest is in the key, and a newer file time means nothing."""
+    target, run = GOALS.target(wildcards), GOALS.run(wildcards)
+    return [target.export(run).output] if target.needs_export(run) else []
 
 
-def tables_of(wildcards):
-    target = SESSION.target(wildcards)
-    return [str(target.tables(part).receipt) for part in target.parts(SESSION.run(wildcards))]
+def tables_of_run(wildcards):
+    target = GOALS.target(wildcards)
+    return [target.tables(part).output for part in target.parts(GOALS.run(wildcards))]
 
 
-def runs_and_measurements(wildcards):
-    target = SESSION.target(wildcards)
-    receipts = [stage(run).receipt for run in target.runs for stage in (target.stored, target.analysis)]
-    return [str(file) for file in (*receipts, *target.measurements)]
+def tables_and_analyses(target, runs):
+    return [product(run).output for run in runs for product in (target.stored, target.analysis)]
 
 
-def built_sides(wildcards):
-    job, products = SESSION.result(wildcards).at(wildcards.look), []
+def runs_of_target(wildcards):
+    target = GOALS.target(wildcards)
+    return tables_and_analyses(target, target.runs)
+
+
+def measurements_of_target(wildcards):
+    return list(GOALS.target(wildcards).measurements)
+
+
+def reports_of_sides(wildcards):
+    return [side.reports.output for side in GOALS.comparison(wildcards).sides.values()]
+
+
+def added_runs_of_sides(wildcards):
+    job, files = GOALS.comparison(wildcards).at(wildcards.look), []
     for side in job.sides.values():
-        added = [stage(run) for run in job.added_runs(side) for stage in (side.stored, side.analysis)]
-        products += [side.reports, *added, *job.timings(side)]
-    return [str(product.receipt) for product in products]
+        files += tables_and_analyses(side, job.added_runs(side)) + [timing.output for timing in job.timings(side)]
+    return files
 
 
-def looks(wildcards):
-    return SESSION.compared(wildcards, checkpoints.compare)
+def looks_at_comparison(wildcards):
+    return GOALS.looks(wildcards, checkpoints.compare)
 
 
-def published_sides(wildcards):
-    return [str(side.result.path / ANALYSIS) for side in SESSION.result(wildcards).sides.values()]
+def checked_sides(wildcards):
+    return [side.result.checked for side in GOALS.comparison(wildcards).sides.values()]

@@ -1,8 +1,12 @@
+# Stage 2: export the report. On a cluster this runs where the nsys that captured is installed.
+
+
 rule export:
     input:
-        manifest_of,
+        manifest=manifest_of_run,
     output:
-        receipt=RUN.built("export", "{key}") / RECEIPT,
+        # `update` keeps the old export, which is used again if its report or its nsys has gone.
+        sqlite=update(str(RUN.built("export", "{key}") / SQLITE)),
     log:
         RUN.log("export", "{key}"),
     wildcard_constraints:
@@ -10,90 +14,73 @@ rule export:
     conda:
         CONDA_ENV
     resources:
-        **export_resources(),
+        **trace_resources("export"),
         host=1,
     params:
-        **SESSION.job("export"),
+        **TARGET_JOB,
     shell:
-        "exec {params.python:q} {params.script:q} {params.job:q} {wildcards.run} {output.receipt:q} {log:q}"
+        "{params.python:q} {params.scripts:q}/export.py --plan {params.plan}"
+        " --target {params.target} --run {wildcards.run} --log {log}"
 
 
-rule export_existing:
-    output:
-        receipt=RUN.built("export", "{key}") / RECEIPT,
-    log:
-        RUN.log("export", "{key}"),
+use rule export as export_existing with:
     wildcard_constraints:
         device=EXISTING,
         run=WHOLE_RUN,
     localrule: True
-    conda:
-        CONDA_ENV
-    resources:
-        host=1,
-    params:
-        **SESSION.job("export"),
-    shell:
-        "exec {params.python:q} {params.script:q} {params.job:q} {wildcards.run} {output.receipt:q} {log:q}"
 
 
-rule export_existing_rank:
-    output:
-        receipt=RUN.built("export", "{key}") / RECEIPT,
-    log:
-        RUN.log("export", "{key}"),
+use rule export as export_existing_rank with:
     wildcard_constraints:
         device=EXISTING,
         run=ONE_RANK,
-    conda:
-        CONDA_ENV
-    resources:
-        **export_resources(),
-        host=1,
-    params:
-        **SESSION.job("export"),
-    shell:
-        "exec {params.python:q} {params.script:q} {params.job:q} {wildcards.run} {output.receipt:q} {log:q}"
 
 
-# No report waits for these two.
-rule export_events:
+# The rest is for `event_csvs: true` and for users' own rules. No report waits for it. It waits for the result's checks.
+
+
+rule export_csv:
     input:
-        export_of,
+        sqlite=GOALS.csv_sources,
+        checked=TARGET.checked,
     output:
-        receipt=RUN.event_csvs / RECEIPT,
+        csvs=[update(str(RUN.event_csvs / f"{name}.csv")) for name in EVENT_REPORTS],
     log:
-        RUN.log("events"),
+        RUN.log("export_csv"),
     wildcard_constraints:
         device=CAPTURED,
     priority: -1
     conda:
         CONDA_ENV
     resources:
-        **export_resources(),
+        **trace_resources("export_csv"),
         host=1,
     params:
-        **SESSION.job("events"),
+        **TARGET_JOB,
     shell:
-        "exec {params.python:q} {params.script:q} {params.job:q} {wildcards.run} {output.receipt:q} {log:q}"
+        "{params.python:q} {params.scripts:q}/export_csv.py --plan {params.plan}"
+        " --target {params.target} --run {wildcards.run} --log {log}"
 
 
-rule export_existing_events:
-    input:
-        export_of,
-    output:
-        receipt=RUN.event_csvs / RECEIPT,
-    log:
-        RUN.log("events"),
+use rule export_csv as export_existing_csv with:
     wildcard_constraints:
         device=EXISTING,
-    priority: -1
+    localrule: True
+
+
+# A copy, so that a rule may write to it, as `nsys stats` does. It is temporary, so that it cannot outlive its capture.
+rule copy_sqlite:
+    input:
+        sqlite=GOALS.sqlite,
+        checked=TARGET.checked,
+    output:
+        sqlite=temp(RUN.sqlite_copy),
+    log:
+        RUN.log("copy_sqlite"),
     localrule: True
     conda:
         CONDA_ENV
     resources:
         host=1,
-    params:
-        **SESSION.job("events"),
     shell:
-        "exec {params.python:q} {params.script:q} {params.job:q} {wildcards.run} {output.receipt:q} {log:q}"
+        "cp -- {input.sqlite:q} {output.sqlite} 2> {log}"

@@ -17,11 +17,11 @@ from gpuledger.attribution.ledger import BookedCalls, BookedOperations, BookedRa
 from gpuledger.attribution.loops.inferring import with_inferred_iterations
 from gpuledger.attribution.loops.named import find_iteration_pattern
 from gpuledger.attribution.nesting import Axis, make_axis
-from gpuledger.attribution.placing import Events, place
-from gpuledger.attribution.ranges import NestedRanges, nest_ranges
+from gpuledger.attribution.ranges.placing import Events, place
+from gpuledger.attribution.ranges.sorting import NestedRanges, nest_ranges
+from gpuledger.attribution.ranges.visits import VisitTree
 from gpuledger.attribution.replays import Replays, book_replays
 from gpuledger.attribution.scopes import ScopeTree, build_scopes
-from gpuledger.attribution.visits import VisitTree
 from gpuledger.columns.grouping import max_by, min_by
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT, depths, levels, nearest_marked

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuledger.attribution.launches import of_launch
-from gpuledger.attribution.ranges import NestedRanges
-from gpuledger.attribution.visits import VisitTree
+from gpuledger.attribution.ranges.sorting import NestedRanges
+from gpuledger.attribution.ranges.visits import VisitTree
 from gpuledger.columns.grouping import factorize, group_rows, positions_in
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT

@@ -1,1 +1,1 @@
-"""Running Nsight's tools, and recording where and how they ran."""
+"""Runs a workload under a profiler, and records where and how it ran."""

@@ -127,8 +127,8 @@ def compare(
     before: tuple[Path, ...], after: tuple[Path, ...], out: Path, fail_on: tuple[str, ...], margin: float | None
 ) -> None:
     """Compare the runs before a change with the runs after it."""
+    from gpuledger.commands.sharing import comparison_summary
     from gpuledger.config.model import DEFAULT_MARGIN
-    from gpuledger.pipeline.sharing import comparison_summary
     from gpuledger.report.terminal import comparison_lines
 
     comparison = gpuledger.compare(
@@ -176,7 +176,7 @@ def snakefile() -> None:
 @click.argument("folder", metavar="[DIR]", default=".", type=PATH)
 def init(folder: Path) -> None:
     """Write a commented config and ignore rules. Overwrites nothing."""
-    from gpuledger.pipeline.project import initialize
+    from gpuledger.commands.init import initialize
 
     show_lines(initialize(folder))
 
@@ -185,7 +185,7 @@ def init(folder: Path) -> None:
 @click.argument("folder", metavar="[DIR]", default=".", type=PATH)
 def device_marks(folder: Path) -> None:
     """Copy the header and helper that time kernels launched from the device."""
-    from gpuledger.pipeline.project import copy_device_marks
+    from gpuledger.commands.init import copy_device_marks
 
     show_lines(copy_device_marks(folder))
 
@@ -202,7 +202,7 @@ def run(arguments: tuple[str, ...]) -> None:
     --snakemake-output shows all that Snakemake prints. Other arguments, such as --dry-run, --forceall and --executor,
     go to Snakemake.
     """
-    from gpuledger.pipeline.running import run_pipeline
+    from gpuledger.commands.run import run_pipeline
 
     sys.exit(run_pipeline(arguments))
 
@@ -244,7 +244,7 @@ def profile(
     **options: Any,
 ) -> None:
     """Capture and analyse one command, with no config. Leaves one that repeats it."""
-    from gpuledger.pipeline.profiling import parse_parameters, profile_command
+    from gpuledger.commands.profile import parse_parameters, profile_command
 
     options["parameters"] = parse_parameters(param)
     given = {name: value for name, value in options.items() if value is not False and value not in (None, (), {})}
@@ -260,7 +260,7 @@ def profile(
 @click.option("--out", default="validation", type=PATH, metavar="DIR", help="Where to work; ./validation by default.")
 def validate(out: Path) -> None:
     """Run every built-in CUDA target on this machine's GPU, and check its ledger."""
-    from gpuledger.pipeline.validation import validate_machine
+    from gpuledger.commands.validate import validate_machine
 
     passed, report = validate_machine(out)
     show_lines([f"Validation {'passed' if passed else 'did not pass'}. Report: {report}"])
@@ -271,7 +271,7 @@ def validate(out: Path) -> None:
 @click.option("--config", type=PATH, metavar="FILE", help="config/config.yaml by default.")
 def doctor(config: Path | None) -> None:
     """Check the tools, the GPUs and the config."""
-    from gpuledger.pipeline.doctor import examine
+    from gpuledger.commands.doctor import examine
 
     results = examine(config)
     show_lines(line for result in results for line in result.lines())

@@ -9,6 +9,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -63,16 +64,25 @@ def write_json(path: Path, document: Mapping[str, Any]) -> None:
         file.write(b"\n}\n")
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{SCRATCH_PREFIX}{os.getpid()}-{path.name}")
+    partial.touch(mode)
     partial.write_bytes(content)
     partial.replace(path)
 
 
-def write_private_json(path: Path, document: object) -> None:
-    """For records of file names, which need not be valid text. orjson refuses those."""
-    write_atomically(path, json.dumps(document).encode())
+def write_private_json(path: Path, document: object, mode: int = 0o666) -> None:
+    """For records that are never published. They hold file names, which orjson refuses unless they are valid text."""
+
+    def plain(value: Any) -> object:
+        if hasattr(value, "model_dump"):  # a section of the config
+            return value.model_dump(exclude_unset=True)
+        if is_dataclass(value):
+            return {field.name: getattr(value, field.name) for field in fields(value)}
+        return str(value) if isinstance(value, Path) else list(value)
+
+    write_atomically(path, json.dumps(document, default=plain).encode(), mode)
 
 
 def read_private_json(path: Path) -> Any:

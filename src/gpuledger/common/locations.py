@@ -5,6 +5,8 @@ from pathlib import Path
 PACKAGE = Path(__file__).resolve().parents[1]
 BUNDLED = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parents[1]
 SNAKEFILE = BUNDLED / "Snakefile"
+SCRIPTS = BUNDLED / "workflow" / "scripts"
+RANK_MODULE = "gpuledger.capture.launchers.rank"  # what a launcher starts in place of each rank
 CUDA_TARGETS = BUNDLED / "cuda_targets"
 TEMPLATES = PACKAGE / "report" / "templates"
 RESULTS, SNAKEMAKE_FOLDER = Path("results"), Path(".snakemake")

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuledger.attribution.following import find_leaders
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.attribution.nesting import Nesting
+from gpuledger.attribution.ranges.following import find_leaders
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT
 from gpuledger.explore.result import Part, Result

@@ -20,8 +20,8 @@ from gpuledger.formats.comparison import Comparison
 from gpuledger.formats.filenames import ANALYSIS, COMPARISON, RECORD, TABLES
 from gpuledger.formats.reading import blaming_edits, check_result, is_as_written, read_result
 from gpuledger.formats.recorded import has_digest, recorded_digests
-from gpuledger.pipeline.labels import labelled
-from gpuledger.pipeline.sides import replaced_sides
+from gpuledger.pipeline.publish.labels import labelled
+from gpuledger.pipeline.publish.sides import replaced_sides
 from gpuledger.store.tables import ABOUT, open_tables, sum_of_column
 from gpuledger.trace.model import NONE
 

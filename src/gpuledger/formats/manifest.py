@@ -42,8 +42,9 @@ class Used(TypedDict):
 class Manifest(TypedDict):
     manifest_version: int
     report: str  # a file beside the manifest
-    nsys: str
+    nsys: str  # the profiler's program
     provenance: dict[str, Any]
+    profiler: NotRequired[str]  # nsys, where it is absent
     changed_sources: NotRequired[list[str]]  # written to while the workload ran
     more_reports: NotRequired[list[str]]  # in order, from a capture range that repeats
     rank_reports: NotRequired[dict[str, list[str]]]  # by rank, in place of `report` and `more_reports`

@@ -1,1 +1,1 @@
-"""What the commands and the Snakemake rules do: runs, their paths and keys, the stages, and publishing."""
+"""What the Snakemake rules and their scripts call."""

@@ -7,9 +7,9 @@ from gpuledger.formats.analysis import Analysis
 from gpuledger.formats.comparison import Comparison
 from gpuledger.formats.completeness import row_counts
 from gpuledger.formats.filenames import ANALYSIS, COMPARISON, COMPARISON_REPORT, REPORT, SUMMARY
-from gpuledger.report.charts import write_charts
 from gpuledger.report.markdown import analysis_context, comparison_context, render, render_report, render_summary
 from gpuledger.report.outline import Outline
+from gpuledger.report.pictures.charts import write_charts
 
 
 def write_reports(analysis: Analysis, folder: Path, template: Path | None) -> None:

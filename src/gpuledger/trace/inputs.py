@@ -8,14 +8,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from gpuledger.capture.export import REPORT_SUFFIXES
+from gpuledger.capture.profilers.nsys_export import REPORT_SUFFIXES
 from gpuledger.common.digests import file_digest
 from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import printable
 from gpuledger.formats.analysis import TraceFile
+from gpuledger.formats.filenames import SQLITE_MAGIC
 
 TraceKind = Literal["report", "sqlite", "csv"]
-_SQLITE_MAGIC, _REPORT_MAGIC = b"SQLite format 3\0", b"NVIDIA Tegra Profiler Report"
+_REPORT_MAGIC = b"NVIDIA Tegra Profiler Report"
 _SQLITE_ENCODING, _SQLITE_UTF16 = slice(56, 60), (2, 3)  # in its header
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 _APPLE_DOUBLE_MAGIC, _NCU_MAGIC, _GZIP_MAGIC = b"\0\5\x16\7", b"NVR\0", b"\x1f\x8b"
@@ -80,7 +81,7 @@ def _kind_of(path: Path) -> TraceKind:
             f"{path}: is a raw stream that nsys did not finish. Convert it with `QdstrmImporter -i FILE` from the "
             "Nsight Systems version that captured it, then pass the .nsys-rep."
         )
-    if head.startswith(_SQLITE_MAGIC):
+    if head.startswith(SQLITE_MAGIC):
         _check_sqlite(path, head)
         return "sqlite"
     if head.startswith(_REPORT_MAGIC):

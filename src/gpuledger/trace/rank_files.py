@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuledger.capture.export import REPORT_SUFFIXES
+from gpuledger.capture.profilers.nsys_export import REPORT_SUFFIXES
 from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import printable
 

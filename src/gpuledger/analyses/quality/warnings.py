@@ -7,7 +7,7 @@ import numpy as np
 from gpuledger.analyses.quality.status import capture_status
 from gpuledger.attribution.launches import is_call
 from gpuledger.attribution.ledger import Ledger
-from gpuledger.capture.tools import OLD_NVTX_ADVICE, needs_old_nvtx
+from gpuledger.capture.machine.tools import OLD_NVTX_ADVICE, needs_old_nvtx
 from gpuledger.columns.table import Column
 from gpuledger.common.errors import nearest
 from gpuledger.common.formatting import code, counted, listed, percent

@@ -10,13 +10,13 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from gpuledger.capture.environment import find_program
 from gpuledger.capture.git import project_root
 from gpuledger.capture.injected.gpuledger_redirect import LIBRARY_FOLDERS, is_environment
 from gpuledger.capture.inputs.files import name_of
 from gpuledger.capture.inputs.packages import editable_sources
-from gpuledger.capture.sources import source_paths
-from gpuledger.capture.tools import ask
+from gpuledger.capture.inputs.sources import source_paths
+from gpuledger.capture.machine.tools import ask
+from gpuledger.capture.process.environment import find_program
 from gpuledger.common.files import absolute
 from gpuledger.common.locations import PACKAGE, SNAKEMAKE_FOLDER
 from gpuledger.config.model import Device, Workload

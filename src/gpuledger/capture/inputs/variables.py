@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 
 from gpuledger.common.digests import data_digest
 from gpuledger.config.model import Workload
@@ -16,7 +17,17 @@ VARYING = (
 _VARYING = re.compile("|".join(VARYING).replace("*", ".*"))
 
 
-def inherited_variables(workload: Workload) -> dict[str, str]:
-    """A digest of each value, since values can be secrets."""
-    names = (name for name in os.environ if name not in workload.env and not _VARYING.fullmatch(name))
-    return {ascii(name)[1:-1]: data_digest(ascii(os.environ[name]))[:16] for name in names}
+def variable_digests() -> dict[str, str]:
+    """A digest of each value in this process's environment, since values can be secrets."""
+    names = (name for name in os.environ if not _VARYING.fullmatch(name))
+    return {_escaped(name): data_digest(ascii(os.environ[name]))[:16] for name in names}
+
+
+def inherited_by(workload: Workload, digests: Mapping[str, str]) -> dict[str, str]:
+    """Without the variables that the workload's `env` sets."""
+    replaced = set(map(_escaped, workload.env))
+    return {name: digest for name, digest in digests.items() if name not in replaced}
+
+
+def _escaped(name: str) -> str:
+    return ascii(name)[1:-1]

@@ -5,12 +5,12 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from gpuledger.capture.confinement import can_hide
 from gpuledger.capture.injected.gpuledger_redirect import is_environment
 from gpuledger.capture.inputs.files import PROSE, is_code
 from gpuledger.capture.inputs.packages import OUR_NAME, distributions_in
 from gpuledger.capture.inputs.places import library_of
-from gpuledger.capture.listening import Seen
+from gpuledger.capture.process.confinement import can_hide
+from gpuledger.capture.process.listening import Seen
 from gpuledger.capture.revisions.tree import Tree
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import is_elf

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from gpuledger.capture.confinement import RULES_VARIABLE, Access, can_confine, can_hide, write_rules
 from gpuledger.capture.git import git
 from gpuledger.capture.inputs.files import is_code
+from gpuledger.capture.process.confinement import RULES_VARIABLE, Access, can_confine, can_hide, write_rules
 from gpuledger.capture.revisions.tree import Tree
 from gpuledger.common.locations import PACKAGE, TREES
 

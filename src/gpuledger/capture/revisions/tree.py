@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from gpuledger.capture.building import build_root, tree_lock
-from gpuledger.capture.confinement import can_confine
 from gpuledger.capture.git import changed_files, own_paths
 from gpuledger.capture.injected.gpuledger_redirect import REVISION_VARIABLE, counterpart
+from gpuledger.capture.inputs.sources import shared_path
+from gpuledger.capture.process.building import build_root, tree_lock
+from gpuledger.capture.process.confinement import can_confine
 from gpuledger.capture.revisions.checkout import check_out
 from gpuledger.capture.revisions.lending import lend_files, take_back
-from gpuledger.capture.sources import shared_path
 from gpuledger.common.digests import data_digest
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import hold

@@ -12,10 +12,10 @@ from gpuledger.explore.records import Record, is_gpu_known, picked, scope_figure
 from gpuledger.explore.result import NoTablesError, Result, cumulative_time
 from gpuledger.formats.analysis import figure, finding_title, title
 from gpuledger.formats.communication import device_name, process_name
-from gpuledger.report.colours import CALL, CRITICAL, GREY, SPLIT_PARTS, colour_of
 from gpuledger.report.critical_path import plan_in_words, what_bounds
 from gpuledger.report.headline import LOUD_WARNINGS, headline
 from gpuledger.report.outline import TOP, Outline, longer_time
+from gpuledger.report.pictures.colours import CALL, CRITICAL, GREY, SPLIT_PARTS, colour_of
 from gpuledger.report.repeats import across_runs
 from gpuledger.trace.model import KINDS
 

@@ -16,8 +16,8 @@ from gpuledger.explore.page.analysis import analysis_data
 from gpuledger.explore.page.comparison import comparison_data, side_of
 from gpuledger.explore.result import Compared, opened
 from gpuledger.formats.filenames import PAGE
-from gpuledger.pipeline.ownership import move_aside
-from gpuledger.pipeline.pages import is_our_page
+from gpuledger.pipeline.publish.ownership import move_aside
+from gpuledger.pipeline.publish.pages import is_our_page
 
 ASSETS = Path(__file__).with_name("assets")
 SCRIPTS = "basics tables plots findings scopes events timeline iterations kernels comparison main"  # in this order

@@ -1,66 +1,54 @@
-"""The one rule: a capture stands only while its files, packages, variables, nsys and driver are all unchanged."""
+"""A capture is current only while its files, packages, variables, nsys and driver are all unchanged."""
 
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from gpuledger.capture.environment import workload_environment
 from gpuledger.capture.inputs.files import MOST_FILES, is_unchanged
-from gpuledger.capture.inputs.places import Places, find_places, seen_from_anywhere
-from gpuledger.capture.tools import find_tool
+from gpuledger.capture.inputs.places import Places
+from gpuledger.capture.machine.tools import find_tool
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import read_private_json
 from gpuledger.common.formatting import code
 from gpuledger.formats.manifest import INPUTS, INPUTS_VERSION, Inputs, Manifest
 from gpuledger.pipeline.cache.earlier import changes_by_its_record
 from gpuledger.pipeline.cache.outputs import fed_to, is_output
-
-if TYPE_CHECKING:
-    from gpuledger.pipeline.targets import Target
+from gpuledger.pipeline.cache.present import Present
+from gpuledger.pipeline.plan.targets import Target
 
 # What has changed, in words, and how it is now.
 Changes = Iterator[tuple[str, object]]
 
 
-def changes_since(target: "Target", file: Path, manifest: Manifest) -> dict[str, object]:
-    """`file` holds the manifest."""
+def changes_since(target: Target, present: Present, file: Path, manifest: Manifest) -> dict[str, object]:
+    """What differs now from the capture whose manifest is in `file`. Each change is given with the present value."""
     is_scheduled = bool(manifest["provenance"]["job"])
-    changes = dict(_of_the_machine(target, manifest, is_scheduled))
+    changes = dict(_of_the_machine(target, present, manifest, is_scheduled))
     if not manifest.get("has_inputs") and not file.with_name(INPUTS).exists():
-        return changes | dict(changes_by_its_record(target, file, manifest))
+        return changes | dict(changes_by_its_record(target, present, file, manifest))
     with suppress(InputError, LookupError, TypeError, ValueError, AttributeError):
         inputs: Inputs = read_private_json(file.with_name(INPUTS))
         if inputs["inputs_version"] == INPUTS_VERSION:
             changes |= {
                 f"{code(key)} in the config": now for key, now in _differing(inputs["settings"], target.setting_digests)
             }
-            changes |= _of_files_and_packages(target, inputs, is_scheduled)
+            changes |= _of_files_and_packages(target, present, inputs, is_scheduled)
             return changes | {
                 f"the variable {code(name)}": now for name, now in _differing(inputs["variables"], target.variables)
             }
     return changes | {"the record of its inputs": None}
 
 
-def places_now(target: "Target", is_scheduled: bool) -> Places:
-    """A node's programs cannot be looked up from here, and a device's `setup` lines are run only by its jobs."""
-    environment = None
-    with suppress(InputError):
-        if not (is_scheduled or target.device.setup):
-            environment = workload_environment(target.workload, target.device.model_copy(update={"gpu": []}), False)
-    places = find_places(target.workload, target.device, environment, target.present)
-    return seen_from_anywhere(places) if is_scheduled else places
-
-
 def _differing(then: Mapping[str, Any], now: Mapping[str, Any]) -> Changes:
     return ((name, now.get(name)) for name in sorted(then.keys() | now.keys()) if then.get(name) != now.get(name))
 
 
-def _of_files_and_packages(target: "Target", inputs: Inputs, is_scheduled: bool) -> Changes:
-    present, then = target.present, inputs["files"]
-    places = target.places(is_scheduled).joined(Places(set(inputs["paths"]), set(inputs["libraries"])))
-    now, libraries = present.files(frozenset(places.paths), frozenset({*inputs["left_out"], *target.left_out}))
+def _of_files_and_packages(target: Target, present: Present, inputs: Inputs, is_scheduled: bool) -> Changes:
+    then, left_out = inputs["files"], {*inputs["left_out"], *target.project.left_out}
+    places = present.places(target, is_scheduled).joined(Places(set(inputs["paths"]), set(inputs["libraries"])))
+    now, libraries = present.files(frozenset(places.paths), frozenset(left_out))
 
     fed = fed_to(target.workload.name, target.named_inputs, present.outputs)
 
@@ -81,13 +69,13 @@ def _of_files_and_packages(target: "Target", inputs: Inputs, is_scheduled: bool)
             yield f"the package {code(Path(name).name.removesuffix('.dist-info'))}", digest
 
 
-def _of_the_machine(target: "Target", manifest: Manifest, is_scheduled: bool) -> Changes:
-    """Where nsys or a driver is absent, as on a login node, nothing can be said of it."""
+def _of_the_machine(target: Target, present: Present, manifest: Manifest, is_scheduled: bool) -> Changes:
+    """Compares the versions of nsys and the driver, unless this machine lacks them, as a login node does."""
     then, nsys = manifest["provenance"], manifest["nsys"]
     with suppress(InputError):
         if not (is_scheduled or target.device.setup):
             nsys = find_tool("nsys", target.config.nsys, os.environ | target.workload.env) or nsys
-    if (version := target.present.version(nsys)) and version != then["nsys_version"]:
+    if (version := present.version(nsys)) and version != then["nsys_version"]:
         yield "nsys", version
-    if not is_scheduled and (driver := target.present.machine.driver) and driver != then["driver"]:
+    if not is_scheduled and (driver := target.project.equipment.machine.driver) and driver != then["driver"]:
         yield "the driver", driver

@@ -8,19 +8,20 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gpuledger.capture.inputs.files import is_unchanged
+from gpuledger.capture.inputs.places import Places
 from gpuledger.common.digests import signature
 from gpuledger.common.errors import InputError
-from gpuledger.common.files import read_json
+from gpuledger.common.files import read_json, write_private_json
 from gpuledger.common.formatting import code, printable
 from gpuledger.common.secrets import is_secret_name
-from gpuledger.formats.manifest import TREE, Manifest
-from gpuledger.pipeline.paths import Run
-
-if TYPE_CHECKING:
-    from gpuledger.pipeline.targets import Target
+from gpuledger.formats.manifest import INPUTS, TREE, Manifest
+from gpuledger.pipeline.cache.present import Present, places_now
+from gpuledger.pipeline.cache.recapturing import EARLIER_RELEASE, start_of
+from gpuledger.pipeline.cache.recording import start_watch
+from gpuledger.pipeline.plan.paths import Run
+from gpuledger.pipeline.plan.targets import Target
 
 _RECORDED_VARIABLE = re.compile(
     r"(CUDA|CUBLAS|CUDNN|NCCL|PYTORCH|TORCH|TORCHINDUCTOR|TORCHDYNAMO|TRITON|VLLM|JAX|XLA)_"
@@ -29,13 +30,17 @@ _RECORDED_VARIABLE = re.compile(
 )
 
 
-def changes_by_its_record(target: "Target", file: Path, manifest: Manifest) -> Iterator[tuple[str, object]]:
+def changes_by_its_record(
+    target: Target, present: Present, file: Path, manifest: Manifest
+) -> Iterator[tuple[str, object]]:
     if "used" not in manifest:
         return
     used, is_scheduled = manifest["used"], bool(manifest["provenance"]["job"])
     stamps = dict(used["files"])
     if file.with_name(TREE).is_file():
-        watched = target.present.files(frozenset(target.places(is_scheduled).paths), frozenset(target.left_out)).files
+        watched = present.files(
+            frozenset(present.places(target, is_scheduled).paths), frozenset(target.project.left_out)
+        ).files
         names = (tree := read_json(file.with_name(TREE))["files"]).keys() & watched.keys() - _written_by_workloads()
         stamps |= {name: tree[name] for name in names if not (used["is_complete"] and name.endswith(".py"))}
     for name, stamp in stamps.items():
@@ -46,6 +51,18 @@ def changes_by_its_record(target: "Target", file: Path, manifest: Manifest) -> I
     for name in values.keys() | used["variables"].keys():
         if values.get(name) != used["variables"].get(name) and not (is_scheduled and name == "CUDA_VISIBLE_DEVICES"):
             yield f"the variable {code(name)}", values.get(name)
+
+
+def adopt_earlier_captures(target: Target) -> None:
+    """Records the inputs of such a capture while it is still current. From then on it is judged like any other."""
+    inputs = None
+    for run in target.runs if target.is_captured else ():
+        file = target.manifest(run).with_name(INPUTS)
+        if not file.exists() and start_of(target, run) == EARLIER_RELEASE:
+            manifest = read_json(target.manifest(run))
+            used = Places(set(manifest.get("used", {}).get("files", ())), set())
+            places = places_now(target, bool(manifest.get("provenance", {}).get("job"))).joined(used)
+            write_private_json(file, inputs := inputs or start_watch(target, places).inputs)
 
 
 def _written_by_workloads() -> set[str]:

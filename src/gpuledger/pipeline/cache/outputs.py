@@ -9,7 +9,7 @@ from gpuledger.capture.inputs.files import is_untouched
 from gpuledger.common.digests import Signature, signature
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import absolute, locked, read_private_json, write_private_json
-from gpuledger.pipeline.paths import OUTPUTS
+from gpuledger.pipeline.plan.paths import OUTPUTS
 
 OUTPUTS_VERSION = 1
 

@@ -4,52 +4,48 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 
 import psutil
 
-from gpuledger.capture.gpus import Machine, probe_machine
 from gpuledger.capture.inputs.files import list_files
 from gpuledger.capture.inputs.packages import stamp_packages
-from gpuledger.capture.inputs.places import Lookups
-from gpuledger.capture.tools import tool_version
+from gpuledger.capture.inputs.places import Places, find_places, seen_from_anywhere
+from gpuledger.capture.machine.tools import tool_version
+from gpuledger.capture.process.environment import workload_environment
+from gpuledger.common.errors import InputError
 from gpuledger.common.locations import PACKAGE, RESULTS
 from gpuledger.config.load import DEFAULT_CONFIG
 from gpuledger.config.model import Config
-from gpuledger.pipeline.cache.outputs import Outputs, read_outputs
-from gpuledger.pipeline.paths import COMPARISONS, TOP
+from gpuledger.pipeline.cache.outputs import read_outputs
+from gpuledger.pipeline.plan.paths import COMPARISONS, TOP
+from gpuledger.pipeline.plan.targets import Target
 
 
-class Present(Lookups):
+class Present:
     def __init__(self) -> None:
-        super().__init__()
         self.files, self.packages, self.version = cache(list_files), cache(stamp_packages), cache(tool_version)
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        """A job looks for itself."""
-        return Present, ()
-
-    @cached_property
-    def output_files(self) -> list[Path]:
-        return _output_files()
-
-    @cached_property
-    def outputs(self) -> Outputs:
-        return read_outputs()
-
-    @cached_property
-    def machine(self) -> Machine:
-        return probe_machine()
+        self.places, self.outputs = cache(places_now), read_outputs()
 
 
-def our_files(config: Config, config_files: tuple[str, ...], present: Present) -> list[str]:
-    """What is gpuledger's, and no part of the project. That includes a file that its output is being sent to."""
-    templates = (Path(own).expanduser() for own in (config.template, *(w.template for w in config.workloads)) if own)
+def places_now(target: Target, is_scheduled: bool) -> Places:
+    """Where the target's inputs lie, without the programs of a node or of a device's `setup`. Only jobs see those."""
+    environment = None
+    with suppress(InputError):
+        if not (is_scheduled or target.device.setup):
+            environment = workload_environment(target.workload, target.device.model_copy(update={"gpu": []}), False)
+    places = find_places(target.workload, target.device, environment, target.project.lookups)
+    return seen_from_anywhere(places) if is_scheduled else places
+
+
+def our_files(config: Config, config_files: tuple[str, ...]) -> list[str]:
+    """The paths that are gpuledger's and no input of a capture, including any file that our output is sent to."""
+    templates = (Path(name).expanduser() for name in (config.template, *(w.template for w in config.workloads)) if name)
     paths = [
         *(DEFAULT_CONFIG, DEFAULT_CONFIG.with_suffix(".schema.json"), *map(Path, config_files), *templates),
         *(PACKAGE, TOP.raw, COMPARISONS, *(RESULTS / workload.name for workload in config.workloads)),
-        *present.output_files,
+        *_output_files(),
     ]
     return sorted({os.path.relpath(path) for path in paths})
 
@@ -72,4 +68,4 @@ def _written_by_readers(pipe: str) -> Iterator[Path]:
     for pid in psutil.pids():
         with suppress(OSError):
             if str(Path(f"/proc/{pid}/fd/0").readlink()) == pipe:
-                yield from (own for own in Path(f"/proc/{pid}/fd").iterdir() if own.lstat().st_mode & stat.S_IWUSR)
+                yield from (fd for fd in Path(f"/proc/{pid}/fd").iterdir() if fd.lstat().st_mode & stat.S_IWUSR)

@@ -2,7 +2,7 @@
 
 import re
 
-from gpuledger.capture.rank_variables import JOB_VARIABLES, LOCAL_RANK, RANK_VARIABLES, rank_in
+from gpuledger.capture.launchers.rank_variables import JOB_VARIABLES, LOCAL_RANK, RANK_VARIABLES, rank_in
 from gpuledger.common.digests import data_digest
 from gpuledger.trace.model import Origin
 from gpuledger.trace.sqlite.database import Database

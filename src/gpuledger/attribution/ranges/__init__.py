@@ -1,0 +1,1 @@
+"""From recorded ranges to the tree of visits: names, order, nesting and helper threads."""

@@ -1,0 +1,120 @@
+"""Names and sorts the recorded ranges, nests them, and picks out the iterations."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from gpuledger.attribution.ledger import Iterations, RangeCounts
+from gpuledger.attribution.nesting import Axis, Nesting, count_open, nest, tangled_intervals
+from gpuledger.attribution.ranges.interleaving import find_families
+from gpuledger.attribution.ranges.naming import HIDDEN, name_ranges
+from gpuledger.columns.grouping import EARLIEST, LATEST, break_ties, run_starts
+from gpuledger.columns.table import Column
+from gpuledger.config.analysis import Scopes
+from gpuledger.trace.model import HANDED_OVER, NONE, PUSH_POP, Ranges, Threads
+
+
+@dataclass(frozen=True)
+class NestedRanges:
+    """The ranges that are not hidden, by thread and start, behind a root at row 0."""
+
+    start: Column
+    end: Column
+    thread: Column
+    name: Column  # a position in `names`
+    iteration: Column  # the row in `iterations` of a range that is one; else NONE
+    is_tangled: Column  # whether a range that is not its ancestor is open when it starts
+    family: Column  # shared by start/end ranges that are siblings though they overlap; else NONE
+    payload: Column | None
+    nesting: Nesting
+    iterations: Iterations
+    leading: Iterations  # what helper threads follow: the iterations, and those that the capture's stop cut off
+    names: list[str]
+    recorded_names: list[str]
+    counts: RangeCounts
+
+
+def nest_ranges(
+    recorded: Ranges, recorded_names: pa.ChunkedArray, threads: Threads, axis: Axis, settings: Scopes
+) -> NestedRanges:
+    with ThreadPoolExecutor(1) as pool:
+        naming_job = pool.submit(name_ranges, recorded_names, recorded.name, settings)
+        end, is_left_out = recorded.end, (recorded.style == HANDED_OVER) & settings.books_as_nsys_does
+        is_inverted, offset = end < recorded.start, axis.offset(recorded.thread)
+        order = np.argsort(recorded.start + offset, kind="stable")
+        naming = naming_job.result()
+    # Of identical intervals an iteration is the outer one, and the others go by name.
+    rows = break_ties(order, recorded.start + offset, end + offset, ~naming.is_iteration, naming.name)
+    rows = rows[(~is_inverted & ~is_left_out & (naming.name != HIDDEN))[rows]]
+    del order
+
+    def behind_root(root: int, values: Column) -> Column:
+        return np.concatenate([np.array([root], values.dtype), values[rows]])
+
+    start, end, offset = behind_root(EARLIEST, recorded.start), behind_root(LATEST, end), behind_root(0, offset)
+    on_axis = start + offset, np.add(end, offset, out=offset)
+    with ThreadPoolExecutor(1) as pool:
+        nesting_job = pool.submit(nest, *on_axis)
+        thread, matches = behind_root(NONE, recorded.thread), behind_root(False, naming.is_iteration)
+        name, is_cut = behind_root(0, naming.name), behind_root(False, recorded.is_cut)
+        can_interleave = behind_root(False, (recorded.style != PUSH_POP) & (not settings.books_as_nsys_does))
+        open_before, nesting = count_open(*on_axis), nesting_job.result()
+    family, interleaved = find_families(nesting.start, nesting.end, name, can_interleave, matches, naming)
+
+    recorded_row = rows
+
+    def as_iterations(rows: Column) -> tuple[Iterations, Column]:
+        process = threads.process[thread[rows]]
+        order = np.lexsort((thread[rows], start[rows], process))
+        rows, process, firsts = rows[order], process[order], run_starts(process[order])
+        index = np.arange(len(rows)) - np.repeat(firsts, np.diff(firsts, append=len(rows)))
+        names = np.array(naming.iteration_families, object)[naming.iteration_family[recorded_row[rows - 1]]]
+        times = start[rows], end[rows]
+        return Iterations(process, thread[rows], *times, index, index < settings.warmup, family=names), rows
+
+    outer = _outer_iterations(np.flatnonzero(matches & ~is_cut), family, nesting)
+    cut = np.intersect1d(_outer_iterations(np.flatnonzero(matches), family, nesting), np.flatnonzero(is_cut))
+    iterations, chosen = as_iterations(outer)
+    iteration = np.full(len(start), NONE, np.int32)
+    iteration[chosen] = np.arange(len(chosen))
+    return NestedRanges(
+        start=start,
+        end=end,
+        thread=thread,
+        name=name,
+        iteration=iteration,
+        is_tangled=tangled_intervals(nesting, open_before),
+        payload=np.append("", recorded.payload[rows]) if "payload" in recorded.given_columns() else None,
+        nesting=nesting,
+        family=family,
+        iterations=iterations,
+        leading=as_iterations(np.concatenate([outer, cut]))[0],
+        names=naming.names,
+        recorded_names=naming.recorded,
+        counts=RangeCounts(
+            recorded=len(recorded),
+            unclosed=int(recorded.is_cut.sum()),
+            inverted=int(is_inverted.sum()),
+            nested_iterations=int(matches.sum()) - len(chosen) - len(cut),
+            cut_iterations=len(cut),
+            interleaved=interleaved,
+            handed_over_left_out=int(is_left_out.sum()),
+        ),
+    )
+
+
+def _outer_iterations(rows: Column, family: Column, nesting: Nesting) -> Column:
+    """Those of `rows` that lie inside no other of them, unless that is a sibling."""
+    is_sibling = family[rows] != NONE
+    reach = np.maximum.accumulate(np.where(is_sibling, EARLIEST, nesting.end[rows]))
+    outer: Column = np.union1d(_outermost(rows, nesting), rows[is_sibling & (nesting.end[rows] > reach)])
+    return outer
+
+
+def _outermost(rows: Column, nesting: Nesting) -> Column:
+    """Those of `rows` that lie inside no other of them."""
+    ends = nesting.end[rows]
+    outermost: Column = rows[ends > np.maximum.accumulate(np.concatenate([[EARLIEST], ends]))[:-1]]
+    return outermost

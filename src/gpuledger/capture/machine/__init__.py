@@ -1,0 +1,1 @@
+"""What this machine has: GPUs and their condition, NVIDIA's tools, and a scheduler's allocation."""

@@ -1,0 +1,1 @@
+"""The profilers. `interface.py` says what a capture needs of one."""

@@ -1,0 +1,1 @@
+"""What each command does. The command line and the Python interface both call these."""

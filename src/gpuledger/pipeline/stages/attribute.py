@@ -1,0 +1,30 @@
+"""The attribute stage: books a trace's operations to their scopes, and stores the tables for all later stages."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gpuledger.attribution.attribute import attribute
+from gpuledger.attribution.ledger import Ledger
+from gpuledger.common.errors import naming
+from gpuledger.config.analysis import Scopes
+from gpuledger.formats.filenames import LEDGER, TABLES
+from gpuledger.store.ledger_file import write_ledger_file
+from gpuledger.store.tables import write_tables
+from gpuledger.trace.reading import read_windows, with_reference_totals
+
+Reports = Sequence[Sequence[Path]]  # some files for each report. A capture range that repeats leaves several reports
+
+
+def attribute_trace(files: Reports, summaries: Callable[[], Reports], scopes: Scopes, shown_as: Path) -> Ledger:
+    """`summaries` gives the profiler's own totals, which it may still be working on. Errors name `shown_as`."""
+    with naming(shown_as):
+        ledger = attribute(read_windows(files), scopes)
+    return replace(ledger, source=with_reference_totals(ledger.source, *summaries()))
+
+
+def store_ledger(ledger: Ledger, folder: Path, is_one_rank: bool) -> None:
+    """A rank gets no ledger.parquet: the analyse stage writes one for all ranks."""
+    write_tables(folder / TABLES, ledger)
+    if not is_one_rank:
+        write_ledger_file(folder / LEDGER, ledger)

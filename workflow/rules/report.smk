@@ -1,0 +1,63 @@
+# Stage 4: write the reports under raw/, and publish them.
+#
+# A publishing job fails if a check or a gate did, so whatever takes its outputs gets them checked. The failing report
+# is published when the pipeline ends. `update` keeps Snakemake from deleting a committed file.
+
+
+rule render:
+    input:
+        runs=runs_of_target,
+        measurements=measurements_of_target,
+    output:
+        report=TARGET.built("render", "{key}") / REPORT,  # with analysis.json, summary.md and the charts beside it
+    log:
+        TARGET.log("render", "{key}"),
+    localrule: True
+    conda:
+        CONDA_ENV
+    resources:
+        host=1,
+    params:
+        **TARGET_JOB,
+    shell:
+        "{params.python:q} {params.scripts:q}/render.py --plan {params.plan} --target {params.target} --log {log}"
+
+
+rule publish:
+    input:
+        report=GOALS.rendered,
+    output:
+        analysis=update(str(TARGET.path / ANALYSIS)),
+        report=report(
+            update(str(TARGET.path / REPORT)), category="{workload}", labels={"device": "{device}{variant}{commit}"}
+        ),
+        checked=TARGET.checked,
+    log:
+        TARGET.log("publish"),
+    localrule: True
+    conda:
+        CONDA_ENV
+    resources:
+        host=1,
+    params:
+        **TARGET_JOB,
+    shell:
+        "{params.python:q} {params.scripts:q}/publish.py --plan {params.plan} --target {params.target} --log {log}"
+
+
+rule index:
+    input:
+        checked=GOALS.checked_results,
+    output:
+        page=report(update(str(RESULTS / INDEX)), category="Index", labels={"page": "README"}),
+    log:
+        TOP.log("index"),
+    localrule: True
+    conda:
+        CONDA_ENV
+    resources:
+        host=1,
+    params:
+        **JOB,
+    shell:
+        "{params.python:q} {params.scripts:q}/index.py --plan {params.plan} --log {log}"

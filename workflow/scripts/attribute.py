@@ -1,0 +1,45 @@
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from gpuledger.capture.machine.gpus import check_expected_gpu
+from gpuledger.common.files import link_or_copy, write_json
+from gpuledger.pipeline.engine.jobs import Job, run_script
+from gpuledger.pipeline.plan.paths import CONTENTS, PROBLEM, Run
+from gpuledger.pipeline.plan.targets import Target
+from gpuledger.pipeline.stages import export
+from gpuledger.pipeline.stages.attribute import attribute_trace, store_ledger
+from gpuledger.pipeline.stages.damage import noting_damage, problem_in
+
+
+def attribute(job: Job) -> None:
+    """Books each kernel and transfer of a run to its scope, and stores the tables."""
+    target, run = job.target, job.run
+    with target.tables(run).building() as folder, ThreadPoolExecutor(1) as pool:
+        if target.needs_export(run) and problem_in(exported := target.export(run).opened()):
+            link_or_copy(exported / PROBLEM, folder / PROBLEM)
+            return
+        with noting_damage(folder, target.has_ranks):
+            files = export.readable_files(target, run)
+            summaries = pool.submit(_summaries, target, run, files[0], folder)  # nsys takes about as long as we do
+            ledger = attribute_trace(files, summaries.result, target.settings.scopes, files[0][0])
+        if not problem_in(folder):
+            if names := [name for name in ledger.devices.name if name]:
+                check_expected_gpu(target.device.expect_gpu, names)  # the trace has the last word
+            store_ledger(ledger, folder, target.has_ranks)
+        for file in target.imported_for(run):
+            file.check_unchanged()
+
+
+def _summaries(target: Target, run: Run, files: list[Path], folder: Path) -> list[list[Path]]:
+    """nsys's totals for each report. It also notes in `folder` what was read, so that later stages need no export."""
+    if target.needs_export(run):
+        link_or_copy(target.export(run).folder / CONTENTS, folder / CONTENTS)
+        return list(map(export.summary_files, export.report_folders(target.export(run).folder)))
+    if target.trace_kind(run) == "sqlite":
+        export.summarise(files[0], target, folder)
+    write_json(folder / CONTENTS, {"traces": export.imported_traces(target, files)})
+    return [export.summary_files(folder)]
+
+
+if __name__ == "__main__":
+    run_script(attribute, "target", "run", doing="Attributing")
