@@ -23,12 +23,10 @@ GPULEDGER = [sys.executable, "-m", "gpuledger"]
 # The same command with no graph, path, findings or plan, as for a run that has no steady state.
 WITHOUT_REPLAY = """
 import runpy
-from gpuledger.common.tuning import one_big_job
-with one_big_job():
-    from gpuledger.diagnosis import describing
-    steady_periods = describing.steady_periods
-    describing.steady_periods = lambda *given: steady_periods(*given).without(steady_periods(*given))
-    runpy.run_module("gpuledger", run_name="__main__")
+from gpuledger.diagnosis import describing
+steady_periods = describing.steady_periods
+describing.steady_periods = lambda *given: steady_periods(*given).without(steady_periods(*given))
+runpy.run_module("gpuledger", run_name="__main__")
 """
 CHANGES = ["--faster", "host=2", "--faster", "gpu=2", "--without", "sync"]
 

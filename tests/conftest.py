@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import nullcontext
 
 import jsonschema
 import pytest
@@ -92,10 +91,8 @@ def compare(tmp_path, comparison_schema):
 
 
 @pytest.fixture
-def cli(monkeypatch):
+def cli():
     """Runs the command in this process. Any exception other than an exit fails the test."""
-    for module in ("commands", "exploring"):
-        monkeypatch.setattr(f"gpuledger.cli.{module}.one_big_job", nullcontext)
     return lambda *arguments: CliRunner().invoke(command_line.main, list(map(str, arguments)), catch_exceptions=False)
 
 

@@ -5,6 +5,8 @@ import shlex
 
 import pytest
 
+from gpuledger.pipeline.engine.resources import MEMORY_FOR_A_BYTE
+
 from support import executable, needs_nsys, paths
 
 # Starts the job at once, in the background, with a GPU and a job id of the scheduler's choosing.
@@ -97,7 +99,10 @@ SLURM = """
 """
 
 
-def sbatch_lines(project):
+MANIFEST = '{"manifest_version": 1, "report": "trace.nsys-rep", "nsys": "nsys", "provenance": {}}'
+
+
+def sbatch_lines(project, *more):
     """Runs the real SLURM plugin against an sbatch that notes its arguments and refuses the job."""
     lines = project.tools / "sbatch-lines"
     lines.write_text("")
@@ -119,7 +124,7 @@ def sbatch_lines(project):
         executable(project.tools / "bin" / tool, f"#!/bin/sh\necho {answer}\n")
     path = f"{project.tools / 'bin'}{os.pathsep}{os.environ['PATH']}"
     arguments = ["--executor", "slurm", "--jobs", 8, "--slurm-init-seconds-before-status-checks", 1]
-    done = project.run("gpuledger", "run", *arguments, PATH=path, USER="test")
+    done = project.run("gpuledger", "run", *arguments, *more, PATH=path, USER="test")
     assert done.returncode == 1, done.stdout
     options = [" ".join(shlex.split(line)).partition(" --wrap")[0] for line in lines.read_text().splitlines()]
     assert options, done.stdout
@@ -132,6 +137,7 @@ def test_the_sbatch_lines_of_captures(project):
     for part in ("-A lab", "--gpus=a100:2", "-C nvlink", "-t 120", "--exclusive", "--nodes=1", "--mem 9000"):
         assert f" {part} " in f"{lines['big']} "
     assert " --gpus=2 " in f"{lines['small']} " and " -t 30 " in lines["small"]
+    assert " --mem 24000 " in f"{lines['small']} " and " --cpus-per-task=8 " in f"{lines['small']} "  # for two GPUs
     assert " -C " not in lines["small"] and "--exclusive" not in lines["small"]
     assert project.text("README.md").count("| missing |") == 2
 
@@ -139,11 +145,21 @@ def test_the_sbatch_lines_of_captures(project):
 def test_the_sbatch_lines_of_exports_ask_for_no_gpu(inside):
     inside.configure(SLURM)
     for target in inside.plan().targets.values():
-        manifest = inside.write(target.manifest(target.run("1")), '{"report": "trace.nsys-rep"}')
-        manifest.with_name("trace.nsys-rep").touch()
+        manifest = inside.write(target.manifest(target.run("1")), MANIFEST)
+        with manifest.with_name("trace.nsys-rep").open("wb") as report:
+            report.truncate(50_000_000)
     lines = sbatch_lines(inside)
+    assert " --mem 9000 " in f"{lines['big']} "  # the device's own
+    assert f" --mem {1_000 + 50 * MEMORY_FOR_A_BYTE['export']} " in lines["cpu"] and "--cpus-per-task=2" in lines["cpu"]
     assert set(lines) == {"big", "cpu"}
     assert all("rule_export" in line and "--gpus" not in line and "--exclusive" not in line for line in lines.values())
+
+
+def test_default_resources_beat_ours_and_the_devices_beat_both(project):
+    project.configure(SLURM.replace("account: lab, constraint: ''", "constraint: ''"))
+    lines = sbatch_lines(project, "--default-resources", "mem_mb=777", "cpus_per_task=3", "slurm_account=lab")
+    assert " --mem 9000 " in f"{lines['big']} "
+    assert all(f" {part} " in f"{lines['small']} " for part in ("--mem 777", "--cpus-per-task=3", "-A lab"))
 
 
 def test_slurm_devices_are_not_captured_on_the_login_node(project):

@@ -1,5 +1,6 @@
 """What users stored with any version of a format must always open. The samples are synthetic, and never edited."""
 
+import copy
 import json
 import shutil
 
@@ -11,6 +12,8 @@ from gpuledger.capture.inputs.places import Places
 from gpuledger.config.analysis import Settings
 from gpuledger.config.load import load_config
 from gpuledger.diagnosis.describing import describe
+from gpuledger.formats.migration import migrate_analysis, migrate_comparison
+from gpuledger.formats.reading import load_runs
 from gpuledger.formats.schemas import schema_text
 from gpuledger.pipeline.plan.plan import read_plan
 from gpuledger.pipeline.publish.ownership import OwnedFolder
@@ -33,6 +36,22 @@ def test_an_analysis_and_its_ledger(analyze, tmp_path):
 
 def test_a_comparison():
     jsonschema.validate(json.loads((FIRST / "comparison.json").read_text()), json.loads(schema_text("comparison")))
+
+
+def test_the_first_releases_results_are_completed_from_their_own_figures(analyze):
+    stored, today = load_runs(FIRST)[0], analyze(small_trace(), iteration="iteration", warmup=1)
+    for rows, keys in (("kernels", ("name", "label", "category")), ("scopes", ("path", "in_iterations"))):
+        assert [[row[key] for key in keys] for row in stored[rows]] == [
+            [row[key] for key in keys] for row in today[rows]
+        ]
+    around = copy.deepcopy(gpuledger.read_analysis(FIRST))
+    around["scopes"][0]["instances"] = 1  # one range, as long as the two measured iterations
+    assert migrate_analysis(around)["scopes"][0]["in_iterations"] is False
+    assert migrate_analysis(copy.deepcopy(today)) == today
+
+    comparison = migrate_comparison(json.loads((FIRST / "comparison.json").read_text()))
+    assert comparison["headline"] == f"{comparison['verdict'].capitalize()}."
+    jsonschema.validate(comparison, json.loads(schema_text("comparison")))
 
 
 def test_a_config_and_the_capture_made_with_it(inside, monkeypatch):

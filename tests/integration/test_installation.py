@@ -16,9 +16,9 @@ from gpuledger.capture.inputs.packages import distributions_in, with_requirement
 from gpuledger.capture.machine.gpus import Machine, probe_machine
 from gpuledger.capture.machine.tools import find_tool
 from gpuledger.common.errors import InputError
+from gpuledger.pipeline.cache.outdated import why_not_run
 from gpuledger.synthetic.timeline import Timeline
 
-from gpuledger.pipeline.cache.outdated import why_not_run
 from support import ROOT, executable
 
 PACKAGED = ("src", "workflow", "cuda_targets", "config", "profiles")

@@ -44,7 +44,10 @@ def test_captures_a_template_and_committed_results_carry_over(project, tmp_path,
 
     # The nsys that captured no longer runs, so the old exports are all there is.
     executable(project.tools / "nsys", "#!/bin/sh\nexit 1\n")
-    assert "Moved" not in project.gpuledger("run", status=1)
+    # The first release left no record of its files, so they are kept under other names.
+    assert ("Moved" in project.gpuledger("run", status=1)) == (release == "be0cbb7")
+    for file in project.folder.glob("results/**/*.yours.*"):
+        file.unlink()
     assert project.new_captures() == [] and "hush" not in project.text("b/local/report.md")
     assert "Mine: `iteration`, 6.06 ms" in project.text("b/local/runs/2/report.md")
     changes = project.git("status", "--porcelain").splitlines()

@@ -2,12 +2,12 @@ import re
 
 import pytest
 
-from gpuledger.analyses.gpu.categories import categorize
-from gpuledger.analyses.gpu.labels import kernel_labels
 from gpuledger.capture.profilers.ncu import ncu_flags
 from gpuledger.config.load import parse_config, read_yaml, settings_for
+from gpuledger.names.kernel_categories import categorize
+from gpuledger.names.kernel_labels import kernel_labels
+from gpuledger.names.recorded import short_kernel_name
 from gpuledger.synthetic.timeline import Timeline, ms, us
-from gpuledger.trace.names import short_kernel_name
 
 from support import codes, finding, scope
 

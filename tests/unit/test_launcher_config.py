@@ -9,7 +9,6 @@ from snakemake_executor_plugin_slurm.utils import set_gres_string
 
 from gpuledger.common.errors import InputError
 from gpuledger.config.launchers import for_any_program, rank_count
-from gpuledger.config.load import parse_config
 from gpuledger.pipeline.engine.resources import capture_resources, export_resources
 from gpuledger.pipeline.planning import load_plan
 

@@ -2,8 +2,8 @@ import shlex
 
 import pytest
 
+from gpuledger.names.recorded import short_kernel_name
 from gpuledger.synthetic.timeline import ms, us
-from gpuledger.trace.names import short_kernel_name
 
 from support import codes, message, paths, scope
 

@@ -7,9 +7,13 @@ from itertools import pairwise
 import pytest
 
 import gpuledger
+from gpuledger.common.files import write_json
+from gpuledger.config.analysis import Settings
 from gpuledger.diagnosis import describing
+from gpuledger.diagnosis.describing import describe
 from gpuledger.diagnosis.proposals import Insight
 from gpuledger.replay.changes import Term, change_of
+from gpuledger.store.tables import read_tables
 from gpuledger.synthetic.timeline import ms, us
 
 from support import ROOT, codes, finding, plain
@@ -152,8 +156,10 @@ def test_a_run_without_gpu_work_has_no_path(trace, analyze, cli):
     assert "nothing to replay" in cli("whatif", analyze.out, "--without", "host").stderr
 
 
-def test_a_result_from_before_the_replay_says_what_it_lacks(cli):
-    answer = json.loads(cli("whatif", ROOT / "tests/formats/1", "--faster", "gpu=2", "--json").stdout)
+def test_tables_from_before_the_replay_say_what_they_lack(cli, tmp_path):
+    tables = shutil.copytree(ROOT / "tests/formats/3/tables", tmp_path / "tables")
+    write_json(tmp_path / "analysis.json", describe(read_tables(tables), Settings()))
+    answer = json.loads(cli("whatif", tmp_path, "--faster", "gpu=2", "--json").stdout)
     assert 0 < answer["gain_ns"] <= answer["recorded_ns"] / 2
     assert any("stored by an earlier release" in note for note in answer["critical_path"]["notes"])
 

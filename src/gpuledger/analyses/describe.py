@@ -11,9 +11,8 @@ from gpuledger.analyses.communication.outliers import find_outliers
 from gpuledger.analyses.communication.split import split_windows, whole_split
 from gpuledger.analyses.figures import OperationSums
 from gpuledger.analyses.gpu import metrics as gpu_metrics
-from gpuledger.analyses.gpu.categories import Categories, categorize, of_kernel_rows
+from gpuledger.analyses.gpu.categories import Categories, of_kernel_rows
 from gpuledger.analyses.gpu.idle import IdleTime, whole_window
-from gpuledger.analyses.gpu.labels import kernel_labels
 from gpuledger.analyses.gpu.stacks import stacks_by_kernel
 from gpuledger.analyses.groundwork import Groundwork
 from gpuledger.analyses.host.calls import describe_calls
@@ -36,7 +35,6 @@ from gpuledger.attribution.ledger import Ledger
 from gpuledger.attribution.loops.named import find_iteration_pattern
 from gpuledger.columns.grouping import EARLIEST, LATEST, group_rows, sum_by
 from gpuledger.columns.trees import ROOT
-from gpuledger.common.tuning import release_memory
 from gpuledger.config.analysis import Settings
 from gpuledger.formats.analysis import (
     Analysis,
@@ -54,6 +52,8 @@ from gpuledger.formats.analysis import (
     operation_count,
 )
 from gpuledger.formats.communication import process_name
+from gpuledger.names.kernel_categories import categorize
+from gpuledger.names.kernel_labels import kernel_labels
 from gpuledger.replay.edges.full_queue import QueueWaits
 from gpuledger.trace.model import FIRST_UNIFIED_DIRECTION, NONE, Summary
 
@@ -78,10 +78,8 @@ def draft(groundwork: Groundwork, report: int | None = None) -> Analysis:
     categories, iterations, steady = groundwork.categories, groundwork.iterations, groundwork.steady
     operations, blocked, warmups = ledger.operations, groundwork.blocked, groundwork.warmups
     everything, in_loop = np.zeros(len(operations), np.int8), per_iteration(ledger, warmups)
-    release_memory()
     root, *scopes = records(_scope_columns(ledger, sums, categories, blocked, in_loop) | _idle_columns(ledger, idle))
     kernels, about_stacks = _kernels(ledger, categories, groundwork.labels, in_loop)
-    release_memory()
     span, processes, devices = find_span(ledger), _processes(ledger, sums, iterations), _devices(ledger, sums, idle)
     window, sampled = whole_window(list(idle.windows.values())), gpu_metrics.whole_capture(ledger)
     for scope, activity in gpu_metrics.by_scope(ledger, sampled["sample_interval_ns"]).items() if sampled else ():

@@ -1,21 +1,19 @@
 """What both the figures and the diagnoses of one report build on."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from gpuledger.analyses.communication.members import Communicating, find_members
 from gpuledger.analyses.figures import OperationSums
 from gpuledger.analyses.gpu.categories import Categories
 from gpuledger.analyses.gpu.idle import IdleTime, split_idle_time
-from gpuledger.analyses.gpu.labels import kernel_labels
 from gpuledger.analyses.host.startup import SteadyState, find_steady_state
 from gpuledger.analyses.iterations.kinds import iteration_kinds
 from gpuledger.analyses.iterations.summaries import Warmup, by_process, describe_iterations, find_warmup
 from gpuledger.analyses.numbered import Stages, fold_numbered
 from gpuledger.attribution.ledger import Ledger
-from gpuledger.common.tuning import release_memory
 from gpuledger.config.analysis import Settings
 from gpuledger.formats.analysis import Iteration
+from gpuledger.names.kernel_labels import kernel_labels
 from gpuledger.replay.edges.full_queue import QueueWaits, queue_waits
 from gpuledger.trace.model import NONE
 
@@ -37,15 +35,12 @@ class Groundwork:
 
 
 def lay_groundwork(ledger: Ledger, settings: Settings) -> Groundwork:
-    with ThreadPoolExecutor(1) as pool:
-        idle_job = pool.submit(split_idle_time, ledger)
-        sums, blocked = OperationSums(ledger.operations), queue_waits(ledger)
-        categories, labels = Categories(ledger, settings.categories), kernel_labels(ledger.kernels.rows())
-        iterations, stages = _iterations(ledger, sums, categories, labels), fold_numbered(ledger, settings.scopes)
-        ratio = settings.thresholds.unstable_ratio
-        warmups = {process: find_warmup(own, ratio) for process, own in by_process(ledger, iterations).items()}
-        idle = idle_job.result()
-    release_memory()
+    idle = split_idle_time(ledger)
+    sums, blocked = OperationSums(ledger.operations), queue_waits(ledger)
+    categories, labels = Categories(ledger, settings.categories), kernel_labels(ledger.kernels.rows())
+    iterations, stages = _iterations(ledger, sums, categories, labels), fold_numbered(ledger, settings.scopes)
+    ratio = settings.thresholds.unstable_ratio
+    warmups = {process: find_warmup(own, ratio) for process, own in by_process(ledger, iterations).items()}
     steady = find_steady_state(ledger, idle, warmups, blocked)
     found = find_members(ledger, steady.is_steady, steady.window_ns)
     return Groundwork(

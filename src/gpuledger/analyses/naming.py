@@ -9,7 +9,7 @@ from typing import Any
 
 from gpuledger.common.errors import InputError, nearest
 from gpuledger.common.formatting import code, counted, dotted
-from gpuledger.trace.names import literal_pattern
+from gpuledger.names.recorded import literal_pattern
 
 Path = Sequence[str]
 ANY_END = "*."  # before a name: every scope that ends so, even if one is named just that

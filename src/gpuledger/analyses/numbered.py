@@ -1,6 +1,7 @@
 """Ranges whose names differ only in numbers, such as `IO 0` and `IO 10`: one stage, split over many scopes."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +10,10 @@ from gpuledger.attribution.ledger import Ledger
 from gpuledger.attribution.scopes import ScopeTree, build_scopes
 from gpuledger.columns.grouping import sum_by
 from gpuledger.columns.table import Column
-from gpuledger.columns.trees import levels
+from gpuledger.columns.trees import depths, levels
 from gpuledger.config.analysis import Scopes
 from gpuledger.formats.analysis import Rename
-from gpuledger.trace.names import LAYER_RANGE, LIBRARY_RANGE, family_name, family_pattern, name_family
+from gpuledger.names.recorded import LAYER_RANGE, LIBRARY_RANGE, family_name, family_pattern, name_family
 
 FEWEST_NAMES, MOST_SUGGESTED = 4, 8
 
@@ -25,6 +26,14 @@ class Stages(NamedTuple):
     renames: list[Rename]  # the most host time first
 
 
+def merge_namesakes(parent: Column, names: Sequence[str]) -> tuple[ScopeTree, Column]:
+    """Merges the siblings of a tree that have one name, with their subtrees. Also gives each old row's new row."""
+    distinct = sorted(set(names))
+    position = {name: place for place, name in enumerate(distinct)}
+    codes = np.array([position[name] for name in names], np.int32)
+    return build_scopes(parent, levels(depths(parent)), codes, np.arange(len(parent)), distinct)
+
+
 def fold_numbered(ledger: Ledger, settings: Scopes) -> Stages:
     tree, members = ledger.scopes, defaultdict(set)
     for name in () if settings.raw_names else set(tree.name):
@@ -33,13 +42,12 @@ def fold_numbered(ledger: Ledger, settings: Scopes) -> Stages:
     if not families:
         return Stages(tree, np.arange(len(tree)), [])
     shared = {name: family for family, own in families.items() for name in own}
-    names = sorted({shared.get(name, name) for name in tree.name})
-    position = {name: place for place, name in enumerate(names)}
-    codes = np.array([position[shared.get(name, name)] for name in tree.name], np.int32)
-    folded, of_scope = build_scopes(tree.parent, levels(tree.depth), codes, np.arange(len(tree)), names)
+    folded, of_scope = merge_namesakes(tree.parent, [shared.get(name, name) for name in tree.name])
 
     visits = ledger.visits
-    instances, time = (sum_by(codes[visits.scope], values, len(names)) for values in (1, visits.end - visits.start))
+    names, codes = np.unique(folded.name, return_inverse=True)
+    position, of_visit = {name: place for place, name in enumerate(names)}, codes[of_scope[visits.scope]]
+    instances, time = (sum_by(of_visit, values, len(names)) for values in (1, visits.end - visits.start))
     # A layer's number, or a library's, is part of what the range is.
     own = [name for name in families if not LAYER_RANGE.search(min(families[name])) and not LIBRARY_RANGE.match(name)]
     renames = [

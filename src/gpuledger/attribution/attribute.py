@@ -3,7 +3,6 @@
 operation ──correlation id──► launch call ──thread and time──► visit ──names on its chain──► scope
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -25,7 +24,6 @@ from gpuledger.attribution.scopes import ScopeTree, build_scopes
 from gpuledger.columns.grouping import max_by, min_by
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT, depths, levels, nearest_marked
-from gpuledger.common.tuning import release_memory
 from gpuledger.config.analysis import Scopes
 from gpuledger.trace.model import NONE, HostEvents, Operations, Ranges, Trace
 
@@ -58,19 +56,15 @@ def _with_found_loop(trace: Trace, settings: Scopes) -> Ledger:
 
 def _book(trace: Trace, settings: Scopes) -> Ledger:
     axis = _axis_of(trace)
-    with ThreadPoolExecutor(1) as pool:
-        nesting_job = pool.submit(nest_ranges, trace.ranges, trace.range_names, trace.threads, axis, settings)
-        trace = replace(trace, ranges=Ranges.from_rows(), range_names=pa.chunked_array([], pa.large_string()))
-        launch = find_launches(trace)
-        wait, timed = find_waits(trace, launch), has_timestamps(trace, launch)
-        is_placed = wait != NO_WAIT
-        is_placed[launch[launch != NONE]] = True
-        placed = np.flatnonzero(is_placed)
-        ranges = nesting_job.result()
-    release_memory()  # the range names were most of the trace
+    ranges = nest_ranges(trace.ranges, trace.range_names, trace.threads, axis, settings)
+    trace = replace(trace, ranges=Ranges.from_rows(), range_names=pa.chunked_array([], pa.large_string()))
+    launch = find_launches(trace)
+    wait, timed = find_waits(trace, launch), has_timestamps(trace, launch)
+    is_placed = wait != NO_WAIT
+    is_placed[launch[launch != NONE]] = True
+    placed = np.flatnonzero(is_placed)
     nodes = _recorded_nodes(trace, axis)
     placement = place(_events(trace, placed, nodes), ranges, trace.threads, axis, settings)
-    release_memory()
 
     call_visit, leader = np.full(len(trace.calls), ROOT, np.int32), np.full(len(trace.calls), NONE, np.int32)
     call_visit[placed], leader[placed] = placement.event_visit[: len(placed)], placement.leader[: len(placed)]
@@ -163,21 +157,19 @@ def _events(trace: Trace, call_rows: Column, node_rows: Column) -> Events:
 def _describe_visits(replays: Replays, ranges: NestedRanges, trace: Trace, timed: Column) -> tuple[ScopeTree, Visits]:
     tree = replays.visits
     by_level, replayed = levels(depths(tree.parent)), slice(len(tree) - len(replays.launch), None)
-    with ThreadPoolExecutor(1) as pool:
-        projection = pool.submit(_project, tree, by_level, trace.operations, replays.operation_visit, timed)
-        own = ranges.iteration[tree.range]
-        iteration = pool.submit(lambda: own[nearest_marked(tree.parent, own != NONE)])
-        start, end = _clipped(tree, by_level, ranges)
-        # A graph's scopes are listed in the order of their capture, and take none of the host's time when replayed.
-        start[replayed] = ranges.start[tree.range[replayed]]
-        scopes, scope = build_scopes(tree.parent, by_level, ranges.name[tree.range], start, ranges.names)
-        start[replayed] = end[replayed] = trace.calls.start[replays.launch]
-    first, last = projection.result()
+    first, last = _project(tree, by_level, trace.operations, replays.operation_visit, timed)
+    marked = ranges.iteration[tree.range]
+    iteration = marked[nearest_marked(tree.parent, marked != NONE)]
+    start, end = _clipped(tree, by_level, ranges)
+    # A graph's scopes are listed in the order of their capture, and take none of the host's time when replayed.
+    start[replayed] = ranges.start[tree.range[replayed]]
+    scopes, scope = build_scopes(tree.parent, by_level, ranges.name[tree.range], start, ranges.names)
+    start[replayed] = end[replayed] = trace.calls.start[replays.launch]
     # Near the visit's own times, an empty projection takes a few bits on the disk and not 16 bytes.
     is_empty = first > last
     np.copyto(first, start, where=is_empty)
     np.subtract(start, 1, out=last, where=is_empty)
-    return scopes, Visits(scope, iteration.result(), ranges.thread[tree.range], start, end, first, last)
+    return scopes, Visits(scope, iteration, ranges.thread[tree.range], start, end, first, last)
 
 
 def _clipped(tree: VisitTree, by_level: list[Column], ranges: NestedRanges) -> tuple[Column, Column]:

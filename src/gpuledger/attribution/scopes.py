@@ -10,7 +10,7 @@ from gpuledger.columns.grouping import group_rows, min_by, run_starts, sum_by
 from gpuledger.columns.intervals import Intervals, joined, merge, merge_groups
 from gpuledger.columns.table import Column, Int32, Int64, Table, Text
 from gpuledger.columns.trees import ROOT, levels
-from gpuledger.trace.names import LIBRARY_RANGE
+from gpuledger.names.recorded import LIBRARY_RANGE
 
 NEARLY_ALL = 0.9
 

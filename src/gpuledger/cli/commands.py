@@ -14,7 +14,6 @@ from gpuledger.cli import exploring
 from gpuledger.cli.terminal import PATH, show_lines
 from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import printable
-from gpuledger.common.tuning import one_big_job
 from gpuledger.formats.filenames import COMPARISON_REPORT, REPORT, SUMMARY
 
 FAILED, BAD_INPUT = 1, 2
@@ -82,7 +81,6 @@ for _command in (exploring.show, exploring.query, exploring.whatif, exploring.vi
 @_analysis_options
 def analyze(trace: tuple[Path, ...], out: Path, **options: Any) -> None:
     """Analyse one .nsys-rep, .qdrep or .sqlite, or one capture's CSV reports."""
-    click.get_current_context().with_resource(one_big_job())
     from gpuledger.formats.analysis import failed_checks
     from gpuledger.report.terminal import summary_lines
 

@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from gpuledger.cli.terminal import PATH, show_lines
-from gpuledger.common.tuning import one_big_job
 
 _RESULT = click.argument("result", type=PATH)
 _JSON = click.option("--json", "wants_json", is_flag=True, help="Print JSON, under 10 kB unless --limit is given.")
@@ -32,7 +31,6 @@ def show(result: Path, wants_json: bool, **question: Any) -> None:
         )
     if question["process"] is not None and question["iteration"] is None:
         raise click.UsageError("--process goes with --iteration.")
-    click.get_current_context().with_resource(one_big_job())
     from gpuledger.explore import show as showing
 
     show_lines(showing.show(result, showing.Question(**question), wants_json))
@@ -49,7 +47,6 @@ def query(result: Path, sql: str, wants_json: bool, limit: int | None) -> None:
     They are operations, calls, ranges, idle, critical_path, os_calls, gpu_samples and payloads; and, also in a clone,
     scopes, iterations, kernels, findings and plan. 'DESCRIBE calls' lists a table's columns. Times are in nanoseconds.
     """
-    click.get_current_context().with_resource(one_big_job())
     from gpuledger.explore.sql.query import run_query
 
     printed = run_query(result, sql, wants_json, limit)
@@ -83,7 +80,6 @@ def whatif(result: Path, wants_json: bool, limit: int | None, **changes: Any) ->
       sync, sync:SCOPE               the host's waiting for the GPU
       rank:N                         all of that rank's own work
     """
-    click.get_current_context().with_resource(one_big_job())
     from gpuledger.explore import whatif as predicting
 
     show_lines(predicting.whatif(result, predicting.Asked(**changes), wants_json, limit))
@@ -94,7 +90,6 @@ def whatif(result: Path, wants_json: bool, limit: int | None, **changes: Any) ->
 @click.option("--out", type=PATH, metavar="FILE", help="RESULT/view/index.html by default, which git ignores.")
 def view(result: Path, out: Path | None) -> None:
     """Write one HTML page for exploring an analysis or a comparison. It needs no network."""
-    click.get_current_context().with_resource(one_big_job())
     from gpuledger.explore.page.writing import write_page
 
     written = write_page(result, out)

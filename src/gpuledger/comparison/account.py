@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from typing import TypeVar
 
-from gpuledger.comparison.scope_stats import AnalysedRun, ScopePath, Sides
-from gpuledger.formats.analysis import Idle, Phase, figure
+from gpuledger.comparison.scope_stats import AnalysedRun, Sides
+from gpuledger.formats.analysis import Idle, Phase, ScopePath, figure
 from gpuledger.formats.comparison import Account, CausePart, Part, ScopePart
-from gpuledger.trace.names import LIBRARY_RANGE
+from gpuledger.names.recorded import LIBRARY_RANGE
 
 Key = TypeVar("Key", bound=Hashable)
 Place = tuple[Phase, ScopePath]

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from gpuledger.common.formatting import counted, number, size
-from gpuledger.comparison.scope_stats import EXACT, AnalysedRun, ScopePath, Sides, differs, pairs
-from gpuledger.formats.analysis import Iteration, Transfer
+from gpuledger.comparison.scope_stats import EXACT, AnalysedRun, Sides, differs, pairs
+from gpuledger.formats.analysis import Iteration, ScopePath, Transfer
 from gpuledger.formats.comparison import Comparison, IterationChange, MovedWait, Pair, RouteChange, ScopeChange
 
 # A wait has moved when what one scope lost and another gained are within this factor, and both matter.

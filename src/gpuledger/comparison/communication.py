@@ -28,7 +28,7 @@ def _communicates_in_loop(run: AnalysedRun) -> bool:
 def _figures(run: AnalysedRun, basis: Basis, length: int) -> dict[str, float | None]:
     """For one rank, on average."""
     if "communication" not in run.analysis:
-        # An analysis by an earlier release has NCCL's kernels, and none of these figures.
+        # Without NCCL's kernels the figures are zero. With them, as from a summary CSV, they are unknown.
         has_nccl = any(NCCL_KERNEL.match(kernel["short_name"]) for kernel in run.analysis["kernels"])
         return dict.fromkeys(FIGURES, None if has_nccl or run.analysis["status"] == "gpu_not_traced" else 0)
     owners: list[Any] = [one for one in run.analysis["processes"] if "communication" in one]

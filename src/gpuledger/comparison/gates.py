@@ -9,11 +9,11 @@ from gpuledger.analyses.quality.expectations import nearest_scopes, scopes_named
 from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import counted, dotted, listed, number
 from gpuledger.comparison.loop_times import MEDIAN_PERIOD, casts_doubt, is_part, main_time
-from gpuledger.comparison.scope_stats import AnalysedRun, ScopePath, Sides
+from gpuledger.comparison.scope_stats import AnalysedRun, Sides
 from gpuledger.comparison.timing import MAIN_RISK, bearable_allowance, compare_times
 from gpuledger.comparison.wording import about_lengths, by_item, runs_to_decide, subject_of
 from gpuledger.config.gates import Gate
-from gpuledger.formats.analysis import WITHOUT_GPU_DATA, figure
+from gpuledger.formats.analysis import WITHOUT_GPU_DATA, ScopePath, figure
 from gpuledger.formats.communication import Job, has_absent_ranks
 from gpuledger.formats.comparison import Basis, Comparison, GateResult, Timing
 

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from statistics import median
 from typing import Literal
 
-from gpuledger.analyses.gpu.categories import categorize
-from gpuledger.analyses.gpu.labels import kernel_labels
 from gpuledger.comparison.scope_stats import AnalysedRun, Sides, pair
 from gpuledger.comparison.timing import MAIN_RISK, compare_times
 from gpuledger.formats.analysis import Kernel
 from gpuledger.formats.comparison import KernelChange
+from gpuledger.names.kernel_labels import kernel_labels
 
 
 def kernel_changes(sides: Sides, margin: float) -> list[KernelChange]:
@@ -25,8 +24,7 @@ def kernel_changes(sides: Sides, margin: float) -> list[KernelChange]:
 def category_changes(sides: Sides, margin: float) -> list[KernelChange]:
     """A kernel has one category on both sides, even if the rules changed in between."""
     kernels = [kernel for run in sides.runs for kernel in run.analysis["kernels"]]
-    of = {kernel["name"]: kernel["category"] for kernel in kernels if "category" in kernel}
-    of |= {k["name"]: categorize(k["name"], k["short_name"], {}) for k in kernels if k["name"] not in of}
+    of = {kernel["name"]: kernel["category"] for kernel in kernels}
     return _changes(sides, margin, lambda kernel: of[kernel["name"]])
 
 
@@ -38,7 +36,7 @@ def _changes(sides: Sides, margin: float, group_of: Callable[[Kernel], str]) -> 
             counts[run][group_of(kernel)] += kernel["count"]
             times[run][group_of(kernel)] += _time(kernel, run, surplus, sides.has_window)
     names, changes = list(dict.fromkeys(name for own in counts.values() for name in own)), []
-    # An analysis of release 0.1.0 does not say which kernels belong to the loop.
+    # Runs of unlike lengths can be compared only if each says which kernels belong to its loop.
     is_comparable = not (sides.has_window or sides.differ_in_length) or all(
         r.analysis.get("settled") for r in sides.runs
     )

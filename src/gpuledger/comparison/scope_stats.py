@@ -7,10 +7,9 @@ from statistics import median, median_high, median_low
 from typing import Any
 
 from gpuledger.analyses.iterations.pace import measured_by_process, setting_the_pace
-from gpuledger.formats.analysis import Analysis, PerIteration, figure, trace_digest
+from gpuledger.formats.analysis import Analysis, PerIteration, ScopePath, figure, trace_digest
 from gpuledger.formats.comparison import Basis, Pair
 
-ScopePath = tuple[str, ...]
 ScopeStats = dict[str, float | None]
 EXACT = ("kernel_count", "transfer_count", "transfer_bytes", "memset_count", "graph_count")
 SHORTEST_TREND, SMALLEST_TREND = 3, 0.015  # in iterations, and as a share of their median
@@ -47,15 +46,7 @@ class AnalysedRun:
         return path in self.scopes and self.scopes[path]["per_iteration"] is not None
 
     def is_in_iterations(self, path: ScopePath) -> bool:
-        if not self.loops(path):
-            return False
-        scope = self.scopes[path]
-        if "in_iterations" in scope:
-            return bool(scope["in_iterations"])
-        # An analysis of release 0.1.0 does not say. A scope around the loop is rare, and as long as the iterations.
-        summary = self.analysis["iteration_summary"]
-        is_long = 2 * scope["per_iteration"]["host_ns"] >= figure(summary and summary["host_ns"], "mean")
-        return not (is_long and 2 * scope["instances"] <= self.length)
+        return self.loops(path) and bool(self.scopes[path]["in_iterations"])
 
     def stats(self, path: ScopePath, basis: Basis, settled: bool = False) -> ScopeStats:
         stats = self._with_descendants(path, basis, settled)

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from gpuledger.analyses.gpu.labels import labels_of
 from gpuledger.analyses.naming import find_kernels, find_scopes
 from gpuledger.common.errors import InputError, did_you_mean
 from gpuledger.common.formatting import code, listed, numbers_in_words
-from gpuledger.formats.analysis import Analysis, figure
+from gpuledger.formats.analysis import Analysis, figure, labels_of
 from gpuledger.replay.changes import EVERYWHERE, Term, What, Where
 
 FACTORS = 0.001, 1e6
@@ -68,10 +67,8 @@ def _where(name: str, analysis: Analysis) -> Where:
 
 
 def _categories(analysis: Analysis) -> dict[str, frozenset[str]]:
-    names = sorted({kernel["category"] for kernel in analysis["kernels"] if "category" in kernel})
-    return {
-        name: frozenset(own["name"] for own in analysis["kernels"] if own.get("category") == name) for name in names
-    }
+    names = sorted({kernel["category"] for kernel in analysis["kernels"]})
+    return {name: frozenset(own["name"] for own in analysis["kernels"] if own["category"] == name) for name in names}
 
 
 def _process(number: int, analysis: Analysis) -> tuple[str, int]:

@@ -5,13 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpuledger.analyses.gpu.labels import labels_of
 from gpuledger.columns.grouping import sum_by
 from gpuledger.columns.spans import Spans
 from gpuledger.common.formatting import counted, percent
-from gpuledger.formats.analysis import Analysis, figure
+from gpuledger.formats.analysis import Analysis, ScopePath, figure, labels_of
 from gpuledger.formats.critical_path import KINDS, CriticalPath, KernelOnPath, KindOnPath, ScopeOnPath
-from gpuledger.replay.changes import ScopePath
 from gpuledger.replay.edits import Edit
 from gpuledger.replay.links import Link
 from gpuledger.replay.pieces import Kind, OwnPath

@@ -15,7 +15,6 @@ from gpuledger.analyses.timeline import show_first_finding
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.spans import Spans
 from gpuledger.common.threads import side_by_side
-from gpuledger.common.tuning import release_memory
 from gpuledger.config.analysis import Settings, Thresholds
 from gpuledger.diagnosis.causes import BETWEEN_RANKS, IN_A_REPORT
 from gpuledger.diagnosis.critical_path import PathSums, period_rows
@@ -42,7 +41,6 @@ def describe(ledger: Ledger, settings: Settings) -> Analysis:
     else:
         # The replay needs none of the figures, and takes about as long.
         analysis, judged = side_by_side(lambda: draft(groundwork), lambda: judge(*examine(groundwork, None), limits))
-    release_memory()
     add_judgement(analysis, judged, limits)
     conclude(analysis, settings)
     if analysis["findings"] and "example" in analysis["findings"][0]:
@@ -61,7 +59,6 @@ def examine(groundwork: Groundwork, waiting: Waiting | None) -> tuple[Reports, l
     if periods.total():
         graph = build_graph(ledger, periods, groundwork.blocked, reports.meetings(0))
         reports.latest = Recording(ledger, graph, groundwork.idle.clock, time_in_calls(ledger), 0)
-        release_memory()
         evidence = Evidence(groundwork, next(reports.recorded_path(reports.replay([]))))
         proposals += (proposal for diagnose in IN_A_REPORT for proposal in diagnose(evidence))
     return reports, list(map(strongest, grouped(proposals)))

@@ -12,7 +12,7 @@ from gpuledger.analyses.communication.waiting import Waiting
 from gpuledger.analyses.describe import conclude, draft, find_span
 from gpuledger.analyses.groundwork import lay_groundwork
 from gpuledger.analyses.host.startup import Periods, steady_periods
-from gpuledger.analyses.iterations.pace import measured_by_process, own_pace
+from gpuledger.analyses.iterations.pace import Contender, measured_by_process, pacing
 from gpuledger.analyses.iterations.summaries import summarize_iterations, summarize_kinds
 from gpuledger.analyses.job import notices
 from gpuledger.analyses.job.clocks import Alignment, align_clocks, on_one_clock
@@ -25,7 +25,6 @@ from gpuledger.analyses.quality.checks import balance_checks
 from gpuledger.analyses.timeline import show_first_finding
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, numbers_in_words, sentence
-from gpuledger.common.tuning import release_memory
 from gpuledger.config.analysis import Settings
 from gpuledger.diagnosis.describing import add_communication, add_judgement, examine, judge
 from gpuledger.diagnosis.proposals import Proposal, grouped, strongest
@@ -67,7 +66,6 @@ def describe_job(stored: Sequence[Stored], settings: Settings, size: int | None 
     reports = []
     for entry in roster.entries:
         reports.append(_describe_report(entry, settings, sums, samples, max(of_nccl.values(), default=0) == 1))
-        release_memory()
     found = [report.communicating for report in reports]
     clocks = align_clocks([report.entry.origin for report in reports], [own and own.collectives for own in found])
     warnings = [*roster.warnings, *_about_overlap(reports, clocks, size is None)]
@@ -197,28 +195,24 @@ def _about_shared_gpus(reports: list[_Report]) -> Iterator[ResultWarning]:
 
 
 def _of_the_pacing_rank(reports: list[_Report], clocks: list[Alignment]) -> dict[str, Any]:
-    """What follows one thread through the run is of the rank that would be slowest, or end last, but for NCCL."""
+    """The analysis of the rank that sets the pace. The figures that follow one thread through the run come from it."""
     spans = _spans(reports, clocks)
 
-    def pace(index: int) -> tuple[bool, float, int]:
-        own = reports[index].analysis
-        usual = max(map(own_pace, measured_by_process(own)), default=0)
-        together = max(
-            (figure(device.get("split"), "exposed_communication_ns") for device in own["devices"]), default=0
-        )
-        return bool(own["window"]), usual, spans[index][1] - together
+    def contender(analysis: Analysis, end: int) -> Contender:
+        in_nccl = (figure(device.get("split"), "exposed_communication_ns") for device in analysis["devices"])
+        return Contender(bool(analysis["window"]), measured_by_process(analysis), end - max(in_nccl, default=0))
 
-    index = max(spans, key=pace, default=0)
-    pacing, (since, until) = reports[index], spans.get(index, (0, 0))
+    index = pacing({index: contender(reports[index].analysis, end) for index, (_, end) in spans.items()})
+    slowest, (since, until) = reports[index], spans.get(index, (0, 0))
     start, end = min((own[0] for own in spans.values()), default=0), max((own[1] for own in spans.values()), default=0)
-    elapsed = {(row["phase"], *row["path"]): row for row in pacing.analysis["elapsed"]}
-    edges: tuple[Phase, Phase] = ("before_loop", "after_loop") if pacing.analysis["iterations"] else ("whole", "whole")
+    elapsed = {(row["phase"], *row["path"]): row for row in slowest.analysis["elapsed"]}
+    edges: tuple[Phase, Phase] = ("before_loop", "after_loop") if slowest.analysis["iterations"] else ("whole", "whole")
     for phase, time in zip(edges, (since - start, end - until), strict=True):
         elapsed.setdefault((phase,), Elapsed(phase=phase, path=[], self_ns=0))["self_ns"] += time
     rows = [row for row in elapsed.values() if row["self_ns"]]
-    if timeline := pacing.analysis["timeline"]:
-        timeline["title"] += f", on {numbers_in_words('rank', pacing.ranks)}"
-    return {**pacing.analysis, "span_ns": end - start or None, "elapsed": rows}
+    if timeline := slowest.analysis["timeline"]:
+        timeline["title"] += f", on {numbers_in_words('rank', slowest.ranks)}"
+    return {**slowest.analysis, "span_ns": end - start or None, "elapsed": rows}
 
 
 def _listed(reports: list[_Report], clocks: list[Alignment]) -> dict[str, Any]:

@@ -11,8 +11,9 @@ from gpuledger.columns.grouping import sum_by
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT
 from gpuledger.common.formatting import code, scope_label
-from gpuledger.replay.changes import EVERYWHERE, ScopePath, Where
-from gpuledger.trace.names import FRAMEWORK_RANGE
+from gpuledger.formats.analysis import ScopePath
+from gpuledger.names.recorded import FRAMEWORK_RANGE
+from gpuledger.replay.changes import EVERYWHERE, Where
 
 # A finding moves down to the children that would earn it themselves, once they hold this much of it.
 CONCENTRATED = 2 / 3

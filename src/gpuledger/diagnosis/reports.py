@@ -13,11 +13,10 @@ from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import rows_by_group
 from gpuledger.columns.spans import Spans
 from gpuledger.columns.table import Column
-from gpuledger.common.threads import side_by_side
 from gpuledger.replay.building import build_graph
 from gpuledger.replay.changes import Change
 from gpuledger.replay.edges.full_queue import queue_waits
-from gpuledger.replay.graph import Graph, Meetings
+from gpuledger.replay.graph import Meetings
 from gpuledger.replay.pieces import OwnPath
 from gpuledger.replay.recording import Recording, time_in_calls
 from gpuledger.replay.replaying import Path, Replay, Report
@@ -42,15 +41,11 @@ class Reports:
         if self.latest is None or self.latest.position != position:
             self.latest = None
             ledger, periods = self.ledger_of(position), self.periods.moved(-self.clocks[position].offset)
-            side_by_side(lambda: ledger.calls, lambda: ledger.operations)  # stored tables are read on first use
-
-            def graph() -> Graph:
-                if replay:
-                    return replay.graph(position)
-                return build_graph(ledger, periods, queue_waits(ledger), self.meetings(position))
-
-            built, of_the_host = side_by_side(graph, lambda: (HostClock(ledger), time_in_calls(ledger)))
-            self.latest = Recording(ledger, built, *of_the_host, position)
+            if replay:
+                graph = replay.graph(position)
+            else:
+                graph = build_graph(ledger, periods, queue_waits(ledger), self.meetings(position))
+            self.latest = Recording(ledger, graph, HostClock(ledger), time_in_calls(ledger), position)
         return self.latest
 
     def meetings(self, position: int) -> Meetings:

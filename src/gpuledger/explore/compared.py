@@ -1,6 +1,6 @@
 """`show` on a comparison: its verdict, or the change in one scope or kernel."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from gpuledger.analyses.naming import about_other_kernels, about_other_scopes, find_kernels, find_scopes
@@ -18,13 +18,6 @@ def comparison_title(comparison: Comparison) -> str:
     return f"{comparison['before']['name']} → {comparison['after']['name']}"
 
 
-def verdict_of(comparison: Comparison, quote: Callable[[str], str] = str) -> tuple[str, list[str]]:
-    """The headline and the sentences after it. The first release stored only the verdict's word."""
-    if "headline" not in comparison:
-        return f"{comparison['verdict'].capitalize()}.", []
-    return comparison["headline"], list(explanations(comparison, quote))
-
-
 def only_of_a_side(compared: Compared, what: str) -> InputError:
     sides = [compared.comparison["before"].get("analysis"), compared.comparison["after"].get("analysis")]
     folders = " or ".join(str((compared.folder / side).resolve().parent) for side in sides if side)
@@ -37,15 +30,15 @@ def about_comparison(compared: Compared, scope: str | None, kernel: str | None) 
     comparison = compared.comparison
     subject = "comparison" + "_scope" * (scope is not None) + "_kernel" * (kernel is not None)
     answer = new_answer(subject, comparison_title(comparison), comparison["synthetic"], compared.warnings)
-    answer["headline"], notes = verdict_of(comparison)
-    kernels = comparison.get("kernels", [])
+    answer["headline"], notes = comparison["headline"], list(explanations(comparison))
+    kernels = comparison["kernels"]
     if scope is not None:
         return answer | _of_scope(comparison, scope)
     if kernel is not None:
         found = find_kernels(kernels, {own["name"]: own["label"] for own in kernels}, kernel)
         answer["notes"] = about_other_kernels(kernels, kernel, found)
         return answer | {"kernels": rows_of(found, lambda own: _work(own, "kernel") | {"full_name": own["name"]})}
-    account: Any = comparison.get("account", {})
+    account: Any = comparison["account"]
     return answer | {
         "notes": notes
         + [
@@ -55,8 +48,8 @@ def about_comparison(compared: Compared, scope: str | None, kernel: str | None) 
         "verdict": comparison["verdict"],
         "gates": rows_of(sorted(comparison["gates"], key=lambda gate: gate["passed"])),
         "timing": rows_of(list(comparison["timing"].items()), _timing),
-        "account": rows_of(account.get("scopes", []), _part),
-        "categories": rows_of(comparison.get("categories", []), lambda own: _work(own, "category")),
+        "account": rows_of(account["scopes"], _part),
+        "categories": rows_of(comparison["categories"], lambda own: _work(own, "category")),
         "kernels": rows_of(kernels, lambda own: _work(own, "kernel")),
         "scopes": rows_of(by_time_change(comparison), _scope),
     }

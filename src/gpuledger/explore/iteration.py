@@ -28,18 +28,13 @@ from gpuledger.explore.records import (
 from gpuledger.explore.result import Part, Result
 from gpuledger.formats.analysis import Iteration
 from gpuledger.formats.communication import process_name
+from gpuledger.formats.idle_causes import IDLE_CAUSES
 from gpuledger.trace.model import DIRECTIONS, KERNEL, MEMORY_KINDS, TRANSFER
 
 # A difference is listed from this share of the iteration's own difference on, and of the median iteration's time.
 SHARE_OF_EXCESS, SHARE_OF_MEDIAN = 0.05, 0.01
 EXPLAINS = 0.25  # of an iteration's excess
 _NEEDS_TABLES = ("differences", "idle", "children", "kernels", "transfers", "calls", "longest_calls")
-_IDLE_WORDS = {
-    "not_launched_ns": "nothing launched",
-    "after_sync_ns": "after a sync",
-    "queued_ns": "work queued",
-    "unknown_ns": "cause unknown",
-}
 
 
 class Amount(NamedTuple):
@@ -243,7 +238,7 @@ def _amounts(result: Result, inside: _Inside, gaps: AllGaps) -> dict[tuple[str, 
         amounts["kernel", result.labels[kernel["name"]]] = Amount(kernel["count"], kernel["cumulative_ns"])
     for transfer in inside.work(TRANSFER):
         amounts["transfer", route_name(transfer)] = Amount(transfer["count"], transfer["cumulative_ns"])
-    return amounts | {("idle", words): Amount(None, idle[cause]) for cause, words in _IDLE_WORDS.items() if idle}
+    return amounts | {("idle", cause.name): Amount(None, idle[key]) for key, cause in IDLE_CAUSES.items() if idle}
 
 
 def _differences(result: Result, own: _Inside, usual: _Inside, gaps: AllGaps) -> list[Record]:

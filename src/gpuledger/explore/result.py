@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuledger.analyses.gpu.labels import labels_of
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.table import Column
 from gpuledger.common.errors import InputError, nearest
 from gpuledger.common.formatting import listed
-from gpuledger.formats.analysis import Analysis, Figures, Process, ResultWarning, figure
+from gpuledger.formats.analysis import Analysis, Figures, Process, ResultWarning, figure, labels_of
 from gpuledger.formats.comparison import Comparison
 from gpuledger.formats.filenames import ANALYSIS, COMPARISON, RECORD, TABLES
+from gpuledger.formats.migration import migrate_analysis, migrate_comparison
 from gpuledger.formats.reading import blaming_edits, check_result, is_as_written, read_result
 from gpuledger.formats.recorded import has_digest, recorded_digests
 from gpuledger.pipeline.publish.labels import labelled
@@ -82,8 +82,8 @@ class Result:
         return labels_of(self.analysis)
 
     @cached_property
-    def categories(self) -> dict[str, str | None]:
-        return {kernel["name"]: kernel.get("category") for kernel in self.analysis["kernels"]}
+    def categories(self) -> dict[str, str]:
+        return {kernel["name"]: kernel["category"] for kernel in self.analysis["kernels"]}
 
     @cached_property
     def scope_index(self) -> dict[tuple[str, ...], int]:
@@ -181,7 +181,11 @@ def opened(path: Path) -> Iterator[Result | Compared]:
     if not is_as_written(file):
         check_result(file, data, Comparison if is_comparison else Analysis)
     with blaming_edits([file]):
-        yield Compared(file.parent, data) if is_comparison else Result(file.parent, data)
+        yield (
+            Compared(file.parent, migrate_comparison(data))
+            if is_comparison
+            else Result(file.parent, migrate_analysis(data))
+        )
 
 
 def _result_file(path: Path) -> Path:

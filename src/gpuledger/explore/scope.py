@@ -28,8 +28,8 @@ from gpuledger.explore.records import (
 )
 from gpuledger.explore.result import Part, Result
 from gpuledger.formats.analysis import Idle, Scope, figure
+from gpuledger.names.recorded import name_family
 from gpuledger.report.outline import Outline, longer_time
-from gpuledger.trace.names import name_family
 
 _GPU_FIGURES = ("kernel_count", "cumulative_kernel_ns", "transfer_count", "transfer_bytes", "cumulative_transfer_ns")
 _HOST_COSTS = ("launch_count", "launch_ns", "sync_count", "sync_ns", "blocking_copy_ns")

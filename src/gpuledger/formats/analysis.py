@@ -7,6 +7,7 @@ from typing_extensions import TypedDict  # pydantic needs this one on Python 3.1
 from gpuledger.formats.communication import Communication, Job, Outlier, ProcessCommunication, Split, WholeCommunication
 from gpuledger.formats.critical_path import CriticalPath, Step
 
+ScopePath = tuple[str, ...]  # a scope's `path`, as a key
 SCHEMA_VERSION = 1
 Status = Literal["gpu", "cpu_only", "gpu_activity_missing", "gpu_not_traced"]
 Phase = Literal["before_loop", "loop", "after_loop", "whole"]
@@ -644,3 +645,8 @@ def title(analysis: Analysis) -> str:
     if "job" in analysis:
         return f"job of {len(analysis['job']['ranks']):,} report{'s' * (len(analysis['job']['ranks']) > 1)}"
     return provenance["traces"][0]["name"] if provenance["traces"] else "trace"
+
+
+def labels_of(analysis: Analysis) -> dict[str, str]:
+    """Each kernel's label, by its full name."""
+    return {kernel["name"]: kernel["label"] for kernel in analysis["kernels"]}

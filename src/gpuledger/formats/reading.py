@@ -11,6 +11,7 @@ from gpuledger.common.files import read_json
 from gpuledger.formats.analysis import SCHEMA_VERSION, Analysis
 from gpuledger.formats.completeness import incomplete_in_analysis, incomplete_in_comparison
 from gpuledger.formats.filenames import ANALYSIS
+from gpuledger.formats.migration import migrate_analysis
 from gpuledger.formats.recorded import has_digest, recorded_digests
 
 
@@ -91,4 +92,4 @@ def load_runs(path: Path) -> list[Analysis]:
     for other in others:
         if not other.is_file():
             raise InputError(f"{file}: lists the repeat {other}, which is missing. Copy the target's whole folder.")
-    return [first, *map(load_analysis, others)]
+    return list(map(migrate_analysis, (first, *map(load_analysis, others))))

@@ -8,7 +8,6 @@ from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import run_starts
 from gpuledger.columns.spans import Spans
 from gpuledger.columns.table import Column, stacked
-from gpuledger.common.threads import side_by_side
 from gpuledger.replay.edges.engines import engine_links, shared_engines
 from gpuledger.replay.edges.events import follow_events
 from gpuledger.replay.edges.full_queue import QueueWaits
@@ -16,7 +15,7 @@ from gpuledger.replay.edges.hand_overs import HandOvers, find_hand_overs
 from gpuledger.replay.edges.queues import Queues
 from gpuledger.replay.edges.stream_links import link_streams
 from gpuledger.replay.edges.unseen_waits import find_unseen_waits
-from gpuledger.replay.edges.wait_links import Awaited, link_waits
+from gpuledger.replay.edges.wait_links import link_waits
 from gpuledger.replay.edges.waits import find_waits
 from gpuledger.replay.graph import ORIGIN, Meetings, Node
 from gpuledger.replay.host_chains import chain_threads
@@ -48,14 +47,10 @@ def lay_chains(ledger: Ledger, periods: Spans, blocked: QueueWaits, meetings: Me
     hand_overs = find_hand_overs(queues, find_waits(queues, blocked))
     hand_overs = hand_overs._replace(waits=stacked([find_unseen_waits(queues, hand_overs, periods), hand_overs.waits]))
     copying, engine = shared_engines(queues)
-
-    def on_the_gpu() -> tuple[Links, Awaited, _StreamNodes]:
-        events = follow_events(queues, hand_overs.waits.call)
-        between = link_streams(queues, stacked([events.to_operations, engine_links(copying, engine)]))
-        return between, link_waits(queues, hand_overs.waits, events), _stream_nodes(queues, meetings)
-
-    host, linked = side_by_side(lambda: chain_threads(queues, hand_overs), on_the_gpu)
-    between, (to_waits, to_joints, joint_chain, joint_time), streams = linked
+    events = follow_events(queues, hand_overs.waits.call)
+    between = link_streams(queues, stacked([events.to_operations, engine_links(copying, engine)]))
+    to_waits, to_joints, joint_chain, joint_time = link_waits(queues, hand_overs.waits, events)
+    host, streams = chain_threads(queues, hand_overs), _stream_nodes(queues, meetings)
 
     first_joint = 1 + len(streams.row)
     first_host = first_joint + len(joint_time)

@@ -10,6 +10,7 @@ import numpy as np
 from gpuledger.columns.spans import Spans
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT
+from gpuledger.formats.analysis import ScopePath
 from gpuledger.replay.edges.waits import Wait
 from gpuledger.replay.edits import Amounts, Edit, together
 from gpuledger.replay.graph import Node
@@ -17,7 +18,6 @@ from gpuledger.replay.links import GONE, LONGEST_LATENCY_NS, Link
 from gpuledger.replay.recording import Recording
 from gpuledger.trace.model import NONE, TRANSFER
 
-ScopePath = tuple[str, ...]
 What = Literal["gpu", "transfer", "communication", "host", "sync", "rank"]
 
 

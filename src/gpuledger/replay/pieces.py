@@ -13,7 +13,6 @@ from gpuledger.columns.intervals import Intervals
 from gpuledger.columns.spans import Spans, union
 from gpuledger.columns.table import Column, Int8, Int32, Int64, Table, stacked
 from gpuledger.columns.trees import ROOT
-from gpuledger.common.threads import side_by_side
 from gpuledger.replay.edges.waits import Wait
 from gpuledger.replay.edits import Edit
 from gpuledger.replay.graph import Node
@@ -139,18 +138,12 @@ class OwnPath:
 
     def time_by_scope(self, edit: Edit | None = None) -> Column:
         """With a row for each kind. `edit` is the change that this is the path of."""
-        (others, working), size = (
-            side_by_side(lambda: self.others, lambda: self.working),
-            len(self.recording.ledger.scopes),
-        )
+        others, working, size = self.others, self.working, len(self.recording.ledger.scopes)
         time = sum_by(others.kind.astype(np.int64) * size + others.scope, others.time, len(Kind) * size)
         time = time.reshape(-1, size)
-
-        def taken_off() -> list[Column]:
-            layers = edit.thinned if edit else ()
-            return [(1 - left) * self._work_by_scope(working.shared_with(spans)) for spans, left in layers]
-
-        work, gone = side_by_side(lambda: self._work_by_scope(working), taken_off)
+        layers = edit.thinned if edit else ()
+        gone = [(1 - left) * self._work_by_scope(working.shared_with(spans)) for spans, left in layers]
+        work = self._work_by_scope(working)
         work[Kind.NO_LOAD] = self.recording.time_by_scope(self.without_load)
         work = work - sum(gone)
         if edit and work.any():

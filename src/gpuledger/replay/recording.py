@@ -12,9 +12,9 @@ from gpuledger.columns.intervals import Intervals
 from gpuledger.columns.spans import Spans, union, union_of
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT
+from gpuledger.names.recorded import AWAITING_REQUESTS
 from gpuledger.replay.graph import Graph, Node
 from gpuledger.trace.model import OS_CALL
-from gpuledger.trace.names import AWAITING_REQUESTS
 
 
 def time_in_calls(ledger: Ledger) -> Spans:

@@ -3,7 +3,6 @@
 import pickle
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -121,11 +120,10 @@ class Replay:
         """Several choices share each pass over the reports."""
         at_once = max(MOST_WEIGHTS // len(self._network.source), 1)
         for first in range(0, len(choices), at_once):
-            with ThreadPoolExecutor(2) as pool:
-                by_report = [
-                    list(pool.map(report.edge_weights, choices[first : first + at_once]))
-                    for report in map(self._report, range(len(self._offsets)))
-                ]
+            by_report = [
+                list(map(report.edge_weights, choices[first : first + at_once]))
+                for report in map(self._report, range(len(self._offsets)))
+            ]
             yield from map(self._network.joined, zip(*by_report, strict=True))
 
     def gains(self, choices: Sequence[Choice]) -> list[int]:

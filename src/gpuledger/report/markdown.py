@@ -19,6 +19,7 @@ from gpuledger.common.locations import TEMPLATES
 from gpuledger.comparison.changes import by_time_change
 from gpuledger.formats.analysis import Analysis, title
 from gpuledger.formats.comparison import Comparison
+from gpuledger.formats.idle_causes import IDLE_CAUSES
 from gpuledger.report import selection
 from gpuledger.report.critical_path import plan_in_words, what_bounds
 from gpuledger.report.filters import FILTERS, unbroken
@@ -60,6 +61,7 @@ def _environment() -> jinja2.Environment:
         bytecode_cache=_bytecode_cache(),
     )
     environment.filters |= FILTERS
+    environment.globals["idle_causes"] = IDLE_CAUSES
     return environment
 
 

@@ -5,31 +5,32 @@ from collections import defaultdict
 from functools import cache
 from typing import Any
 
+import numpy as np
+
+from gpuledger.analyses.numbered import merge_namesakes
 from gpuledger.formats.analysis import Analysis, figure
 
 _TOTALS = ("gpu_busy_ns", "kernel_count", "transfer_count", "transfer_bytes")
 
 
-def with_numbered_as_one(analysis: Analysis) -> list[Any]:
-    """In tree order, as the suggested `rename` rules would make them. `index` is None for a sum."""
+def with_numbered_as_one(analysis: Analysis, parents: list[int]) -> list[Any]:
+    """In tree order, as the suggested `rename` rules would make them. `index` is None for a sum.
+
+    `parents` has the index of each scope's parent, and -1 at the top.
+    """
     rules = [(re.compile(rule["pattern"]), rule["name"]) for rule in analysis.get("suggested_renames", [])]
     renamed = cache(lambda name: next((new for pattern, new in rules if pattern.fullmatch(name)), name))
     scopes: list[Any] = analysis["scopes"]
-    members: defaultdict[tuple[int, str], list[int]] = defaultdict(list)  # by the parent's first member, and the name
-    latest = {0: -1}
-    for index, path in enumerate(scope["path"] for scope in scopes):
-        (own := members[latest[len(path) - 1], renamed(path[-1])]).append(index)
-        latest[len(path)] = own[0]
-    children = defaultdict(list)
-    for (parent, name), own in members.items():
-        children[parent].append((name, own))
-    joined, pending = [], [([name], own) for name, own in reversed(children[-1])]
-    while pending:
-        path, own = pending.pop()
-        figures = _summed([scopes[index] for index in own]) if len(own) > 1 else scopes[own[0]]
-        joined.append(figures | {"path": path, "index": None if len(own) > 1 else own[0]})
-        pending += [([*path, name], below) for name, below in reversed(children[own[0]])]
-    return joined
+    names = ["", *(renamed(scope["path"][-1]) for scope in scopes)]  # row 0 is the root
+    tree, row_of = merge_namesakes(np.array([0, *(parent + 1 for parent in parents)], np.int32), names)
+    members = defaultdict(list)
+    for index, row in enumerate(row_of[1:].tolist()):
+        members[row].append(index)
+    return [
+        (_summed([scopes[index] for index in indices]) if len(indices) > 1 else scopes[indices[0]])
+        | {"path": tree.paths[row], "index": None if len(indices) > 1 else indices[0]}
+        for row, indices in sorted(members.items())
+    ]
 
 
 def _summed(scopes: list[Any]) -> dict[str, Any]:

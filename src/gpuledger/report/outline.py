@@ -15,9 +15,9 @@ from itertools import zip_longest
 from typing import Any
 
 from gpuledger.formats.analysis import Analysis, Scope, figure
+from gpuledger.names.recorded import LIBRARY_RANGE
 from gpuledger.report.columns import telling_names
 from gpuledger.report.numbered import with_numbered_as_one
-from gpuledger.trace.names import LIBRARY_RANGE
 
 Row = dict[str, Any]
 Measure = Callable[[Scope], float]  # a share of the whole, with descendants
@@ -97,7 +97,7 @@ class Outline:
 
     @cached_property
     def _numbered_as_one(self) -> "Outline":
-        return Outline(self.analysis | {"scopes": with_numbered_as_one(self.analysis)})
+        return Outline(self.analysis | {"scopes": with_numbered_as_one(self.analysis, self.parent)})
 
     def _first_named(self, chain: list[int]) -> int:
         """A row has the figures of the first scope that it shows."""

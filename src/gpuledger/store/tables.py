@@ -19,7 +19,7 @@ from gpuledger.trace.calls import cuda_call_names
 from gpuledger.trace.model import Capabilities, Origin, ReferenceTotal, Source, Summary
 
 TABLES_VERSION = 4
-_SINCE_VERSION = {"host_events": 2, "gpu_samples": 2, "nccl_launches": 3, "orderings": 4, "streams": 4}
+OLDEST_VERSION = 3  # it lacks the tables `orderings` and `streams`, and the kind of each call
 ABOUT = "about.json"
 ROWS_A_GROUP = 1 << 18
 TABLE_TYPES: dict[str, type[Table]] = {
@@ -60,9 +60,9 @@ def _write_table(path: Path, table: Table) -> None:
 
 def _about(folder: Path) -> Any:
     about = read_json(folder / ABOUT)
-    if not isinstance(about, dict) or about.get("tables_version") not in range(1, TABLES_VERSION + 1):
+    if not isinstance(about, dict) or about.get("tables_version") not in range(OLDEST_VERSION, TABLES_VERSION + 1):
         raise InputError(
-            f"{folder}: holds no tables of version {TABLES_VERSION} or older. Upgrade gpuledger, or analyse again."
+            f"{folder}: holds no tables that this gpuledger can read. Upgrade it, or analyse the trace again."
         )
     return about
 
@@ -91,16 +91,16 @@ class _StoredLedger(Ledger):
             source=_source(about["source"]),
             axis=Axis(**about["axis"]),
             range_counts=RangeCounts(**about["range_counts"]),
-            loop=LoopSearch(**about.get("loop", {})),
-            is_excerpt=about.get("is_excerpt", False),
+            loop=LoopSearch(**about["loop"]),
+            is_excerpt=about["is_excerpt"],
         )
 
     def __getattr__(self, name: str) -> Any:
         if name not in TABLE_TYPES:
             raise AttributeError(name)
-        if self._version < _SINCE_VERSION.get(name, 1):
+        if self._version == OLDEST_VERSION and name in ("orderings", "streams"):
             table = TABLE_TYPES[name].from_rows()
-        elif name == "call_names" and self._version < 4:  # without their kinds
+        elif self._version == OLDEST_VERSION and name == "call_names":
             table = cuda_call_names(read_table(self._folder, name, Names).name)
         else:
             table = read_table(self._folder, name, TABLE_TYPES[name])
@@ -150,6 +150,6 @@ def _source(stored: dict[str, Any]) -> Source:
         "capabilities": Capabilities(**stored["capabilities"]),
         "reference_totals": [ReferenceTotal(**total) for total in stored["reference_totals"]],
         "summary": stored["summary"] and Summary(**stored["summary"]),
-        "origin": Origin(**stored.get("origin", {})),
+        "origin": Origin(**stored["origin"]),
     }
     return Source(**stored | nested)

@@ -8,7 +8,6 @@ from pathlib import Path
 from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import code
 from gpuledger.common.privacy import public_text, without_homes
-from gpuledger.common.tuning import release_memory
 from gpuledger.formats.analysis import ResultWarning
 from gpuledger.trace.building import renumbering
 from gpuledger.trace.csv.reader import read_csvs
@@ -22,7 +21,6 @@ def read_trace(paths: Sequence[Path]) -> Trace:
     """`paths` are one SQLite export, or CSV reports."""
     kind, files = identify(paths)
     trace = read_sqlite(files[0]) if kind == "sqlite" else read_csvs(files)
-    release_memory()
     return _with_public_kernel_names(trace)
 
 

@@ -1,42 +1,18 @@
-"""Sorts kernels into categories, by the user's rules and then by those in categories.yaml."""
+"""Kernel counts and times by category, for each scope and iteration."""
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
+from collections.abc import Iterable
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
-import yaml
 
-from gpuledger.analyses.gpu.labels import identity
 from gpuledger.analyses.records import records
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import sum_by
 from gpuledger.columns.table import Column
 from gpuledger.formats.analysis import Category, Kernel
+from gpuledger.names.kernel_categories import Rules, categorize
 from gpuledger.trace.model import KERNEL
-
-OTHER = "other"
-Rules = Mapping[str, Sequence[str]]
-
-
-@cache
-def _built_in_rules() -> list[tuple[str, re.Pattern[str]]]:
-    text = Path(__file__).with_suffix(".yaml").read_text(encoding="utf-8")
-    rules = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    # Verbose, so that a long pattern can be folded over lines.
-    flags = re.IGNORECASE | re.VERBOSE
-    return [(name, re.compile(pattern, flags)) for rule in rules for name, pattern in rule.items()]
-
-
-def categorize(name: str, short_name: str, own_rules: Rules) -> str:
-    for category, patterns in own_rules.items():
-        if any(re.fullmatch(pattern, text) for pattern in patterns for text in (short_name, name)):
-            return category
-    subject = identity(name)
-    return next((category for category, pattern in _built_in_rules() if pattern.search(subject)), OTHER)
 
 
 class Categories:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuledger.analyses.host.startup import main_thread
-from gpuledger.analyses.iterations.pace import own_pace, setting_the_pace
+from gpuledger.analyses.iterations.pace import Contender, pacing
 from gpuledger.analyses.iterations.summaries import by_process
 from gpuledger.attribution.clock import HostClock
 from gpuledger.attribution.collectives import in_nccl
@@ -22,14 +22,16 @@ def describe_elapsed(
 ) -> list[Elapsed]:
     start, end = span
     phases: list[tuple[Phase, int, int]] = [("whole", start, end)]
-    if looping := by_process(ledger, iterations):
-        own = max(setting_the_pace(list(looping.values())), key=own_pace)
-        thread = main_thread(ledger, next(process for process in looping if looping[process] is own))
-        first, last = own[0]["start_ns"], max(one["start_ns"] + one["host_ns"] for one in own)
+    looping = by_process(ledger, iterations)
+    process = _pacing_process(ledger, looping)
+    thread = NONE if process == NONE else main_thread(ledger, process)
+    if looping:
+        loop = looping[process]
+        first, last = loop[0]["start_ns"], max(one["start_ns"] + one["host_ns"] for one in loop)
         first, last = (min(max(time, start), end) for time in (first, last))
         phases = [("before_loop", start, first), ("loop", first, last), ("after_loop", last, end)]
-    else:
-        thread = _leading_thread(ledger)
+    elif thread == NONE:
+        thread = _longest_in_ranges(ledger)
     rows = []
     for phase, since, until in phases:
         time = np.zeros(len(ledger.scopes), np.int64)
@@ -45,16 +47,26 @@ def describe_elapsed(
     return rows
 
 
-def _leading_thread(ledger: Ledger) -> int:
-    """The one that launches in the process that would finish last but for NCCL, else the longest inside ranges."""
-    operations, ranges = ledger.operations, ledger.ranges
-    if operations.timed.any():
-        timed, count = operations.timed, len(ledger.processes)
-        process = operations.process[timed]
-        together = sum_by(process, (operations.duration * in_nccl(ledger))[timed], count)
-        last = (max_by(process, operations.end[timed], count) - together).argmax()
-        if (thread := main_thread(ledger, int(last))) != NONE:
-            return thread
+def _pacing_process(ledger: Ledger, looping: dict[int, list[Iteration]]) -> int:
+    """Among those with a loop, if any has one. NONE without a loop or GPU work."""
+    operations, count = ledger.operations, len(ledger.processes)
+    process = operations.process[operations.timed]
+    together = sum_by(process, (operations.duration * in_nccl(ledger))[operations.timed], count)
+    ends = (max_by(process, operations.end[operations.timed], count) - together).tolist()
+    if not looping:
+        return (
+            pacing({at: Contender(True, [], ends[at]) for at in np.unique(process).tolist()}) if len(process) else NONE
+        )
+    contenders = {}
+    for at, loop in looping.items():
+        measured = [one for one in loop if not one["warmup"]]
+        contenders[at] = Contender(any(one["gpu_projection"] for one in loop), [measured or loop], ends[at])
+    return pacing(contenders)
+
+
+def _longest_in_ranges(ledger: Ledger) -> int:
+    """The thread that spends the most time inside ranges."""
+    ranges = ledger.ranges
     outermost = ranges.outermost()
     lengths = ranges.end[outermost] - ranges.start[outermost]
     return int(sum_by(ranges.thread[outermost], lengths, len(ledger.threads)).argmax()) if outermost.size else NONE

@@ -10,8 +10,8 @@ from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import group_rows, max_by, min_by, sum_by
 from gpuledger.columns.intervals import Intervals
 from gpuledger.columns.table import Column
+from gpuledger.names import recorded as names
 from gpuledger.replay.edges.full_queue import QueueWaits
-from gpuledger.trace import names
 from gpuledger.trace.model import KERNEL, LOADING, NONE, PROFILER, CallKind
 
 # What comes between launches this often, and still in their last third, belongs to the loop.

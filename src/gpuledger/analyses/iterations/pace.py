@@ -1,7 +1,8 @@
 """How fast a job's loop runs. A job is as slow as its slowest process."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from statistics import fmean, median
+from typing import NamedTuple
 
 from gpuledger.analyses.iterations.summaries import find_warmup
 from gpuledger.formats.analysis import Analysis, Iteration, Throughput
@@ -23,9 +24,25 @@ def setting_the_pace(processes: list[list[Iteration]]) -> list[list[Iteration]]:
     return [own for own in processes if any(one["gpu_projection"] for one in own)] or processes
 
 
-def own_pace(iterations: list[Iteration]) -> float:
-    """Collectives make every rank's iteration as long as the slowest's. Without them, that rank stands out."""
-    return median(map(_outside_collectives, iterations))
+class Contender(NamedTuple):
+    """A process, or a rank's report."""
+
+    uses_gpu: bool
+    loops: list[list[Iteration]]  # the measured iterations of each of its processes
+    end_ns: int  # when it would have ended, but for its time in NCCL
+
+
+def pacing(contenders: Mapping[int, Contender]) -> int:
+    """The key of the one that the others wait for: the slowest in the loop, or else the last to end.
+
+    Collectives make every rank's iteration as long as the slowest's, so their time is left out.
+    """
+
+    def slowness(key: int) -> tuple[bool, float, int]:
+        uses_gpu, loops, end_ns = contenders[key]
+        return uses_gpu, max((median(map(_outside_collectives, loop)) for loop in loops if loop), default=0), end_ns
+
+    return max(contenders, key=slowness, default=0)
 
 
 def _outside_collectives(iteration: Iteration) -> int:

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from gpuledger.analyses.gpu.labels import kernel_labels
 from gpuledger.analyses.gpu.metrics import METRICS
 from gpuledger.attribution.scopes import ScopeTree
 from gpuledger.columns.table import Column
-from gpuledger.formats.analysis import Analysis, figure
+from gpuledger.formats.analysis import Analysis, ScopePath, figure
+from gpuledger.names.kernel_labels import kernel_labels
 
-ScopePath = tuple[str, ...]
 _OF_THE_WHOLE = (
     "totals",
     "unattributed",

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from gpuledger.common.formatting import code, counted, rename_setting, size
 from gpuledger.config.analysis import Scopes
 from gpuledger.formats.analysis import ResultWarning, Scope
-from gpuledger.trace.names import family_name, family_pattern, literal_pattern, name_family
+from gpuledger.names.recorded import family_name, family_pattern, literal_pattern, name_family
 
 MANY_SCOPES, BYTES_A_SCOPE = 5_000, 1_000
 # A rule must join this many numbered names; or, going only by a first word, names for this share of the scopes.

@@ -18,8 +18,8 @@ from gpuledger.attribution.loops.repeats import FEWEST_TURNS, Turns, find_repeat
 from gpuledger.columns.grouping import factorize, group_rows, min_by, run_starts, sum_by
 from gpuledger.columns.table import Bool, Column, Int32, Int64, Table
 from gpuledger.common.formatting import counted
+from gpuledger.names.recorded import LAYER_RANGE
 from gpuledger.trace.model import DIRECTIONS, NONE
-from gpuledger.trace.names import LAYER_RANGE
 
 MOST = 0.8
 # A loop inside a regular outer one is a model's layers from this many repeats on, if it multiplies matrices.

@@ -10,8 +10,15 @@ from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import run_starts, sum_by
 from gpuledger.columns.intervals import Intervals, merge
 from gpuledger.columns.table import Column
+from gpuledger.names.recorded import (
+    COMPILING_RANGE,
+    LAYER_RANGE,
+    LIBRARY_RANGE,
+    SET_UP_RANGE,
+    family_pattern,
+    name_family,
+)
 from gpuledger.trace.model import KERNEL, NONE
-from gpuledger.trace.names import COMPILING_RANGE, LAYER_RANGE, LIBRARY_RANGE, SET_UP_RANGE, family_pattern, name_family
 
 FEWEST_ITERATIONS = 3
 MOST_CANDIDATES = 50

@@ -12,8 +12,8 @@ from gpuledger.attribution.ranges.visits import VisitTree
 from gpuledger.columns.grouping import group_rows
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT, depths, levels
+from gpuledger.names.recorded import name_family
 from gpuledger.trace.model import NONE
-from gpuledger.trace.names import name_family
 
 
 def find_families(

@@ -1,7 +1,6 @@
 """From recorded range names to the names that scopes go by."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,8 +64,7 @@ def name_ranges(recorded: pa.ChunkedArray, index: Column, settings: Scopes) -> N
 
 def _distinct(recorded: pa.ChunkedArray, index: Column, drop_counters: bool) -> tuple[Column, list[str]]:
     # A chunk at a time, so that there is never a second copy of all the names.
-    with ThreadPoolExecutor(2) as pool:
-        chunks = list(pool.map(_without_counters if drop_counters else pc.dictionary_encode, recorded.chunks))
+    chunks = list(map(_without_counters if drop_counters else pc.dictionary_encode, recorded.chunks))
     encoded = pa.chunked_array(chunks, pa.dictionary(pa.int32(), recorded.type)).combine_chunks()
     codes = encoded.indices.to_numpy()[index]
     # Marks and domains have names too, which are not ranges'.

@@ -1,6 +1,5 @@
 """Finds the visit in which each range and each call took place, following helper threads."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -52,21 +51,20 @@ def place(events: Events, ranges: NestedRanges, threads: Threads, axis: Axis, se
         leader = find_leaders(iterations, threads, axis, thread, start, end)
         return leader, np.flatnonzero(leader != NONE)
 
-    with ThreadPoolExecutor(1) as pool:
-        on_own_thread = pool.submit(innermost, events.thread, events.start, events.end)
-        leader, followed = followers(events.thread, events.start, events.end)
-        under_leader = pool.submit(innermost, leader[followed], events.start[followed], events.end[followed])
-        # A followed thread's ranges move with its launches, so that they are not listed a second time, empty.
-        is_helper = np.bincount(events.thread[followed], minlength=len(threads)) > 0
-        candidates = 1 + np.flatnonzero(is_helper[ranges.thread[1:]])
-        range_leader, moves = followers(ranges.thread[candidates], ranges.start[candidates], ranges.end[candidates])
-        moved = candidates[moves]
-        moved_under = innermost(range_leader[moves], ranges.start[moved], ranges.end[moved])
+    on_own_thread = innermost(events.thread, events.start, events.end)
+    leader, followed = followers(events.thread, events.start, events.end)
+    under_leader = innermost(leader[followed], events.start[followed], events.end[followed])
+    # A followed thread's ranges move with its launches, so that they are not listed a second time, empty.
+    is_helper = np.bincount(events.thread[followed], minlength=len(threads)) > 0
+    candidates = 1 + np.flatnonzero(is_helper[ranges.thread[1:]])
+    range_leader, moves = followers(ranges.thread[candidates], ranges.start[candidates], ranges.end[candidates])
+    moved = candidates[moves]
+    moved_under = innermost(range_leader[moves], ranges.start[moved], ranges.end[moved])
 
     count = len(ranges.start)
     tree = VisitTree(ranges.nesting.parent, np.arange(count, dtype=np.int32))
     of_ranges = tree.range, until(ranges.nesting.start, ranges.nesting.end)
-    questions = [of_ranges, on_own_thread.result(), under_leader.result(), moved_under]
+    questions = [of_ranges, on_own_thread, under_leader, moved_under]
     tree, found = locate(tree, ranges.nesting, ranges.is_tangled, *map(np.concatenate, zip(*questions, strict=True)))
     if ranges.family.max() != NONE:
         tree, same = beside_siblings(tree, ranges.family)

@@ -1,6 +1,5 @@
 """Names and sorts the recorded ranges, nests them, and picks out the iterations."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,12 +38,10 @@ class NestedRanges:
 def nest_ranges(
     recorded: Ranges, recorded_names: pa.ChunkedArray, threads: Threads, axis: Axis, settings: Scopes
 ) -> NestedRanges:
-    with ThreadPoolExecutor(1) as pool:
-        naming_job = pool.submit(name_ranges, recorded_names, recorded.name, settings)
-        end, is_left_out = recorded.end, (recorded.style == HANDED_OVER) & settings.books_as_nsys_does
-        is_inverted, offset = end < recorded.start, axis.offset(recorded.thread)
-        order = np.argsort(recorded.start + offset, kind="stable")
-        naming = naming_job.result()
+    naming = name_ranges(recorded_names, recorded.name, settings)
+    end, is_left_out = recorded.end, (recorded.style == HANDED_OVER) & settings.books_as_nsys_does
+    is_inverted, offset = end < recorded.start, axis.offset(recorded.thread)
+    order = np.argsort(recorded.start + offset, kind="stable")
     # Of identical intervals an iteration is the outer one, and the others go by name.
     rows = break_ties(order, recorded.start + offset, end + offset, ~naming.is_iteration, naming.name)
     rows = rows[(~is_inverted & ~is_left_out & (naming.name != HIDDEN))[rows]]
@@ -55,12 +52,10 @@ def nest_ranges(
 
     start, end, offset = behind_root(EARLIEST, recorded.start), behind_root(LATEST, end), behind_root(0, offset)
     on_axis = start + offset, np.add(end, offset, out=offset)
-    with ThreadPoolExecutor(1) as pool:
-        nesting_job = pool.submit(nest, *on_axis)
-        thread, matches = behind_root(NONE, recorded.thread), behind_root(False, naming.is_iteration)
-        name, is_cut = behind_root(0, naming.name), behind_root(False, recorded.is_cut)
-        can_interleave = behind_root(False, (recorded.style != PUSH_POP) & (not settings.books_as_nsys_does))
-        open_before, nesting = count_open(*on_axis), nesting_job.result()
+    thread, matches = behind_root(NONE, recorded.thread), behind_root(False, naming.is_iteration)
+    name, is_cut = behind_root(0, naming.name), behind_root(False, recorded.is_cut)
+    can_interleave = behind_root(False, (recorded.style != PUSH_POP) & (not settings.books_as_nsys_does))
+    open_before, nesting = count_open(*on_axis), nest(*on_axis)
     family, interleaved = find_families(nesting.start, nesting.end, name, can_interleave, matches, naming)
 
     recorded_row = rows

@@ -11,9 +11,9 @@ from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code
 from gpuledger.diagnosis.places import Place
 from gpuledger.formats.analysis import HostActivity
+from gpuledger.names.recorded import COMPILING_RANGE
 from gpuledger.replay.edges.waits import Wait
 from gpuledger.trace.model import OS_CALL, CallKind, CallNames
-from gpuledger.trace.names import COMPILING_RANGE
 
 _WORKERS, _NO_WORKERS = "_MultiProcessingDataLoaderIter", "_SingleProcessDataLoaderIter"
 RECOMPILING = "It compiles again and again. Look for shapes or constants that change, and pad or fix them."

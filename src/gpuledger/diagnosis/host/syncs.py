@@ -14,11 +14,11 @@ from gpuledger.diagnosis.host.advice import about_waits
 from gpuledger.diagnosis.host.stalls import Stalls, after_waits, find_stalls, steps_of
 from gpuledger.diagnosis.places import Place
 from gpuledger.diagnosis.proposals import Insight, Proposal
+from gpuledger.names.recorded import INPUT_RANGE
 from gpuledger.replay.changes import Term, change_of
 from gpuledger.replay.edges.waits import Wait
 from gpuledger.replay.graph import Node
 from gpuledger.trace.model import DIRECTIONS, KERNEL, NONE
-from gpuledger.trace.names import INPUT_RANGE
 
 # A download of more than a few values is a result that the host goes on to use. Its wait cannot simply go.
 MOST_BYTES_OF_A_VALUE = 4096

@@ -18,11 +18,11 @@ from gpuledger.diagnosis.host.advice import RECOMPILING
 from gpuledger.diagnosis.places import CONCENTRATED
 from gpuledger.diagnosis.proposals import Insight, Proposal
 from gpuledger.formats.analysis import Difference
+from gpuledger.names.recorded import COMPILING_RANGE, FRAMEWORK_RANGE
 from gpuledger.replay.changes import Change
 from gpuledger.replay.edits import Amounts, Edit
 from gpuledger.replay.recording import Recording
 from gpuledger.trace.model import KERNEL, NONE
-from gpuledger.trace.names import COMPILING_RANGE, FRAMEWORK_RANGE
 
 MOST_COMPARED = 25
 ALL_KERNELS = "all kernels"  # where their time grew, and no one kernel's by half of the excess

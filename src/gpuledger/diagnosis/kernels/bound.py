@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpuledger.analyses.gpu.categories import OTHER
-from gpuledger.analyses.gpu.labels import telling_word
 from gpuledger.columns.grouping import sum_by
 from gpuledger.common.formatting import code, counted, duration, percent, yaml_text
 from gpuledger.diagnosis.evidence import Evidence
 from gpuledger.diagnosis.kernels.launches import faster_kernels, label, launches_of, place_of, time_by_kernel
 from gpuledger.diagnosis.proposals import Insight, Proposal
+from gpuledger.names.kernel_categories import OTHER
+from gpuledger.names.kernel_labels import telling_word
 
 FEW_KERNELS = 3
 

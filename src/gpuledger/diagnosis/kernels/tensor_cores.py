@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpuledger.analyses.gpu.labels import identity
 from gpuledger.common.formatting import duration
 from gpuledger.diagnosis.evidence import Evidence
 from gpuledger.diagnosis.kernels.launches import (
@@ -17,6 +16,7 @@ from gpuledger.diagnosis.kernels.launches import (
     time_by_kernel,
 )
 from gpuledger.diagnosis.proposals import Insight, Proposal
+from gpuledger.names.kernel_labels import identity
 
 SPEEDUP = 8  # TF32 on an A100 has eight times FP32's peak
 # Libraries say in a kernel's name which instructions it uses. Those of tensor cores read like `s1688gemm`.

@@ -11,7 +11,8 @@ from gpuledger.common.formatting import code, duration
 from gpuledger.diagnosis.proposals import Insight, Proposal
 from gpuledger.diagnosis.ranks.meanwhile import innermost_holding
 from gpuledger.diagnosis.ranks.peers import THRESHOLDS, Peers
-from gpuledger.replay.changes import ScopePath, Term, change_of
+from gpuledger.formats.analysis import ScopePath
+from gpuledger.replay.changes import Term, change_of
 from gpuledger.trace.nccl import COLLECTIVES
 
 _OVERLAP = (

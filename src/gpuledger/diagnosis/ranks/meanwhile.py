@@ -7,25 +7,20 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuledger.analyses.communication.waiting import time_inside
-from gpuledger.analyses.gpu.idle import split_idle_time
-from gpuledger.analyses.gpu.labels import kernel_labels
+from gpuledger.analyses.gpu.idle import parts_by_cause, split_idle_time
 from gpuledger.attribution.collectives import in_nccl
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import sum_by
 from gpuledger.columns.intervals import Intervals, disjoint, parts_within
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, dotted, duration, scope_label
-from gpuledger.formats.analysis import Difference
-from gpuledger.replay.changes import ScopePath
+from gpuledger.formats.analysis import Difference, ScopePath
+from gpuledger.formats.idle_causes import IDLE_CAUSES
+from gpuledger.names.kernel_labels import kernel_labels
+from gpuledger.names.recorded import LIBRARY_RANGE
 from gpuledger.trace.model import KERNEL, KINDS
-from gpuledger.trace.names import LIBRARY_RANGE
 
 MOST_OF_IT = 2 / 3
-_IDLE_CAUSES = {
-    "not_launched_ns": "the host had not launched the next work yet",
-    "after_sync_ns": "the host had launched nothing since its last sync",
-    "queued_ns": "the next work was queued already",
-}
 
 
 class Doings(NamedTuple):
@@ -57,9 +52,8 @@ def doings(ledger: Ledger, process: int, device: int, start: Column, end: Column
 
     idle = split_idle_time(ledger)
     gaps = idle.gaps.take(is_own[idle.gaps.operation])
-    edges = (gaps.sync_end, gaps.queued_from), (gaps.start, gaps.sync_end), (gaps.queued_from, gaps.end)
     by_scope, causes = np.zeros(len(ledger.scopes), np.int64), Counter[str]()
-    for cause, (since, until) in zip(_IDLE_CAUSES, edges, strict=True):
+    for cause, (since, until) in parts_by_cause(gaps).items():
         parts, rows = parts_within(Intervals(np.zeros(len(gaps), np.int32), since, until), during)
         by_scope += idle.clock.time_by_scope(gaps.thread[rows], parts.start, parts.end)
         causes[cause] = int(parts.lengths().sum())
@@ -105,7 +99,7 @@ def explain(late: Doings, peer: Doings, peer_name: str, lateness_ns: int) -> Exp
     ]
     name, amount = largest[0]
     if is_idle:
-        words = f"its GPU was idle for {times}, mostly because {_IDLE_CAUSES[name]}"
+        words = f"its GPU was idle for {times}, mostly because {IDLE_CAUSES[name].reason}"
     elif amount >= MOST_OF_IT * excess[()]:
         words = f"its GPU worked for {times}; the difference is mostly in {code(name)}"
     else:

@@ -5,11 +5,11 @@ from typing import Any
 
 from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import code, printable
-from gpuledger.explore.compared import comparison_title, verdict_of
+from gpuledger.explore.compared import comparison_title
 from gpuledger.explore.page.analysis import MOST_SCOPES, analysis_data, warnings_data
 from gpuledger.explore.records import Record, picked
 from gpuledger.explore.result import Compared, Result, opened
-from gpuledger.report.verdict import PHASES, timing_titles
+from gpuledger.report.verdict import PHASES, explanations, timing_titles
 
 
 def side_of(compared: Compared, name: str) -> Record | None:
@@ -24,7 +24,7 @@ def side_of(compared: Compared, name: str) -> Record | None:
 
 def comparison_data(compared: Compared, sides: dict[str, Record | None]) -> Record:
     comparison: Any = compared.comparison
-    headline, notes = verdict_of(comparison, code)
+    headline, notes = comparison["headline"], list(explanations(comparison, code))
     absent = " and ".join(name for name, side in sides.items() if not side)
     basis = comparison["overall"]["basis"].replace("_", " ").capitalize()
     return {
@@ -36,11 +36,11 @@ def comparison_data(compared: Compared, sides: dict[str, Record | None]) -> Reco
         "timing": [{**comparison["timing"][key], "name": name} for key, name in timing_titles(comparison).items()],
         "account": [
             {**part, "path": printable(".".join(part["path"])), "phase": PHASES[part["phase"]]}
-            for part in comparison.get("account", {}).get("scopes", [])
+            for part in comparison["account"]["scopes"]
         ],
-        "rest": comparison.get("account", {}).get("rest"),
-        "categories": [_work(change) for change in comparison.get("categories", [])],
-        "kernels": [_work(change) for change in comparison.get("kernels", [])],
+        "rest": comparison["account"]["rest"],
+        "categories": [_work(change) for change in comparison["categories"]],
+        "kernels": [_work(change) for change in comparison["kernels"]],
         "scopes": _scopes(comparison["scopes"][:MOST_SCOPES]),
         "scope_count": len(comparison["scopes"]),
         "missing": absent and f"The analysis {absent} has moved or changed since the comparison, so the page has none.",

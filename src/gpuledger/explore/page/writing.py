@@ -16,6 +16,7 @@ from gpuledger.explore.page.analysis import analysis_data
 from gpuledger.explore.page.comparison import comparison_data, side_of
 from gpuledger.explore.result import Compared, opened
 from gpuledger.formats.filenames import PAGE
+from gpuledger.formats.idle_causes import IDLE_CAUSES
 from gpuledger.pipeline.publish.ownership import move_aside
 from gpuledger.pipeline.publish.pages import is_our_page
 
@@ -38,6 +39,7 @@ def write_page(path: Path, out: Path | None) -> Written:
             data = {"comparison": comparison_data(result, sides), "analyses": {k: v for k, v in sides.items() if v}}
         else:
             data = {"comparison": None, "analyses": {"result": analysis_data(result)}}
+    data["idle_causes"] = {key: cause.name.capitalize() for key, cause in IDLE_CAUSES.items()}
     file = out or result.folder / PAGE
     shown: list[Any] = [*filter(None, [data["comparison"]]), *data["analyses"].values()]
     _replace(file, _page(data, shown[0]["title"]), is_ignored=out is None)

@@ -229,7 +229,7 @@ def _of_report(part: Part, columns: Columns) -> pa.Table:
 
 
 def _from_ledger_file(result: Result) -> pa.Table:
-    """The first release stored only that. It has no labels, categories or launch shapes."""
+    """For a result that has ledger.parquet but no tables/. That file has no labels, categories or launch shapes."""
     table = read_ledger_file(result.folder / LEDGER)
     table = table.filter(table["count"].is_valid())  # without the kernels that were launched from the device
     if np.asarray(table["duration_ns"].fill_null(0)).sum() != cumulative_time(result.analysis["totals"]):

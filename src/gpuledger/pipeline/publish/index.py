@@ -8,6 +8,7 @@ from gpuledger.capture.process.supervised import OUT_OF_MEMORY
 from gpuledger.common.locations import RESULTS
 from gpuledger.formats.analysis import Analysis, figure, variant_label
 from gpuledger.formats.filenames import COMPARISON_REPORT, INDEX, REPORT, sweep_chart
+from gpuledger.names.recorded import LIBRARY_RANGE
 from gpuledger.pipeline.plan.paths import COMPARISONS, VARIANTS
 from gpuledger.pipeline.plan.plan import Plan
 from gpuledger.pipeline.plan.targets import Target
@@ -15,7 +16,6 @@ from gpuledger.pipeline.publish.status import Status, leftovers, status_of, stil
 from gpuledger.report.markdown import render_whole
 from gpuledger.report.outline import Outline
 from gpuledger.report.pictures.sweeps import Cell, Sweep, draw_sweep
-from gpuledger.trace.names import LIBRARY_RANGE
 
 SCOPES_A_DEVICE = 12
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import orjson
 
-from gpuledger.analyses.gpu.labels import kernel_labels
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import blocks
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import dotted
+from gpuledger.names.kernel_labels import kernel_labels
 from gpuledger.trace.model import DIRECTIONS, KERNEL, KINDS, NONE, TRANSFER
 
 Event = dict[str, Any]

@@ -12,13 +12,13 @@ from gpuledger.columns.table import Column
 from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import code
 from gpuledger.formats.analysis import ResultWarning
+from gpuledger.names.recorded import short_kernel_name
 from gpuledger.trace import model
 from gpuledger.trace.building import ProcessKey, ThreadKey, number_shapes, operations_from
 from gpuledger.trace.calls import call_name
 from gpuledger.trace.csv.numbers import read_numbers
 from gpuledger.trace.csv.tables import API_TRACE, CsvTable
 from gpuledger.trace.model import NONE, Calls, Kernels, Operations, Ranges, Shapes
-from gpuledger.trace.names import short_kernel_name
 
 ONLY_HOST = 0  # CSV reports name none
 _SHAPE = ("grdx", "grdy", "grdz", "blkx", "blky", "blkz", "reg/trd", "stcsmem", "dymsmem")

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from gpuledger.formats.analysis import FIGURES, Kernel, ResultWarning, Transfer, bytes_per_second
+from gpuledger.names.recorded import short_kernel_name
 from gpuledger.trace.csv.events import distinct_texts, kind_and_direction
 from gpuledger.trace.csv.numbers import read_numbers
 from gpuledger.trace.csv.tables import COPY_SIZE_SUM, COPY_TIME_SUM, KERNEL_SUM, CsvTable
 from gpuledger.trace.model import DIRECTIONS, MEMSET, TRANSFER, UNKNOWN_DIRECTION, ReferenceTotal, Summary
-from gpuledger.trace.names import short_kernel_name
 
 
 class _Layout(NamedTuple):

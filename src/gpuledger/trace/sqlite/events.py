@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from gpuledger.columns.grouping import factorize, group_rows, positions_in
 from gpuledger.columns.table import Column
 from gpuledger.common.errors import InputError
+from gpuledger.names.recorded import short_kernel_name
 from gpuledger.trace import model
 from gpuledger.trace.building import SHAPE_COLUMNS, number_shapes, operations_from
 from gpuledger.trace.calls import call_name
 from gpuledger.trace.model import NO_TIME, NONE, Calls, Kernels, Operations, Ranges, Shapes
-from gpuledger.trace.names import short_kernel_name
 from gpuledger.trace.sqlite.database import Database, Field
 from gpuledger.trace.sqlite.graph_nodes import CapturedNodes
 from gpuledger.trace.sqlite.ids import ID_BITS
@@ -90,7 +90,7 @@ def read_operations(database: Database, strings: Strings, nodes: CapturedNodes) 
             "Export the report again with nsys."
         )
     for kind, table in ((model.KERNEL, KERNELS), (model.TRANSFER, COPIES), (model.MEMSET, MEMSETS)):
-        if nodes.times and database.may_have_values(table, "graphNodeId"):
+        if nodes.times and database.has_values(table, "graphNodeId"):
             ids, _ = database.columns(table, {"node": Field("graphNodeId")})
             by_kind[kind]["node"] = nodes.rows_of(by_kind[kind]["process"], ids["node"])
     processes = factorize(np.concatenate([factorize(part["process"]).values for part in by_kind.values()])).values

@@ -19,8 +19,8 @@ _AS_TEXT = {
 
 def read_payloads(database: Database, table: str) -> Column | None:
     """One for each row of the table, empty where it has none. None if no row has one."""
-    choices = [text for name, text in _AS_TEXT.items() if database.may_have_values(table, name)]
-    if not choices or not database.has("StringIds"):
+    choices = [text for name, text in _AS_TEXT.items() if database.has(table, name)]
+    if not (database.has("StringIds") and database.has_values(table, *_AS_TEXT)):
         return None
     query = f"SELECT CAST(COALESCE({', '.join(choices)}, '') AS BLOB) FROM {table}"
     chunks = [batch.column(0) for batch in database.batches(query) if len(batch)]

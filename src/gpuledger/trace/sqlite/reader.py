@@ -1,6 +1,5 @@
 """Reads an `nsys export` SQLite file into a Trace."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from gpuledger.columns.grouping import group_rows
 from gpuledger.common.errors import InputError
+from gpuledger.common.threads import side_by_side
 from gpuledger.trace.building import DeviceKey, Numbering, distinct_calls, in_time_order
 from gpuledger.trace.calls import cuda_call_names
 from gpuledger.trace.damage import Events, without_damage
@@ -59,58 +59,56 @@ def _check_schema(database: Database) -> None:
 
 def _read(database: Database) -> Trace:
     strings = events.read_strings(database)
-    # SQLite, Arrow and NumPy release the GIL, so the big tables are handled side by side.
-    with ThreadPoolExecutor(2) as pool:
-        ranges_job = pool.submit(events.read_ranges, database, strings)
-        calls_job = pool.submit(events.read_calls, database, strings)
-        nodes = CapturedNodes(database)
-        on_gpu = events.read_operations(database, strings, nodes)
-        nvtx, api = ranges_job.result(), calls_job.result()
+    nodes = CapturedNodes(database)
+    on_gpu, on_host = side_by_side(
+        lambda: events.read_operations(database, strings, nodes),
+        lambda: (events.read_ranges(database, strings), events.read_calls(database, strings)),
+    )
+    nvtx, api = on_host
 
-        length, started = read_clock(database)
-        recorded = mark_open_ranges(Events(on_gpu.operations, api.calls, nvtx.ranges), length, started)
-        (operations, calls, ranges), about_damage = without_damage(recorded, length)
-        diagnosis = diagnose(database, len(operations), has_calls=len(api.calls) > 0)
+    length, started = read_clock(database)
+    recorded = mark_open_ranges(Events(on_gpu.operations, api.calls, nvtx.ranges), length, started)
+    (operations, calls, ranges), about_damage = without_damage(recorded, length)
+    diagnosis = diagnose(database, len(operations), has_calls=len(api.calls) > 0)
 
-        range_threads, call_threads = (list(map(thread_of, table.threads.tolist())) for table in (nvtx, api))
-        mark_threads = [thread_of(mark.thread) for mark in nvtx.child_marks]
-        processes = list(map(process_of, on_gpu.processes.tolist()))
-        # A device number means something only together with the process that used it.
-        use, example = group_rows(operations.process, operations.device)
-        users = [processes[row] for row in operations.process[example]]
-        gpus: list[DeviceKey] = details.devices_used(database, users, operations.device[example].tolist())
-        numbering = Numbering([*range_threads, *call_threads, *mark_threads], processes, gpus)
+    range_threads, call_threads = (list(map(thread_of, table.threads.tolist())) for table in (nvtx, api))
+    mark_threads = [thread_of(mark.thread) for mark in nvtx.child_marks]
+    processes = list(map(process_of, on_gpu.processes.tolist()))
+    # A device number means something only together with the process that used it.
+    use, example = group_rows(operations.process, operations.device)
+    users = [processes[row] for row in operations.process[example]]
+    gpus: list[DeviceKey] = details.devices_used(database, users, operations.device[example].tolist())
+    numbering = Numbering([*range_threads, *call_threads, *mark_threads], processes, gpus)
 
-        threads = numbering.threads()
-        calls = replace(calls, thread=numbering.thread_ids(call_threads)[calls.thread])
-        distinct_job = pool.submit(distinct_calls, calls, threads)
-        operations = replace(
-            operations,
-            process=np.array([numbering.process[key] for key in processes], np.int32)[operations.process],
-            device=np.array([numbering.device[key] for key in gpus], np.int32)[use],
-        )
-        marks = [mark._replace(thread=numbering.thread[thread_of(mark.thread)]) for mark in nvtx.child_marks]
-        calling = dict(zip(api.threads.tolist(), numbering.thread_ids(call_threads).tolist(), strict=True))
-        origin = read_origin(database, {gpu.number for gpu in gpus})
-        return Trace(
-            source=details.read_source(database, about_damage + diagnosis.warnings, diagnosis.cut_off_events, origin),
-            processes=numbering.processes(),
-            threads=threads,
-            devices=numbering.devices(details.gpu_models(database)),
-            operations=in_time_order(operations),
-            kernels=on_gpu.kernels,
-            shapes=on_gpu.shapes,
-            calls=distinct_job.result(),
-            call_names=cuda_call_names(api.names),
-            ranges=replace(ranges, thread=numbering.thread_ids(range_threads)[ranges.thread]),
-            range_names=nvtx.names,
-            stack_frames=details.read_stack_frames(database),
-            child_marks=ChildMarks.from_rows(marks),
-            graph_nodes=GraphNodes(
-                np.array(nodes.times), np.array([numbering.thread.get(thread_of(one), NONE) for one in nodes.threads])
-            ),
-            host_events=read_host_events(database, strings, calling),
-            gpu_samples=read_gpu_samples(database, numbering.device),
-            orderings=read_orderings(database, numbering.process),
-            streams=read_streams(database, numbering.process),
-        )
+    threads = numbering.threads()
+    calls = replace(calls, thread=numbering.thread_ids(call_threads)[calls.thread])
+    operations = replace(
+        operations,
+        process=np.array([numbering.process[key] for key in processes], np.int32)[operations.process],
+        device=np.array([numbering.device[key] for key in gpus], np.int32)[use],
+    )
+    marks = [mark._replace(thread=numbering.thread[thread_of(mark.thread)]) for mark in nvtx.child_marks]
+    calling = dict(zip(api.threads.tolist(), numbering.thread_ids(call_threads).tolist(), strict=True))
+    origin = read_origin(database, {gpu.number for gpu in gpus})
+    return Trace(
+        source=details.read_source(database, about_damage + diagnosis.warnings, diagnosis.cut_off_events, origin),
+        processes=numbering.processes(),
+        threads=threads,
+        devices=numbering.devices(details.gpu_models(database)),
+        operations=in_time_order(operations),
+        kernels=on_gpu.kernels,
+        shapes=on_gpu.shapes,
+        calls=distinct_calls(calls, threads),
+        call_names=cuda_call_names(api.names),
+        ranges=replace(ranges, thread=numbering.thread_ids(range_threads)[ranges.thread]),
+        range_names=nvtx.names,
+        stack_frames=details.read_stack_frames(database),
+        child_marks=ChildMarks.from_rows(marks),
+        graph_nodes=GraphNodes(
+            np.array(nodes.times), np.array([numbering.thread.get(thread_of(one), NONE) for one in nodes.threads])
+        ),
+        host_events=read_host_events(database, strings, calling),
+        gpu_samples=read_gpu_samples(database, numbering.device),
+        orderings=read_orderings(database, numbering.process),
+        streams=read_streams(database, numbering.process),
+    )

@@ -3,12 +3,6 @@
 const DATA = JSON.parse(document.getElementById("data").textContent);
 const UNKNOWN = "–";
 const OUTSIDE = "(outside every range)";
-const IDLE_CAUSES = {
-  not_launched_ns: "Nothing launched",
-  after_sync_ns: "After a sync",
-  queued_ns: "Work queued",
-  unknown_ns: "Cause unknown",
-};
 
 /** `tag` can have classes, as in "p.quiet". A child is a node, text, a list of those, or an object of attributes. */
 function make(tag, ...children) {

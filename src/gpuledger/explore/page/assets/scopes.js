@@ -138,7 +138,7 @@ function scopeDetail(analysis, scope) {
   const label = (row) => analysis.kernels[row.key].label;
   const kernelLink = (row) => link(make("span.name", label(row)), () => go({ tab: "kernels", kernel: row.key }));
   const amounts = [figureColumn("Count", "count", number), figureColumn("Cumulative", "time")];
-  const idle = analysis.window ? Object.entries(IDLE_CAUSES).filter(([key]) => scope.idle[key]) : [];
+  const idle = analysis.window ? Object.entries(DATA.idle_causes).filter(([key]) => scope.idle[key]) : [];
   return [
     make("h3.name", pathOf(scope)),
     figures([

@@ -11,8 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from gpuledger.common.formatting import shortened
-from gpuledger.formats.analysis import Analysis
-from gpuledger.trace.names import qualified_name
+from gpuledger.names.recorded import qualified_name
 
 LONGEST_NAME, LONGEST_DETAIL = 60, 32
 # These say nothing at all of what they run.
@@ -87,11 +86,3 @@ def _differences(names: list[str]) -> list[str]:
             if word and len(own) > 1:
                 pending.append((own, position + 1))
     return [", ".join(own) for own in details]
-
-
-def labels_of(analysis: Analysis) -> dict[str, str]:
-    """By a kernel's full name. The first release stored none."""
-    kernels = analysis["kernels"]
-    if all("label" in kernel for kernel in kernels):
-        return {kernel["name"]: kernel["label"] for kernel in kernels}
-    return kernel_labels((kernel["name"], kernel["short_name"]) for kernel in kernels)
