@@ -108,7 +108,7 @@ def test_the_records_of_a_captures_inputs_and_outputs(inside, detect, monkeypatc
 def test_the_plan_for_jobs_and_a_timing():
     plan = read_plan(FIRST / "plan.json")
     assert plan.targets["detect/local"].capture_key == "ad736de9cb800cd8"
-    assert [side.workload.repeats for job in plan.comparisons.values() for side in job.sides.values()] == [3, 3]
+    assert plan.comparisons["batching/a100"].after is plan.targets["batched/a100"]
     assert unprofiled_ns(FIRST) == 1_500_000_000
 
 

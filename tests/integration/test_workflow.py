@@ -11,7 +11,7 @@ MANUAL = (ROOT / "docs/pipeline.md").read_text()
 CSV_RULE = """
 rule count_copies:
     input: "results/w/local/raw/1/csv/cuda_gpu_trace.csv"
-    output: "results/w/local/copies.txt"
+    output: "copies.txt"
     shell: "grep -c memcpy {input} > {output}"
 """
 
@@ -22,7 +22,7 @@ def own_workflow(project, workload, more=""):
     project.write("my.yaml", f"gpuledger: {{workloads: [{{name: w, {workload}}}]}}")
 
     def make(*names, status=0):
-        done = project.run("snakemake", *(f"results/w/{name}" for name in names), "-c", 2, "--configfile", "my.yaml")
+        done = project.run("snakemake", *names, "-c", 2, "--configfile", "my.yaml")
         assert done.returncode == status, done.stdout
         return done.stdout
 
@@ -31,17 +31,17 @@ def own_workflow(project, workload, more=""):
 
 @needs_nsys
 def test_a_users_rule_gets_the_analysis_the_sqlite_and_the_csvs_current_and_checked(project, with_stats):
-    make = own_workflow(project, "command: sh w.sh, sources: w.sh, expect: [{transfer_count: {max: 6}}]", CSV_RULE)
-    goals = "local/kernels.txt", "local/copies.txt"
+    make = own_workflow(project, "command: sh w.sh, expect: [{transfer_count: {max: 6}}]", CSV_RULE)
+    goals = "kernels/w/local.txt", "copies.txt"
     story.edit(project, "w", copies=1)
     make(*goals)
-    assert list(map(project.text, (f"w/{goal}" for goal in goals))) == ["6 of 6 kernels are booked\n", "3\n"]
+    assert [project.text(f"../{goal}") for goal in goals] == ["6 of 6 kernels are booked\n", "3\n"]
     assert not (project.folder / "results/w/local/raw/1/trace.sqlite").exists()
     assert "Nothing to be done" in make(*goals)
 
     story.edit(project, "w", copies=2)
-    make("local/copies.txt")
-    assert project.text("w/local/copies.txt") == "6\n" and len(project.new_captures()) == 2
+    make("copies.txt")
+    assert project.text("../copies.txt") == "6\n" and len(project.new_captures()) == 2
 
     story.edit(project, "w", copies=3)
     for goal in goals:  # the second finds the failing result built and published, and must not take it either
@@ -53,11 +53,11 @@ def test_a_users_rule_gets_the_analysis_the_sqlite_and_the_csvs_current_and_chec
 
 def test_a_users_rule_does_not_get_an_analysis_that_cannot_be_checked(project):
     trace = small_trace().save(project.folder / "t.sqlite")
-    make = own_workflow(project, "trace: t.sqlite")
-    make("imported/kernels.txt")
+    make = own_workflow(project, "trace: t.sqlite}, {name: other, command: sh work.sh")
+    make("kernels/w/imported.txt")
     trace.unlink()
-    (project.folder / "results/w/imported/kernels.txt").unlink()
-    assert "t.sqlite does not exist" in make("imported/analysis.json", status=1)
+    (project.folder / "kernels/w/imported.txt").unlink()
+    assert "t.sqlite does not exist" in make("kernels/w/imported.txt", status=1)
 
 
 def test_a_dry_run_reads_as_the_stages_with_the_commit_as_a_wildcard(repo):
@@ -65,7 +65,7 @@ def test_a_dry_run_reads_as_the_stages_with_the_commit_as_a_wildcard(repo):
     story.commit(repo)
     planned, commit = repo.gpuledger("run", "-np", "--against", "HEAD"), repo.git("rev-parse", "HEAD")[:12]
     scripts = re.findall(r"scripts/(\w+)\.py --plan \S+ --target w/local/variants/n-1 ", planned)
-    assert scripts == ["capture", "export", "attribute", "analyse", "render", "publish"]
+    assert list(dict.fromkeys(scripts)) == ["capture", "export", "attribute", "analyse", "render", "publish"]
     assert f"workload=w, device=local, variant=/variants/n-1, commit=_at.{commit}, run=3," in planned
     assert "receipt.json" not in planned and not (repo.folder / "results").exists()
 

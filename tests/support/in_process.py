@@ -43,6 +43,9 @@ class Scheduler:
     def force(self, outputs):
         self.forced.update(outputs)
 
+    def files_made_from(self, _):
+        return []
+
     def forget_other_commands(self, _):
         pass
 

@@ -130,7 +130,7 @@ def test_files_are_checked_before_anything_runs(inside, workloads, explanation):
     inside.write("bad.j2", "{% for %}")
     inside.configure(f"workloads: {workloads}")
     try:
-        (said,) = load_plan([], {}, {}, check=True).unusable.values()
+        (said,) = (result.problem for result in load_plan().unusable)
     except InputError as error:
         said = str(error)
     assert re.search(rf"config/config\.yaml: .*{explanation}", said)

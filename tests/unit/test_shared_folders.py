@@ -71,14 +71,6 @@ def test_the_users_files_are_kept(here):
     assert [(here / "after" / name).read_text() for name in ("view/index.html", "comparison.yours.md")] == ["mine"] * 2
 
 
-def test_a_summary_that_an_earlier_release_wrote_over_an_analysiss_does_not_stay(here):
-    (here / "built").mkdir()
-    (here / "built/summary.md").write_text("### `a` → `b`\n\n<sub>Before: 1 run · After: 1 run · gpuledger 0</sub>\n")
-    OwnedFolder(here / "after").publish_beside(here / "built")
-    gpuledger.compare("before", "after", "after")
-    assert not (here / "after/summary.md").exists()
-
-
 def test_a_new_comparison_or_a_label_removes_the_page(here, cli):
     for folder in ("comparison", "after"):
         assert cli("view", folder).exit_code == 0

@@ -159,7 +159,7 @@ def test_a_run_without_gpu_work_has_no_path(trace, analyze, cli):
 def test_tables_from_before_the_replay_say_what_they_lack(cli, tmp_path):
     tables = shutil.copytree(ROOT / "tests/formats/3/tables", tmp_path / "tables")
     write_json(tmp_path / "analysis.json", describe(read_tables(tables), Settings()))
-    answer = json.loads(cli("whatif", tmp_path, "--faster", "gpu=2", "--json").stdout)
+    answer = json.loads(cli("whatif", tmp_path, "--faster", "communication=2", "--json").stdout)
     assert 0 < answer["gain_ns"] <= answer["recorded_ns"] / 2
     assert any("stored by an earlier release" in note for note in answer["critical_path"]["notes"])
 

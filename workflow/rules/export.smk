@@ -41,7 +41,7 @@ use rule export as export_existing_rank with:
 
 rule export_csv:
     input:
-        sqlite=GOALS.csv_sources,
+        sqlite=GOALS.sqlite_for_csvs,
         checked=TARGET.checked,
     output:
         csvs=[update(str(RUN.event_csvs / f"{name}.csv")) for name in EVENT_REPORTS],

@@ -11,15 +11,14 @@ from gpuledger.names.kernel_labels import kernel_labels
 
 def migrate_analysis(analysis: Analysis) -> Analysis:
     """Changes `analysis`, and returns it."""
-    if "categories" in analysis:  # which every later release writes
-        return analysis
-    labels = kernel_labels((kernel["name"], kernel["short_name"]) for kernel in analysis["kernels"])
-    for kernel in analysis["kernels"]:
-        kernel.setdefault("label", labels[kernel["name"]])
-        kernel.setdefault("category", categorize(kernel["name"], kernel["short_name"], {}))
+    if not all("label" in kernel and "category" in kernel for kernel in analysis["kernels"]):
+        labels = kernel_labels((kernel["name"], kernel["short_name"]) for kernel in analysis["kernels"])
+        for kernel in analysis["kernels"]:
+            kernel["label"] = labels[kernel["name"]]
+            kernel["category"] = categorize(kernel["name"], kernel["short_name"], {})
     for scope in analysis["scopes"]:
-        if scope["per_iteration"]:
-            scope.setdefault("in_iterations", not _is_around_the_loop(scope, analysis))
+        if scope["per_iteration"] and "in_iterations" not in scope:
+            scope["in_iterations"] = not _is_around_the_loop(scope, analysis)
     return analysis
 
 
@@ -34,9 +33,9 @@ def _is_around_the_loop(scope: Scope, analysis: Analysis) -> bool:
 def migrate_comparison(comparison: Comparison) -> Comparison:
     """Changes `comparison`, and returns it."""
     if "headline" not in comparison:
-        whole = comparison["timing"]["whole"]
         comparison["headline"] = f"{comparison['verdict'].capitalize()}."
         comparison["kernels"], comparison["categories"] = [], []
-        rest = Part(before_ns=round(whole["before_ns"] or 0), after_ns=round(whole["after_ns"] or 0))
-        comparison["account"] = Account(scopes=[], rest=rest, gpu=[])
+        comparison["account"] = Account(
+            scopes=[], rest=Part(before_ns=0, after_ns=0), gpu=[]
+        )  # an empty one is unknown
     return comparison

@@ -60,10 +60,10 @@ def explanations(comparison: Comparison, quote: Callable[[str], str] = str, with
     if "item" in timing:
         old, new = (rate(1e9 / (time or 1)) for time in (timing["item"]["before_ns"], timing["item"]["after_ns"]))
         yield f"Throughput: {old} became {new} items a second."
-    whole = timing["whole"]
-    if comparison["measure"] != "span":
+    whole = timing.get("whole")
+    if whole and comparison["measure"] != "span":
         yield f"The whole run: {became(whole)}{_for_other_work(comparison)}."
-    if with_account and whole["verdict"] != "unchanged" and abs(whole["change"] or 0) > comparison["margin"]:
+    if with_account and whole and whole["verdict"] != "unchanged" and abs(whole["change"] or 0) > comparison["margin"]:
         parts = comparison["account"]["scopes"][:MOST_NAMED]
         if any(part["path"] or part["phase"] != "whole" for part in parts):
             yield f"The difference lies in {', '.join(_part(part, quote) for part in parts)}."

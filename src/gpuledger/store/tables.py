@@ -62,7 +62,7 @@ def _about(folder: Path) -> Any:
     about = read_json(folder / ABOUT)
     if not isinstance(about, dict) or about.get("tables_version") not in range(OLDEST_VERSION, TABLES_VERSION + 1):
         raise InputError(
-            f"{folder}: holds no tables that this gpuledger can read. Upgrade it, or analyse the trace again."
+            f"{folder}: holds no tables of a version that can be read. Upgrade gpuledger, or analyse again."
         )
     return about
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypedDict
 
-from gpuledger.capture.inputs.files import is_untouched
+from gpuledger.capture.inputs.files import is_untouched, list_files
 from gpuledger.common.digests import Signature, signature
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import absolute, locked, read_private_json, write_private_json
@@ -41,19 +41,26 @@ def updating_outputs() -> Iterator[Outputs]:
         write_private_json(OUTPUTS, {"outputs_version": OUTPUTS_VERSION, "files": outputs})
 
 
+def note_derived(paths: list[str]) -> None:
+    """Counts files and folders that were made from results as outputs too, though no workload wrote them."""
+    if files := list_files([f"{path}/" if Path(path).is_dir() else path for path in paths], ()).files:
+        with updating_outputs() as outputs:
+            outputs |= {name: Output(left=now, is_sure=True, writers=[], is_made=False) for name, now in files.items()}
+
+
 def made_by(workload: str) -> list[Path]:
     """The files that the workload made, and that nobody has written to since."""
-    own = {name: own for name, own in read_outputs().items() if own["is_made"] and workload in own["writers"]}
-    files = (name for name in own if name.endswith("/") or is_untouched(own[name]["left"], signature(Path(name))))
+    made = {name: out for name, out in read_outputs().items() if out["is_made"] and workload in out["writers"]}
+    files = (name for name in made if name.endswith("/") or is_untouched(made[name]["left"], signature(Path(name))))
     return list(map(absolute, files))
 
 
 def fed_to(workload: str, named: Collection[str], outputs: Outputs) -> set[str]:
-    """What other workloads wrote under a path that this one names and does not write to: that is its input."""
+    """The outputs that are this workload's input: those under a path that it names, and does not write to itself."""
     under = ([name for name in outputs if f"{name}/".startswith(f"{path}/")] for path in named)
     return {name for names in under if not any(workload in outputs[own]["writers"] for own in names) for name in names}
 
 
 def is_output(name: str, now: Signature | None, outputs: Outputs) -> bool:
-    """Deleting an output is no change either."""
+    """Whether the file is still as a workload left it, or has been deleted. Neither is a change to the project."""
     return name in outputs and outputs[name]["is_sure"] and (not now or is_untouched(outputs[name]["left"], now))

@@ -93,11 +93,9 @@ class Goals:
             self._force(outdated([target.export(run)]))
         return target.export(run).output
 
-    def csv_sources(self, wildcards: Any) -> list[Path]:
-        """Nothing if a run's event CSVs are current, so that they need no export."""
-        sqlite, stale = self.sqlite(wildcards), outdated([self.target(wildcards).event_csvs(self.run(wildcards))])
-        self._force(stale)
-        return [sqlite] if stale else []
+    def sqlite_for_csvs(self, wildcards: Any) -> Path:
+        self._force(outdated([self.target(wildcards).event_csvs(self.run(wildcards))]))
+        return self.sqlite(wildcards)
 
     def looks(self, wildcards: Any, checkpoint: Any) -> list[Path]:
         """The output of each look at a comparison. Snakemake calls this again whenever one has been built."""

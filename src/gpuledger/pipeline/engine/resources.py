@@ -130,7 +130,7 @@ def as_functions(session: Session, needed: ResourcesOf, fitting: ResourcesOf) ->
             if name in defaults and name not in OF_CAPTURES_ONLY:
                 facts = {"threads": threads, "rulename": rulename, "async_run": async_run}
                 return defaults[name](wildcards, input=input, attempt=attempt, **facts)
-            if name in fitted and session.plan.scheduled and not FITTED[name] & given.keys():
+            if name in fitted and not FITTED[name] & given.keys():
                 return int(fitting(wildcards)[name]) * (attempt if name == "mem_mb" else 1)  # more with --retries
             return 0 if name.endswith(("_mb", "_mib")) else None  # None leaves it out, but a size must be a number
 

@@ -13,12 +13,15 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from gpuledger.capture.inputs.files import name_of
 from gpuledger.common.errors import InputError
-from gpuledger.common.files import make_ignored_folder
+from gpuledger.common.files import absolute, make_ignored_folder
 from gpuledger.common.locations import RESULTS, SNAKEMAKE_FOLDER
 from gpuledger.common.messages import is_marking, say
 from gpuledger.config.model import Device
+from gpuledger.formats.filenames import INDEX
 from gpuledger.pipeline.cache.outdated import why_not_run
+from gpuledger.pipeline.cache.outputs import note_derived
 from gpuledger.pipeline.cache.telling import age_of_reused
 from gpuledger.pipeline.engine.jobs import PARENT_VARIABLE, THREAD_VARIABLES, Parent
 from gpuledger.pipeline.engine.locks import Locks
@@ -141,11 +144,19 @@ class Session:
             if locks:
                 self._lifeline.close()
                 self._publish()
+                self._note_users_outputs()
                 locks.release()
                 # `gpuledger run` says this in its summary.
                 for name, result in self.asked_for.items() if not is_marking() else ():
                     if not result.problem and (age := age_of_reused(result)):
                         say(f"{name}: {age}")
+
+    def _note_users_outputs(self) -> None:
+        """What a user's rules made of our results is no change to the project, or every run would capture again."""
+        project, stamps = self._plan.project, {str(result.result.checked) for result in self.asked_for.values()}
+        ours = [*project.left_out, str(RESULTS / INDEX)]
+        made = (file for file in self.snakemake.files_made_from(stamps) if not any(map(file.is_relative_to, ours)))
+        note_derived([name_of(absolute(file), project.lookups.root) for file in made])
 
     def _publish(self) -> None:
         try:

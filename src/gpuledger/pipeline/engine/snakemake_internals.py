@@ -3,7 +3,7 @@
 import io
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import redirect_stderr
 from functools import cached_property
 from pathlib import Path
@@ -60,6 +60,12 @@ class Snakemake:
     def force(self, outputs: Iterable[Path]) -> None:
         """Makes their jobs run, as --forcerun does, but only if something needs these outputs."""
         self._workflow.dag.forcefiles.update(map(str, outputs))
+
+    def files_made_from(self, sources: Collection[str]) -> list[Path]:
+        """The outputs and logs of the jobs that depend on these files, at any distance."""
+        dag = self._workflow.dag
+        jobs = dag.bfs(dag.depending, *(job for job in dag.jobs if any(file in sources for file in job.output)))
+        return [Path(file) for job in jobs for file in (*job.output, *job.log)]
 
     def forget_other_commands(self, outputs: Iterable[Path]) -> None:
         """Snakemake would make an output again because an upgrade has reworded its rule's command.
