@@ -188,8 +188,8 @@ def test_upgrading_gpuledger_and_what_only_it_needs_does_not_count(inside):
 
 
 def test_inherited_variables_count_but_for_those_that_vary(inside, monkeypatch):
-    target = inside.target("command: 'true', env: {MODE: fast}")
     monkeypatch.setenv("TOKEN", "hush")
+    target = inside.target("command: 'true', env: {MODE: fast}")
     capture(target)
     counted = []
     for name in ("BATCH", "TOKEN", "CUDA_VISIBLE_DEVICES", "MODE", "SHLVL", "SSH_TTY", "SLURM_JOB_ID", "TERM"):

@@ -113,9 +113,8 @@ def test_the_deepest_rule_decides(tmp_path, way):
     script = 'for f; do cat "$f" >/dev/null && printf r; (echo >> "$f") && printf w; echo .; done 2>/dev/null'
     write_rules(tmp_path / "rules", rules)
     # In a process of its own, since only one with a single thread can enter a namespace.
-    program = (
-        f"import os, sys; from gpuledger.capture import confinement as c; c.{way}(c._rules_to_apply(os.environ)); "
-    )
+    program = "import os, sys; from gpuledger.capture.process import confinement as c; "
+        f"c.{way}(c._rules_to_apply(os.environ)); "
     program += "assert c.confining(os.environ) is None; os.execvp('sh', sys.argv[1:])"
     environment = os.environ | {RULES_VARIABLE: str(tmp_path / "rules")}
     command = [sys.executable, "-c", program, "sh", "-c", script, "sh", *names]

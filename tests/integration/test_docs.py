@@ -54,7 +54,7 @@ def test_configs_load_commands_parse_and_links_lead_somewhere(page, tmp_path):
         if program == "gpuledger":
             command_line.main.commands[words[0]].make_context(words[0], words[1:])
         else:
-            assert program == "nsys" or os.access(ROOT / program, os.X_OK)
+            assert program in ("nsys", "snakemake") or os.access(ROOT / program, os.X_OK)
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
         text = ((ROOT / page).parent / file).read_text() if file else PAGES[page]
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text.lower()

@@ -302,7 +302,7 @@ def test_a_build_folder_beside_the_repository_is_not_lent(repo):
 )
 def test_a_change_to_compiled_code_that_was_built_elsewhere_gives_no_verdict(repo, ran, shared, is_doubted):
     job = built_beside(repo, "../out", f"shared: {shared}")
-    tree = open_tree(job.before.workload, job.before.variant.commit, "local", ())
+    tree = open_tree(job.before.workload, job.before.commit, "local", ())
     (repo.folder / "../.cache").mkdir()
     for name in ("../out/rebuilt", "../out/older", "../.cache/jit.so", tree.root / "app"):
         shutil.copy(repo.folder / "../out/app", repo.folder / name)

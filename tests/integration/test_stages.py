@@ -12,7 +12,7 @@ from gpuledger.common.errors import InputError
 from gpuledger.config.model import Workload
 from gpuledger.pipeline.cache.outdated import measurements_to_make
 from gpuledger.pipeline.publish.checking import check
-from gpuledger.pipeline.publish.publishing import publish_all
+from gpuledger.pipeline.publish.everything import publish_all
 from gpuledger.synthetic.timeline import ms
 
 from support import codes, executable, message, needs_nsys, scope

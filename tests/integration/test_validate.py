@@ -6,6 +6,7 @@ import re
 import pytest
 
 from gpuledger.commands.pairs import Pair, Repeat, judge
+from gpuledger.pipeline.cache.outdated import why_not_captured
 from gpuledger.synthetic.timeline import Timeline, ms
 
 from support import plain
@@ -149,5 +150,5 @@ def test_a_pytorch_target_needs_pytorch_with_cuda(torch, can_run, inside, monkey
     monkeypatch.setenv("PYTHONPATH", str(inside.write("site/torch.py", torch).parent))
     inside.configure("workloads: [{name: w, command: sh work.sh, requires: torch}]")
     plan = inside.plan()
-    reason = plan.why_not_captured(plan.targets["w/local"])
+    reason = why_not_captured(plan, plan.targets["w/local"])
     assert reason is None if can_run else "needs a PyTorch" in reason

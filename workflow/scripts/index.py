@@ -1,7 +1,7 @@
 import sys
 
 from gpuledger.pipeline.engine.jobs import Job, run_script
-from gpuledger.pipeline.publish.publishing import publish_all
+from gpuledger.pipeline.publish.everything import publish_all
 
 
 def index(job: Job) -> None:

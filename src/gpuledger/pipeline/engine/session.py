@@ -30,7 +30,7 @@ from gpuledger.pipeline.plan.comparisons import Result
 from gpuledger.pipeline.plan.plan import Plan, read_plan, write_plan
 from gpuledger.pipeline.plan.targets import Target
 from gpuledger.pipeline.planning import load_plan
-from gpuledger.pipeline.publish.publishing import publish_all
+from gpuledger.pipeline.publish.everything import publish_all
 
 # On a cluster node Snakemake reads the Snakefile again. This names the plan, so that the node does not make its own.
 PLAN_VARIABLE = "GPULEDGER_PLAN"

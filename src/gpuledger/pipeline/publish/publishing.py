@@ -1,4 +1,4 @@
-"""The one step that writes to the committed part of results/. No stage reads what is there.
+"""Publishes one result to the committed part of results/. No stage reads what is there.
 
 It can run at any moment and any number of times. Afterwards each result is one of three things:
 
@@ -11,20 +11,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuledger.common.errors import InputError
-from gpuledger.common.files import locked, read_json, remove_scratch_folders, scratch_folder, write_atomically
-from gpuledger.formats.filenames import ANALYSIS, is_sweep_chart
+from gpuledger.common.files import locked, read_json, write_atomically
+from gpuledger.formats.filenames import ANALYSIS
 from gpuledger.pipeline.cache.used_code import OTHER_CODE, other_code_digest
 from gpuledger.pipeline.plan.comparisons import Result
 from gpuledger.pipeline.plan.paths import PUBLISHING_LOCK, TOP
-from gpuledger.pipeline.plan.plan import Plan
 from gpuledger.pipeline.plan.targets import Target
 from gpuledger.pipeline.publish.event_csvs import remove_outdated_csvs
 from gpuledger.pipeline.publish.failures import failure_of, forget_failures
-from gpuledger.pipeline.publish.index import index_files
 from gpuledger.pipeline.publish.labels import edited_files, labelled_files, set_label
 from gpuledger.pipeline.publish.ownership import OwnedFolder, Record, move_aside, read_record
 from gpuledger.pipeline.publish.pages import remove_page
-from gpuledger.pipeline.publish.status import LACKS_A_FILE, leftovers, still_stands
 
 IGNORE_RULES = """\
 # Traces, exports and logs embed the environment and the program's output.
@@ -39,35 +36,13 @@ _CHANGES = {
     "config": "the config changed after this was made",
     "template": "the template changed after this was made",
 }
-_NOT_IN_CONFIG = "it is not in the config that last ran here"
 _MIXED = "this folder holds files of several runs"
-
-
-def publish_all(plan: Plan) -> None:
-    """Targets come first, since the state of a comparison and the index depend on them."""
-    with locked(PUBLISHING_LOCK):
-        for folder in (TOP, *(result.result for result in plan.results)):
-            remove_scratch_folders(folder.path)
-        for result in plan.results:
-            _publish(result)
-        for result in plan.unusable:
-            # A clone has no traces, and the reports of them are true all the same.
-            if (result if isinstance(result, Target) else result.after).is_captured:
-                _relabel(_folder(result), LACKS_A_FILE)
-            result.result.checked.unlink(missing_ok=True)
-        for leftover in leftovers(plan):
-            owned = OwnedFolder(leftover.path, plan.project.digests)
-            is_against = {"commit", "after"} <= owned.record.made_from.keys()
-            reason = "the working tree's side has changed since this comparison" if is_against else _NOT_IN_CONFIG
-            _relabel(owned, None if still_stands(plan, leftover) else reason)
-            leftover.checked.unlink(missing_ok=True)
-        _publish_index(index_files(plan), OwnedFolder(TOP.path, plan.project.digests))
 
 
 def publish_as_checked(result: Result) -> None:
     """For a result that is built, and has passed its checks or gates."""
     with locked(PUBLISHING_LOCK):
-        _publish(result)
+        publish(result)
         write_atomically(result.result.checked, _passing_stamp(result).encode())
 
 
@@ -87,7 +62,8 @@ def _is_checked(result: Result) -> bool:
     return stamp.is_file() and stamp.read_text(errors="replace") == _passing_stamp(result)
 
 
-def _publish(result: Result) -> None:
+def publish(result: Result) -> None:
+    """The caller holds PUBLISHING_LOCK."""
     folder, files, place = _folder(result), result.reports.intact_files(), result.result
     if not (TOP.path / ".gitignore").exists():
         (TOP.path / ".gitignore").write_text(IGNORE_RULES)
@@ -106,10 +82,10 @@ def _publish(result: Result) -> None:
             folder.withdraw(place.previous)
             remove_page(folder.path)
     else:
-        _relabel(folder, _why_out_of_date(result, folder.record))
+        relabel(folder, _why_out_of_date(result, folder.record))
 
 
-def _relabel(folder: OwnedFolder, reason: str | None) -> None:
+def relabel(folder: OwnedFolder, reason: str | None) -> None:
     if reason:
         _move_edited_aside(folder)
     ours = list(filter(folder.is_ours, labelled_files(folder)))
@@ -167,11 +143,3 @@ def _folder(result: Result) -> OwnedFolder:
 
 def _holds(folder: OwnedFolder, files: dict[str, str], made_from: dict[str, str]) -> bool:
     return folder.record == Record(files, made_from) and all(folder.holds(*entry) for entry in files.items())
-
-
-def _publish_index(files: dict[str, str], folder: OwnedFolder) -> None:
-    """A file that is as it should be is left untouched."""
-    with scratch_folder(folder.path) as scratch:
-        for name, text in files.items():
-            (scratch / name).write_text(text, encoding="utf-8")
-        folder.publish_beside(scratch, replaces=is_sweep_chart)

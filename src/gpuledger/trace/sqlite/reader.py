@@ -60,11 +60,11 @@ def _check_schema(database: Database) -> None:
 def _read(database: Database) -> Trace:
     strings = events.read_strings(database)
     nodes = CapturedNodes(database)
-    on_gpu, on_host = side_by_side(
-        lambda: events.read_operations(database, strings, nodes),
-        lambda: (events.read_ranges(database, strings), events.read_calls(database, strings)),
+    of_cuda, nvtx = side_by_side(
+        lambda: (events.read_operations(database, strings, nodes), events.read_calls(database, strings)),
+        lambda: events.read_ranges(database, strings),
     )
-    nvtx, api = on_host
+    on_gpu, api = of_cuda
 
     length, started = read_clock(database)
     recorded = mark_open_ranges(Events(on_gpu.operations, api.calls, nvtx.ranges), length, started)
