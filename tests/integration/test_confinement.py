@@ -114,7 +114,7 @@ def test_the_deepest_rule_decides(tmp_path, way):
     write_rules(tmp_path / "rules", rules)
     # In a process of its own, since only one with a single thread can enter a namespace.
     program = "import os, sys; from gpuledger.capture.process import confinement as c; "
-        f"c.{way}(c._rules_to_apply(os.environ)); "
+    program += f"c.{way}(c._rules_to_apply(os.environ)); "
     program += "assert c.confining(os.environ) is None; os.execvp('sh', sys.argv[1:])"
     environment = os.environ | {RULES_VARIABLE: str(tmp_path / "rules")}
     command = [sys.executable, "-c", program, "sh", "-c", script, "sh", *names]

@@ -19,7 +19,7 @@ class Revision(NamedTuple):
 
 
 def git(folder: Path, *arguments: str) -> str | None:
-    """None outside a repository, or without git."""
+    """What git prints; None if it fails, as outside a repository, or is not installed."""
     try:
         done = subprocess.run(["git", "--no-optional-locks", *arguments], cwd=folder, capture_output=True)
     except OSError:
@@ -84,7 +84,7 @@ def changed_files(repository: Path, commit: str, tree: Path) -> list[str]:
     submodules, changed = submodules_of(tree), listed_files(repository, "--others", "--exclude-standard")
     for name in names.split("\0")[:-1]:
         if name in submodules and (repository / name / ".git").exists():
-            changed += (f"{name}/{own}" for own in changed_files(repository / name, submodules[name], tree / name))
+            changed += (f"{name}/{inner}" for inner in changed_files(repository / name, submodules[name], tree / name))
         # git lists a file that was merely touched, since it may not note in the index that it is the same.
         elif not (
             (repository / name).is_file() and (tree / name).is_file() and cmp(repository / name, tree / name, False)

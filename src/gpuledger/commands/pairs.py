@@ -85,7 +85,7 @@ def judge(pair: Pair, fault: Sequence[Repeat], fix: Sequence[Repeat]) -> Outcome
     before, after = _steady_ns(fault), _steady_ns(fix)
     if before is None or after is None:
         return Outcome(pair, "failed", "A run has no steady state on the GPU.")
-    if len({tuple(own["warmup"] for own in repeat.analysis["iterations"]) for repeat in (*fault, *fix)}) > 1:
+    if len({tuple(step["warmup"] for step in repeat.analysis["iterations"]) for repeat in (*fault, *fix)}) > 1:
         return Outcome(pair, "failed", "The runs differ in their number of iterations, or in their warm-up.")
     measured = before - after
     try:

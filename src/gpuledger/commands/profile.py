@@ -50,20 +50,20 @@ def profile_command(
         """Relative where the project can move with the code."""
         return os.path.relpath(path, project) if project.is_relative_to(here) else str(path.absolute())
 
-    own = {
+    entry = {
         "name": name,
         "command": list(command),
         "workdir": from_project(here),
         "timeout": TIMEOUT_SECONDS,
         **workload,
     }
-    for section in (config, own):
+    for section in (config, entry):
         section |= {"template": from_project(Path(section["template"]).expanduser())} if "template" in section else {}
-    if missing := [path for path in own.get("shared", ()) if not os.path.lexists(path)]:
+    if missing := [path for path in entry.get("shared", ()) if not os.path.lexists(path)]:
         raise InputError(f"--shared names {missing[0]}, which does not exist. For a folder of output, make it first.")
-    if "shared" in own:
-        own["shared"] = [from_project(Path(path)) for path in own["shared"]]
-    config["workloads"] = [own]
+    if "shared" in entry:
+        entry["shared"] = [from_project(Path(path)) for path in entry["shared"]]
+    config["workloads"] = [entry]
     if against is not None:
         resolve_revision(here, against)
         config["comparisons"] = [{"name": comparison_name(name, against), "workload": name, "against": against}]

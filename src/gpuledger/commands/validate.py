@@ -38,10 +38,10 @@ def validate_machine(folder: Path) -> tuple[bool, Path]:
         plan = load_plan()
         statuses = [status_of(plan, target) for target in plan.targets.values()]
         pairs = judge_pairs(statuses)
-    analyses = [own.content for own in statuses if own.content]
+    analyses = [target.content for target in statuses if target.content]
     is_real = not any(analysis["provenance"]["synthetic"] for analysis in analyses)
-    owed = [own for own in statuses if own.state != "not run" or not _is_optional(own.result)]
-    passed = status == 0 and is_real and all(own.state == "done" for own in owed)
+    owed = [target for target in statuses if target.state != "not run" or not _is_optional(target.result)]
+    passed = status == 0 and is_real and all(target.state == "done" for target in owed)
     passed = passed and all(pair.state != "failed" for pair in pairs)
     text = render_whole(
         "validation.md.j2", targets=statuses, pairs=pairs, bar=BAR, analyses=analyses, passed=passed, is_real=is_real

@@ -60,10 +60,10 @@ def counted(count: float, noun: str, plural: str = "") -> str:
 def numbers_in_words(noun: str, numbers: Iterable[int], most: int = 6) -> str:
     """Such as `ranks 0 to 7, 12`."""
     ordered, runs = sorted(set(numbers)), list[list[int]]()
-    for own in ordered:
-        if not runs or runs[-1][-1] != own - 1:
+    for value in ordered:
+        if not runs or runs[-1][-1] != value - 1:
             runs.append([])
-        runs[-1].append(own)
+        runs[-1].append(value)
     shown = ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs[:most])
     rest = sum(map(len, runs[most:]))
     return f"{noun}{'s' * (len(ordered) > 1)} {shown}{f' and {rest:,} more' * bool(rest)}"

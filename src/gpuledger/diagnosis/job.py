@@ -1,4 +1,7 @@
-"""Describes each rank by itself, and joins what comes of that. Only one rank's tables are in memory at a time."""
+"""Describes each rank by itself, and joins what comes of that. Only one rank's tables are in memory at a time.
+
+All ranks' tables together would not fit. Only the few columns that medians need are joined (analyses/job/samples.py).
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

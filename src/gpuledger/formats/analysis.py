@@ -1,4 +1,7 @@
-"""The shape of analysis.json. Times are integer nanoseconds and sizes integer bytes; null means unknown."""
+"""The shape of analysis.json. Times are integer nanoseconds and sizes integer bytes; null means unknown.
+
+These are TypedDicts and not models, so that a million scopes need not each be validated on the way out.
+"""
 
 from typing import Any, Literal, NotRequired
 

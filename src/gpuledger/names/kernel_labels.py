@@ -45,7 +45,7 @@ def telling_word(name: str, short_name: str) -> str | None:
 
 
 def kernel_labels(kernels: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """For each full name, given with its short name. No two are the same."""
+    """A short label for each kernel's full name. No two labels are the same."""
     families: dict[str, list[str]] = defaultdict(list)
     for name, short_name in sorted(kernels):
         families[_own_label(name, short_name)].append(name)
@@ -71,7 +71,7 @@ def _differences(names: list[str]) -> list[str]:
     if len(names) == 1:
         return [""]
     words = [re.findall(r"\w+", name) for name in names]
-    if all(len(own) <= 2 for own in words):  # one long word, whose middle was cut from the label
+    if all(len(of_name) <= 2 for of_name in words):  # one long word, whose middle was cut from the label
         words = [re.findall(r"[^\W_]+", name) for name in names]
     details: list[list[str]] = [[] for _ in names]
     pending = [(list(range(len(names))), 0)]
@@ -80,9 +80,9 @@ def _differences(names: list[str]) -> list[str]:
         branches = defaultdict(list)
         for member in members:
             branches["".join(words[member][position : position + 1])].append(member)
-        for word, own in branches.items():
-            for member in own if word and len(branches) > 1 else ():
+        for word, group in branches.items():
+            for member in group if word and len(branches) > 1 else ():
                 details[member].append(word)
-            if word and len(own) > 1:
-                pending.append((own, position + 1))
-    return [", ".join(own) for own in details]
+            if word and len(group) > 1:
+                pending.append((group, position + 1))
+    return [", ".join(parts) for parts in details]

@@ -32,7 +32,7 @@ _NUMBER = re.compile(r"(\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b[0-9a-
 
 
 def name_family(name: str) -> str:
-    """The same for names that differ only in numbers, such as `Batch 3` and `Batch 12`."""
+    """A key that is equal for names that differ only in numbers, such as `Batch 3` and `Batch 12`."""
     return _NUMBER.sub("0", name)
 
 

@@ -1,4 +1,7 @@
-"""Tables in fixed-width text: figures first, and last a name or a tree, which can wrap without moving any figure."""
+"""Tables in fixed-width text: figures first, and last a name or a tree, which can wrap without moving any figure.
+
+Scope trees use these, in a code block: a Markdown table cannot indent, and long names make it overflow.
+"""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence

@@ -49,12 +49,12 @@ def find_families(
 
 def beside_siblings(visits: VisitTree, family: Column) -> tuple[VisitTree, Column]:
     """Moves each visit that lies under a sibling up beside it. Also returns each visit's new number."""
-    parent, own = visits.parent.copy(), family[visits.range]
+    parent, of_visit = visits.parent.copy(), family[visits.range]
     for level in levels(depths(parent))[2:]:
-        rows = level[own[level] != NONE]
+        rows = level[of_visit[level] != NONE]
         above = parent[rows]
         while rows.size:
-            is_sibling = own[above] == own[rows]
+            is_sibling = of_visit[above] == of_visit[rows]
             parent[rows[is_sibling]] = parent[above[is_sibling]]
             goes_on = ~is_sibling & (parent[above] != ROOT)
             rows, above = rows[goes_on], parent[above[goes_on]]

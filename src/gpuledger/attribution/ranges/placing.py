@@ -69,12 +69,12 @@ def place(events: Events, ranges: NestedRanges, threads: Threads, axis: Axis, se
     if ranges.family.max() != NONE:
         tree, same = beside_siblings(tree, ranges.family)
         found = same[found]
-    own, base = np.split(found, [count + len(events)])
+    innermost_visit, base = np.split(found, [count + len(events)])
     if base.size:
         guests = np.concatenate([count + followed, moved])
-        tree, own[guests] = graft(tree, base, own[guests])
-    tree, number = prune(tree, own)
-    return Placement(tree, number[own[:count]], number[own[count:]], leader)
+        tree, innermost_visit[guests] = graft(tree, base, innermost_visit[guests])
+    tree, number = prune(tree, innermost_visit)
+    return Placement(tree, number[innermost_visit[:count]], number[innermost_visit[count:]], leader)
 
 
 def _past_touching_ranges(nesting: Nesting, start: Column, end: Column) -> Column:

@@ -101,7 +101,7 @@ def nest_ranges(
 
 
 def _outer_iterations(rows: Column, family: Column, nesting: Nesting) -> Column:
-    """Those of `rows` that lie inside no other of them, unless that is a sibling."""
+    """The `rows` that lie inside no other of these rows, or only inside a sibling."""
     is_sibling = family[rows] != NONE
     reach = np.maximum.accumulate(np.where(is_sibling, EARLIEST, nesting.end[rows]))
     outer: Column = np.union1d(_outermost(rows, nesting), rows[is_sibling & (nesting.end[rows] > reach)])
@@ -109,7 +109,7 @@ def _outer_iterations(rows: Column, family: Column, nesting: Nesting) -> Column:
 
 
 def _outermost(rows: Column, nesting: Nesting) -> Column:
-    """Those of `rows` that lie inside no other of them."""
+    """The `rows` that lie inside no other of these rows."""
     ends = nesting.end[rows]
     outermost: Column = rows[ends > np.maximum.accumulate(np.concatenate([[EARLIEST], ends]))[:-1]]
     return outermost

@@ -57,15 +57,15 @@ def locate(
     return grower.grown(), found
 
 
-def graft(visits: VisitTree, base: Column, own: Column) -> tuple[VisitTree, Column]:
-    """The tree, grown as needed; and the visit made of `base`'s ranges followed by `own`'s."""
+def graft(visits: VisitTree, base: Column, guest: Column) -> tuple[VisitTree, Column]:
+    """The tree, grown as needed; and the visit made of `base`'s ranges followed by `guest`'s."""
     depth = depths(visits.parent)
-    rows_at = levels(depth[own])
+    rows_at = levels(depth[guest])
     # Upwards: the distinct (base, visit) pairs needed at each depth, including the ancestors of those asked for.
     needed = []
     bases = chain = np.zeros(0, np.int32)
     for rows in reversed(rows_at):
-        bases, chain = np.concatenate([base[rows], bases]), np.concatenate([own[rows], chain])
+        bases, chain = np.concatenate([base[rows], bases]), np.concatenate([guest[rows], chain])
         codes, example = group_rows(bases, chain)
         needed.append((rows, codes, bases[example], visits.range[chain[example]]))
         bases, chain = bases[example], visits.parent[chain[example]]

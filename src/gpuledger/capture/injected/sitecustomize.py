@@ -70,7 +70,9 @@ def _start() -> None:
     if os.environ.get("GPULEDGER_REVISION"):
         __import__("gpuledger_redirect").install(*os.environ["GPULEDGER_REVISION"].split("\n"))
     if _NOTES:
-        _note(("start", os.getpid(), ""), *(("path", os.path.realpath(own), "") for own in sys.path if _is_users(own)))
+        _note(
+            ("start", os.getpid(), ""), *(("path", os.path.realpath(path), "") for path in sys.path if _is_users(path))
+        )
         os.register_at_fork(after_in_child=_in_fork)
         atexit.register(_at_exit)
     # The program's own sitecustomize, which this one hides.

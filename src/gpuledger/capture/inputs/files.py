@@ -47,7 +47,7 @@ def is_code(name: str) -> bool:
 
 
 def name_of(path: Path, root: Path) -> str:
-    """From the project's folder for what is under `root`, so that the folder can move."""
+    """A relative name for a path under `root`, so that the project can move. Any other stays absolute."""
     return os.path.relpath(path) if path.is_relative_to(root) else str(path)
 
 
@@ -133,12 +133,12 @@ def stamp_files(files: Mapping[str, Signature], digests: DigestCache) -> dict[st
 
 
 def is_untouched(then: Signature | None, now: Signature | None) -> bool:
-    """Without the inode, which some file systems make up anew."""
+    """Compares a file's size and times. Its inode is left out, since some file systems make that up anew."""
     return then == now if then is None or now is None else (then[0], *then[2:]) == (now[0], *now[2:])
 
 
 def is_unchanged(name: str, stamp: Stamp | None, now: Signature | None, digests: DigestCache) -> bool:
-    """None stands for a file that does not exist."""
+    """Compares a file's times, and then its content if it has a digest. None stands for a missing file."""
     if is_untouched(stamp and stamp["signature"], now):
         return True
     is_comparable = stamp and now and stamp["sha256"] and stamp["signature"][0] == now[0]

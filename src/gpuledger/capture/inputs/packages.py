@@ -45,7 +45,7 @@ def distributions_in(library: Path) -> dict[str, Distribution]:
 
 def editable_sources(library: Path) -> list[Path]:
     installed = distributions_in(library).items()
-    return [own.source for name, own in installed if own.source and own.is_editable and name != OUR_NAME]
+    return [dist.source for name, dist in installed if dist.source and dist.is_editable and name != OUR_NAME]
 
 
 def stamp_packages(libraries: Iterable[str], imported: Collection[str], since_ns: int | None = None) -> Packages:
@@ -69,9 +69,9 @@ def _only_we_need(library: Path, imported: Collection[str]) -> set[str]:
         return set()
     installed = distributions_in(library)
     needed = with_requirements([OUR_NAME], installed)
-    used = (name for name, own in installed.items() if name not in needed or not own.entries.isdisjoint(imported))
+    used = (name for name, dist in installed.items() if name not in needed or not dist.entries.isdisjoint(imported))
     theirs = with_requirements(
-        set(used) - {OUR_NAME}, {name: own for name, own in installed.items() if name != OUR_NAME}
+        set(used) - {OUR_NAME}, {name: dist for name, dist in installed.items() if name != OUR_NAME}
     )
     return {entry for name in needed - theirs for entry in installed[name].entries}.difference(
         *(installed[name].entries for name in theirs)
@@ -88,12 +88,12 @@ def with_requirements(names: Iterable[str], installed: Mapping[str, Distribution
                 with suppress(InvalidRequirement):
                     requirement = Requirement(line) if extra or not re.search(r"\bextra ?==", line) else None
                     if requirement and (not requirement.marker or requirement.marker.evaluate({"extra": extra})):
-                        wanted += [(canonicalize_name(requirement.name), own) for own in ("", *requirement.extras)]
+                        wanted += [(canonicalize_name(requirement.name), wish) for wish in ("", *requirement.extras)]
     return {name for name, _ in seen}
 
 
 def _sizes_and_times(path: str, name: str) -> Iterator[tuple[str, int, int]]:
-    """Not the change time: conda and uv link one file into many environments, which moves it."""
+    """Each file's size and modification time. Its change time moves whenever conda or uv link it anew."""
     with suppress(OSError):
         if os.path.isdir(path) and not (name and os.path.islink(path)):  # noqa: PTH112, PTH114 (for speed)
             for inner in os.listdir(path):  # noqa: PTH208

@@ -47,7 +47,7 @@ class Lookups:
 
 
 def find_places(workload: Workload, device: Device, environment: Mapping[str, str] | None, lookups: Lookups) -> Places:
-    """Without the `environment` that it runs in, its programs and its Python cannot be looked up."""
+    """Where a workload's inputs lie. Its programs and its Python are looked up only if `environment` is given."""
     if workload.builtin:
         return Places(set(), set())
     root, named = lookups.root, list(named_paths(workload, device))
@@ -73,14 +73,14 @@ def named_paths(workload: Workload, device: Device) -> Iterator[Path]:
     for word in words:
         path = absolute(workdir / os.path.expanduser(word.replace("\0", "")))  # noqa: PTH111 (it never raises)
         matches = glob.glob(str(path)) if "*" in word and "/" in word else []  # noqa: PTH207
-        for own in (Path(own) for own in (str(path), *matches) if os.path.exists(own)):  # noqa: PTH110
-            if own not in scratch and own.parts[1] not in ("dev", "proc", "sys") and not _is_python(own.name):
-                yield own
+        for found in (Path(found) for found in (str(path), *matches) if os.path.exists(found)):  # noqa: PTH110
+            if found not in scratch and found.parts[1] not in ("dev", "proc", "sys") and not _is_python(found.name):
+                yield found
     yield from (Path(name).expanduser() for name in workload.shared)
 
 
 def inputs_among(named: Iterable[Path], workload: Workload, root: Path) -> set[str]:
-    """Without the folders that hold the `workdir`: a `.` in a command says nothing of what it reads."""
+    """The named paths that can be inputs. A folder that holds the `workdir`, such as `.`, says nothing."""
     workdir, paths = absolute(workload.workdir), map(absolute, named)
     return {name_of(path, root) for path in paths if not workdir.is_relative_to(path)}
 
@@ -92,7 +92,7 @@ def importable(import_paths: Iterable[Path], workload: Workload, lookups: Lookup
     for path in filter(Path.exists, import_paths):
         if is_library(path):
             in_conda = (prefix / "conda-meta" for prefix in path.parents[2:3] if is_environment(str(prefix)))
-            places.libraries.update(name_of(own, root) for own in (path, *in_conda) if own.exists())
+            places.libraries.update(name_of(folder, root) for folder in (path, *in_conda) if folder.exists())
             folders.update(lookups.editable_sources(path))
         else:
             folders.add(path)
@@ -112,21 +112,21 @@ def library_of(file: Path) -> Path | None:
 
 
 def seen_from_anywhere(places: Places) -> Places:
-    """Without what lies on a cluster node's own system disk, which no other machine can check."""
+    """Leaves out the places on a cluster node's own system disk, which no other machine can check."""
     local = {Path("/").stat().st_dev} - {Path().stat().st_dev}
     return Places(
-        *({name for name in own if Path(name).exists() and Path(name).stat().st_dev not in local} for own in places)
+        *({name for name in names if Path(name).exists() and Path(name).stat().st_dev not in local} for names in places)
     )
 
 
 def _import_path(program: Path, variables: tuple[tuple[str, str], ...]) -> list[Path]:
-    """Without the standard library, which stands for the interpreter by one file."""
+    """A Python's import path. One file of the standard library stands for all of it, and for the interpreter."""
     if not _is_python(program.name):
         return []
     said = ask(str(program), "-B", "-c", _ASK_FOR_PATH, environment=dict(variables))
-    own = [Path(file).resolve() for file in re.findall(r"(?m)^own:(/.*)", said)]
+    standard = [Path(file).resolve() for file in re.findall(r"(?m)^own:(/.*)", said)]
     paths = (Path(path).resolve() for path in re.findall(r"(?m)^path:(/.*)", said))
-    return own + [path for path in paths if is_library(path) or not path.is_relative_to(own[0].parent)]
+    return standard + [path for path in paths if is_library(path) or not path.is_relative_to(standard[0].parent)]
 
 
 def _is_python(word: str) -> bool:

@@ -14,7 +14,7 @@ SCRIPT_SUFFIXES = (".py", ".sh", ".jl")
 
 
 def source_digests(workload: Workload, cache: DigestCache) -> dict[str, str]:
-    """They are part of a capture's key, so which files these are must stay as it is from release to release."""
+    """Digests of the declared sources. They are in a capture's key, so no release may change which files count."""
     digests = {}
     for name, file in sorted(dict(_source_files(workload)).items()):
         if (digest := cache.of(file)) is None:
@@ -26,8 +26,8 @@ def source_digests(workload: Workload, cache: DigestCache) -> dict[str, str]:
 def _source_files(workload: Workload) -> Iterator[tuple[str, Path]]:
     if workload.builtin:
         shared = [CUDA_TARGETS / name for name in ("support.py", "spin.cuh", "device_marks.py", "device_marks.cuh")]
-        own = [file for file in CUDA_TARGETS.glob(f"{workload.builtin}.*") if file.suffix != ".yaml"]
-        yield from ((f"cuda_targets/{file.name}", file) for file in own + shared * ("pycuda" in workload.requires))
+        program = [file for file in CUDA_TARGETS.glob(f"{workload.builtin}.*") if file.suffix != ".yaml"]
+        yield from ((f"cuda_targets/{file.name}", file) for file in program + shared * ("pycuda" in workload.requires))
     # The program and its scripts. With `build`, they may be its products.
     for position, argument in enumerate([] if workload.build else workload.command):
         file = Path(workload.workdir, argument)
@@ -41,11 +41,11 @@ def _source_files(workload: Workload) -> Iterator[tuple[str, Path]]:
 def source_paths(workload: Workload) -> list[Path]:
     """What `sources` names: a folder whole, and of a glob all that it matches, hidden files too."""
     paths = (_meant(source, workload) for source in workload.sources)
-    return [own for path in paths for own in ([path] if path.exists() else _files(path, include_hidden=True))]
+    return [file for path in paths for file in ([path] if path.exists() else _files(path, include_hidden=True))]
 
 
 def shared_path(name: str, workload: Workload) -> Path:
-    """It starts at the project's folder, or else at the `workdir`."""
+    """Resolves an entry of `shared`: from the project's folder, or else from the `workdir`."""
     for base in (".", workload.workdir):
         path = Path(os.path.normpath(Path(base).resolve() / Path(name).expanduser()))
         if os.path.lexists(path) and not Path(workload.workdir).resolve().is_relative_to(path):
@@ -56,7 +56,7 @@ def shared_path(name: str, workload: Workload) -> Path:
 
 
 def _meant(source: str, workload: Workload) -> Path:
-    """It starts at the project's folder, or else at the `workdir`."""
+    """Resolves an entry of `sources`: from the project's folder, or else from the `workdir`."""
     for include_hidden in (False, True):
         for path in (Path(base) / Path(source).expanduser() for base in (".", workload.workdir)):
             if any(_files(path, include_hidden)):

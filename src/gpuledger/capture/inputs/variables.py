@@ -24,7 +24,7 @@ def variable_digests() -> dict[str, str]:
 
 
 def inherited_by(workload: Workload, digests: Mapping[str, str]) -> dict[str, str]:
-    """Without the variables that the workload's `env` sets."""
+    """The digests of the variables that reach the workload, which are those that its `env` does not set."""
     replaced = set(map(_escaped, workload.env))
     return {name: digest for name, digest in digests.items() if name not in replaced}
 

@@ -92,17 +92,19 @@ def launch(order: Order, environment: Mapping[str, str]) -> Launched:
         }
     finally:
         shutil.rmtree(exchange, ignore_errors=True)
-    outcomes = sorted((own.outcome for own in traced.values() if own.outcome), key=lambda outcome: outcome.wall_ns)
-    return Launched(outcomes, seen_by_all([own.seen for own in traced.values() if own.seen]), reports)
+    outcomes = sorted((rank.outcome for rank in traced.values() if rank.outcome), key=lambda outcome: outcome.wall_ns)
+    return Launched(outcomes, seen_by_all([rank.seen for rank in traced.values() if rank.seen]), reports)
 
 
 def _run(order: Order, command: list[str], environment: Mapping[str, str]) -> dict[int, Answer]:
     workload, answers = order.workload, dict[int, Answer]()
     # A rank of the job that we run in would hide the launcher's own.
-    own = {name: value for name, value in environment.items() if name not in dict(RANK_VARIABLES)} | {FORWARDED: "1"}
+    variables = {name: value for name, value in environment.items() if name not in dict(RANK_VARIABLES)} | {
+        FORWARDED: "1"
+    }
     timeout, argv = workload.longest_run + REPORT_SECONDS, [*for_any_program(workload.launcher), *command]
     deadline, outcome, read_answer = float("inf"), None, TypeAdapter(Answer).validate_python
-    with Supervised(argv, Path(workload.workdir), own, timeout, order.log, starts_nsys=True) as launcher:
+    with Supervised(argv, Path(workload.workdir), variables, timeout, order.log, starts_nsys=True) as launcher:
         while time.monotonic() < deadline:
             if outcome:
                 time.sleep(POLL_SECONDS)

@@ -73,9 +73,9 @@ def _probe(ready: Ready, workload: Workload, environment: Mapping[str, str], log
         return None if wanted in text else "its output never held the `ready` text, which is matched as it is written"
 
     def by_command() -> str | None:
-        own, timeout = log_beside(log, "ready"), ready.timeout or workload.timeout
-        outcome = Supervised(ready.command, Path(workload.workdir), environment, timeout, own).run()
-        return None if outcome.status == 0 else f"the `ready` command last {ending(outcome)} (see {own})"
+        ready_log, timeout = log_beside(log, "ready"), ready.timeout or workload.timeout
+        outcome = Supervised(ready.command, Path(workload.workdir), environment, timeout, ready_log).run()
+        return None if outcome.status == 0 else f"the `ready` command last {ending(outcome)} (see {ready_log})"
 
     return in_log if ready.log else by_command if ready.command else lambda: _ask(ready.url or "")
 

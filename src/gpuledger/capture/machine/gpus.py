@@ -60,7 +60,7 @@ def optional(query: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def gpu_users(handle: Any) -> set[int] | None:
-    """Their pids. A program that only draws takes turns on the GPU too, and the driver lists it apart."""
+    """The pids that have the GPU open. The driver lists graphics programs apart, and they take turns on it too."""
     computing = optional(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
     drawing = optional(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle)
     return None if computing is None else {user.pid for user in (*computing, *(drawing or ()))}
@@ -130,14 +130,14 @@ def is_expected_gpu(expected: str, name: str) -> bool:
 
 
 def checked_gpus(machine: Machine, environment: Mapping[str, str], scheduled: bool, expected: str | None) -> list[Gpu]:
-    """The visible ones, once they are known to be what the device expects."""
+    """The GPUs that the workload can use. Raises RunError if they are not what the device expects."""
     gpus = visible_gpus(machine, environment, scheduled)
     check_expected_gpu(expected, [gpu["name"] for gpu in gpus], each=gpus is not machine.gpus)
     return gpus
 
 
 def check_expected_gpu(expected: str | None, names: list[str], each: bool = True) -> None:
-    """Unless `each` of them is known to be used, one that fits is enough."""
+    """With `each`, every name must fit. Otherwise it is unknown which GPU is used, and one that fits is enough."""
     if expected and not (names and (all if each else any)(is_expected_gpu(expected, name) for name in names)):
         raise RunError(
             f"The device expects the GPU '{expected}', but the job got {', '.join(names) or 'no GPU'}. "

@@ -21,7 +21,7 @@ _IDLE, _THROTTLED = 0x1, {"power": 0x4 | 0x80, "heat": 0x20 | 0x40, "hardware sl
 
 
 class _Sample(NamedTuple):
-    """None for what the driver refuses."""
+    """One reading of a GPU. A value is None where the driver refuses it."""
 
     sm_clock: int | None
     memory_clock: int | None
@@ -69,7 +69,7 @@ class _Watched:
 
         busy = [sample for sample in self.samples if sample.is_busy]
         sm, memory, reasons = (values(name, busy) for name in ("sm_clock", "memory_clock", "reasons"))
-        counts = {name: sum(bool(own & bits) for own in reasons) for name, bits in _THROTTLED.items()}
+        counts = {name: sum(bool(reason & bits) for reason in reasons) for name, bits in _THROTTLED.items()}
         return GpuConditions(
             name=self.name,
             sample_count=len(self.samples),
@@ -96,7 +96,7 @@ def _is_descendant(pid: int) -> bool | None:
     """Whether the process is ours. A rank that srun started descends from SLURM's daemon, so its command is checked."""
     try:
         parents = psutil.Process(pid).parents()
-        return any(own.pid == os.getpid() for own in parents) or any(RANK_MODULE in own.cmdline() for own in parents)
+        return any(up.pid == os.getpid() for up in parents) or any(RANK_MODULE in up.cmdline() for up in parents)
     except psutil.Error:
         return None
 
@@ -109,7 +109,7 @@ def sampling(machine: Machine, visible: list[Gpu]) -> Iterator[list[GpuCondition
         if visible:
             pynvml.nvmlInit()
         for index, gpu in zip(machine.indices, machine.gpus, strict=False):
-            if any(gpu is own for own in visible):
+            if any(gpu is chosen for chosen in visible):
                 watched.append(_Watched(pynvml.nvmlDeviceGetHandleByIndex(index), gpu["name"]))
 
     def sample() -> None:

@@ -42,8 +42,8 @@ def built(workload: Workload, environment: Mapping[str, str], root: Path, key: s
 
 def _build(workload: Workload, environment: Mapping[str, str], log: Path) -> None:
     check_program(workload.build[0], "build", workload, environment)
-    with injecting(environment) as own:
-        outcome = Supervised(workload.build, Path(workload.workdir), own, workload.timeout, log).run()
+    with injecting(environment) as variables:
+        outcome = Supervised(workload.build, Path(workload.workdir), variables, workload.timeout, log).run()
     check_outcome(outcome, workload.timeout, log, "The `build` command")
 
 

@@ -125,7 +125,7 @@ def _by_landlock(rules: Rules) -> None:
 
 def _whole_trees(rules: Rules, access: Access) -> Iterator[Path]:
     """Landlock grants a folder with all that is in it. So one that holds a stricter rule is granted entry by entry."""
-    divided = {folder for path, own in rules.items() if own < access for folder in path.parents}
+    divided = {folder for path, granted in rules.items() if granted < access for folder in path.parents}
     candidates = {Path("/"), *rules}
     for folder in divided:
         with suppress(OSError):

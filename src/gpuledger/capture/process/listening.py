@@ -27,7 +27,7 @@ class Seen(NamedTuple):
 
 
 def seen_by_all(parts: Sequence[Seen]) -> Seen:
-    return Seen(*(set().union(*own) for own in zip(*parts, strict=True)))
+    return Seen(*(set().union(*sets) for sets in zip(*parts, strict=True)))
 
 
 @contextmanager
@@ -43,7 +43,7 @@ def injecting(environment: Mapping[str, str], listens: bool = False) -> Iterator
 
 
 def scratch_of(environment: Mapping[str, str]) -> Path:
-    """Of an environment that listens. It is removed with the end of `injecting`."""
+    """The temporary folder that `injecting` made for this environment, and removes at its end."""
     return Path(environment["GPULEDGER_NOTES"]).parent
 
 

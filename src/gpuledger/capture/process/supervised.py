@@ -94,18 +94,18 @@ class Supervised:
             self._supervisor.stdin.flush()
 
     def run(self) -> Outcome:
-        """From start to end, for a caller with nothing to do meanwhile."""
+        """Runs the program to its end, for a caller with nothing to do meanwhile."""
         with self:
             return self.outcome()
 
     def wait(self, seconds: float) -> Outcome | None:
-        """None if it is still running after that long."""
+        """The program's outcome, or None if it is still running after `seconds`."""
         assert self._supervisor.stdout
         has_ended = self._outcome or select.select([self._supervisor.stdout], [], [], seconds)[0]
         return self.outcome() if has_ended else None
 
     def stop(self) -> Outcome:
-        """With SIGTERM, and time to clean up."""
+        """Sends the program SIGTERM, and gives it time to clean up."""
         self._tell("stop")
         return self.outcome()
 
@@ -142,14 +142,14 @@ def check_outcome(
 
 
 def log_beside(log: Path, name: str) -> Path:
-    own = log.with_name(f"{log.stem}-{name}.log")
-    own.parent.mkdir(parents=True, exist_ok=True)
-    own.write_bytes(b"")
-    return own
+    beside = log.with_name(f"{log.stem}-{name}.log")
+    beside.parent.mkdir(parents=True, exist_ok=True)
+    beside.write_bytes(b"")
+    return beside
 
 
 def last_lines(log: Path) -> list[str]:
-    """Of the workload's own output."""
+    """The end of the workload's output, without nsys's progress."""
     with log.open("rb") as file:
         file.seek(max(log.stat().st_size - TAIL_BYTES, 0))
         # A progress bar redraws one line; only its last state says anything.

@@ -126,7 +126,7 @@ def _follow(process: subprocess.Popen[bytes], request: Request, started: float) 
                 workers_timed_out = may_be_workers and bool(watcher.alive) and now >= deadline
                 stopped, leftovers, deadline = watcher.alive, None, max(deadline, now + REPORT_SECONDS)
                 _shut_down(watcher, GRACE_SECONDS)
-        # A millisecond at a time, or the time of a run without the profiler would be blurred.
+        # It waits only a millisecond at a time, so that a run without the profiler is timed precisely.
         if select.select([sys.stdin], [], [], 0.001)[0]:
             is_told_to_stop = bool(os.read(sys.stdin.fileno(), 1))
             break
@@ -137,7 +137,7 @@ def _follow(process: subprocess.Popen[bytes], request: Request, started: float) 
     return {
         "status": process.returncode,
         "wall_ns": round((max([ended or now, *workers]) - started) * 1e9),
-        "program_ns": round((next((own.last_seen for own in watcher.seen.values()), started) - started) * 1e9),
+        "program_ns": round((next((first.last_seen for first in watcher.seen.values()), started) - started) * 1e9),
         "was_running": was_running,
         "forks": watcher.forks(),
         "pythons": watcher.pythons(),
@@ -158,7 +158,7 @@ def _nsys_waits(log: str) -> bool:
 
 
 def _shut_down(watcher: Watcher, patience: float) -> None:
-    """Parents first, since a server stops its own workers. What still runs after `patience` gets no choice."""
+    """Sends SIGTERM to parents first, since a server stops its own workers. After `patience` all are killed."""
     told: set[int] = set()
     deadline = time.monotonic() + patience
     while True:

@@ -44,7 +44,7 @@ class Watched:
 
 @dataclass
 class Watcher:
-    """Of this process's descendants. nsys's own are told apart by its launcher, below which the workload runs."""
+    """Watches this process's descendants. Under nsys, only those below `nsys-launcher` are the workload's."""
 
     under_nsys: bool
     seen: dict[psutil.Process, Watched] = field(default_factory=dict)
@@ -67,7 +67,7 @@ class Watcher:
                     self._read_program(watched, now)
 
     def _workload(self) -> list[psutil.Process]:
-        """In the order of their starts."""
+        """The workload's processes, in the order in which they started."""
         parents: dict[int, int] = {}
         launchers, found = set(), []
         for process in psutil.Process().children(recursive=True):
@@ -131,7 +131,7 @@ class Watcher:
 
     def forks_with_cuda(self) -> list[int]:
         """A data loader's workers are not among them: those have only what their parent had loaded."""
-        return [own.process.pid for own in self.seen.values() if own.is_fork and own.loaded_driver_itself]
+        return [child.process.pid for child in self.seen.values() if child.is_fork and child.loaded_driver_itself]
 
     def started(self) -> list[int]:
         """The pids of the programs that were started, as against forked."""

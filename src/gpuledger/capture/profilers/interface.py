@@ -38,7 +38,7 @@ class Profiler(Protocol):
         """Finds the tool and chooses its options."""
 
     def for_other_ranks(self) -> Self:
-        """The same, without what only one process on a GPU can record."""
+        """This profiler without the options that only one process on a GPU can have."""
 
     def provenance(self) -> dict[str, Any]:
         """Its version and options, fit to publish."""

@@ -30,7 +30,7 @@ def _git(folder: Path, *arguments: str, settings: Collection[tuple[str, str]] = 
     for number, (name, value) in enumerate(settings, int(environment.get("GIT_CONFIG_COUNT") or 0)):
         environment |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
         environment["GIT_CONFIG_COUNT"] = str(number + 1)
-    command = ["git", "--no-optional-locks", *(word for own in _NO_SIDE_EFFECTS for word in ("-c", own)), *arguments]
+    command = ["git", "--no-optional-locks", *(word for pair in _NO_SIDE_EFFECTS for word in ("-c", pair)), *arguments]
     try:
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, stdin=subprocess.DEVNULL)
     except OSError as error:
@@ -73,12 +73,12 @@ def check_out(repository: Path, revision: str, tree: Path, shared: Collection[Pa
     for entry in listed_files(repository, "-t"):  # what a sparse working tree lacks, the revision must lack too
         if entry.startswith("S ") and not os.path.lexists(repository / entry[2:]) and (tree / entry[2:]).is_file():
             (tree / entry[2:]).unlink()
-    for path, own in submodules_of(tree).items():
-        _check_out_submodule(repository, common, path, own, tree, shared)
+    for path, pinned in submodules_of(tree).items():
+        _check_out_submodule(repository, common, path, pinned, tree, shared)
 
 
 def _settings_of(repository: Path) -> Iterator[tuple[str, str]]:
-    """Those of its own config that bear on a checkout or a fetch."""
+    """The settings in the repository's own config that bear on a checkout or a fetch."""
     for entry in _git(repository, "config", "--local", "--includes", "--list", "-z").split("\0"):
         name, has_value, value = entry.partition("\n")
         if name and not name.startswith(("include", "extensions.", "core.worktree", "core.repositoryformat")):
@@ -86,7 +86,7 @@ def _settings_of(repository: Path) -> Iterator[tuple[str, str]]:
 
 
 def _check_has_no_pointers(tree: Path, subject: str, repository: Path, shared: Collection[Path]) -> None:
-    """One side would read a few lines where the other reads the data."""
+    """Refuses Git LFS pointers: one side would read a few lines where the other reads the data."""
     pointers = [
         name
         for name in listed_files(tree, "--", ":(attr:filter=lfs)")
@@ -104,7 +104,7 @@ def _check_has_no_pointers(tree: Path, subject: str, repository: Path, shared: C
 def _check_out_submodule(
     repository: Path, common: Path, path: str, commit: str, tree: Path, shared: Collection[Path]
 ) -> None:
-    """One that is not initialised stays empty, as it is in the working tree. One that was removed since is kept."""
+    """An uninitialised submodule stays empty, as in the working tree. A since-removed one is checked out."""
     is_in_use = (repository / path / ".git").exists()
     source = repository / path if is_in_use else common / "modules" / path
     try:

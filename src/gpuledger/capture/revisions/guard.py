@@ -34,7 +34,10 @@ def check_stayed_inside(tree: Tree, seen: Seen) -> None:
 
 
 def doubts(tree: Tree, seen: Seen, named: Collection[Path], libraries: Collection[Path]) -> Iterator[ResultWarning]:
-    """Each allows no verdict. `named` are the paths in the revision's commands, and `libraries` its Python's."""
+    """Warnings that the revision may not have run its own code. Each rules a verdict out.
+
+    `named` are the paths in the revision's commands, and `libraries` hold its Python's packages.
+    """
     ran = {str(file.relative_to(tree.root)) for file in (*seen.files, *named) if file.is_relative_to(tree.root)}
     unused = (name for name in tree.changed if name not in ran)
     if not (idle := [name for name in unused if is_code(name) or _is_package_data(name, libraries)]):
@@ -64,7 +67,7 @@ def doubts(tree: Tree, seen: Seen, named: Collection[Path], libraries: Collectio
 def _is_package_data(name: str, libraries: Collection[Path]) -> bool:
     parts = Path(name).parts
     tails = (Path(*parts[start:]) for start in range(len(parts) - 1))
-    return not name.endswith(PROSE) and any(os.path.isfile(own / tail) for tail in tails for own in libraries)  # noqa: PTH113
+    return not name.endswith(PROSE) and any(os.path.isfile(lib / tail) for tail in tails for lib in libraries)  # noqa: PTH113
 
 
 def _touches_compiled(names: Collection[str]) -> bool:
@@ -77,15 +80,15 @@ def _built_elsewhere(tree: Tree, seen: Seen) -> list[str]:
     Beside the revision's own, only those count that were built anew in a shared folder.
     """
     binaries = {file for file in seen.files if is_elf(file) and not library_of(file)}
-    own = {file for file in binaries if file.is_relative_to(tree.root.parent)}
-    since = min(path.lstat().st_mtime_ns for path in (tree.root / ".git" if own else tree.working).iterdir())
+    in_revision = {file for file in binaries if file.is_relative_to(tree.root.parent)}
+    since = min(path.lstat().st_mtime_ns for path in (tree.root / ".git" if in_revision else tree.working).iterdir())
 
     def is_suspect(file: Path) -> bool:
         is_packaged = _NOT_FROM_A_BUILD.search(str(file)) or any(map(is_environment, map(str, file.parents)))
         is_users = file.stat().st_uid == os.geteuid() and not is_packaged
-        return (tree.is_shared(file) or (is_users and not own)) and file.stat().st_mtime_ns >= since
+        return (tree.is_shared(file) or (is_users and not in_revision)) and file.stat().st_mtime_ns >= since
 
-    return sorted(file.name for file in binaries - own if is_suspect(file))
+    return sorted(file.name for file in binaries - in_revision if is_suspect(file))
 
 
 def _installed_copies(tree: Tree, seen: Seen, idle: list[str], libraries: Collection[Path]) -> Iterator[str]:
@@ -110,14 +113,14 @@ def _installed_copies(tree: Tree, seen: Seen, idle: list[str], libraries: Collec
             yield parts[0]
     extensions = {file.parts[0] for file in loaded if file.suffix == ".so"}
     touches_compiled = _touches_compiled(idle)
-    for name, own in (pair for library in libraries for pair in distributions_in(library).items()):
-        used = entries if not own.is_editable else extensions if touches_compiled else set()
-        if own.source and own.source.is_relative_to(tree.working) and own.entries & used and name != OUR_NAME:
+    for name, dist in (pair for library in libraries for pair in distributions_in(library).items()):
+        used = entries if not dist.is_editable else extensions if touches_compiled else set()
+        if dist.source and dist.source.is_relative_to(tree.working) and dist.entries & used and name != OUR_NAME:
             yield name
 
 
 def _module_of(file: Path) -> list[str]:
-    """Its name in parts, from the outermost package around it."""
+    """The parts of the file's module name, from the outermost package around it."""
     parts = [] if file.stem == "__init__" else [file.stem]
     while ((file := file.parent) / "__init__.py").is_file():
         parts.insert(0, file.name)

@@ -46,7 +46,7 @@ def lend_files(
         return twin(path).parent.resolve().is_relative_to(tree.parent)
 
     def is_linked_whole(folder: Path) -> bool:
-        """Not one with compiled files, since the revision's build must be able to write there."""
+        """A large folder is linked, unless it has compiled files: the revision's build must be able to write there."""
         entries = list(islice(folder.rglob("*"), MOST_COPIED_FILES + 1))
         is_large = len(entries) > MOST_COPIED_FILES and not twin(folder).exists()
         return is_large and (not is_built or not any(map(_is_compiled, entries)))

@@ -45,13 +45,13 @@ def confined(tree: Tree, environment: Mapping[str, str], results: Path) -> Itera
     rules |= {path.resolve(): Access.READ for path in (*users, *tree.neighbours) if path.resolve() not in caches}
     rules |= dict.fromkeys(hidden_files(tree), Access.NONE)
     with (
-        tempfile.TemporaryDirectory(prefix="gpuledger-") as own,
+        tempfile.TemporaryDirectory(prefix="gpuledger-") as private,
         tempfile.NamedTemporaryFile(dir=TREES.resolve(), suffix=".rules") as file,
     ):
         is_divided = any(path.is_relative_to(temporary) for path, access in rules.items() if access != Access.WRITE)
         if is_divided or temporary.is_relative_to(tree.working):
-            variables |= {"TMPDIR": own, "GPULEDGER_SCRATCH": own}  # Landlock cannot open the rest of a folder
-        writable = [tree.root.parent, results, Path(own), *tree.shared]
+            variables |= {"TMPDIR": private, "GPULEDGER_SCRATCH": private}  # Landlock cannot open the rest of a folder
+        writable = [tree.root.parent, results, Path(private), *tree.shared]
         write_rules(Path(file.name), rules | {path.resolve(): Access.WRITE for path in writable})
         yield variables | {RULES_VARIABLE: file.name}
 
@@ -60,7 +60,7 @@ def hidden_files(tree: Tree) -> list[Path]:
     """The working tree's side of the change. A revision that reaches for it, by whatever way, then fails."""
     files = [tree.working / name for name in tree.changed if is_code(name) or (tree.root / name).exists()]
     files = files if can_hide(tree.working) else []
-    compiled = [own for file in files if file.suffix == ".py" for own in file.parent.glob(f"__pycache__/{file.stem}.*")]
+    compiled = [pyc for file in files if file.suffix == ".py" for pyc in file.parent.glob(f"__pycache__/{file.stem}.*")]
     return [
         file
         for file in files + compiled

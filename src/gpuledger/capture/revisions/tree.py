@@ -104,10 +104,10 @@ def open_tree(workload: Workload, commit: str, device: str, outputs: Iterable[Pa
             check_out(working, commit, root, shared)
             linked = lend_files(working, root, ours, shared, bool(workload.build), may_link=can_confine())
             is_moved = cache(lambda folder: counterpart(str(working / folder), str(working), str(root), ()))
-            changed = [own for own in changed_files(working, commit, root) if is_moved(Path(own).parent)]
+            changed = [file for file in changed_files(working, commit, root) if is_moved(Path(file).parent)]
             ready.write_text(json.dumps([list(map(str, linked)), changed]))
         links, changed = json.loads(ready.read_text())
-        changed = [own for own in changed if not any(map((working / own).is_relative_to, (*ours, *shared)))]
+        changed = [file for file in changed if not any(map((working / file).is_relative_to, (*ours, *shared)))]
         tree = Tree(working, root, ours, shared, list(map(Path, links)), changed)
         take_back({file: twin for file in outputs if (twin := tree.twin(file))}, root)
     return tree

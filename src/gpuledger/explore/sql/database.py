@@ -1,4 +1,7 @@
-"""A DuckDB in memory that can reach no file and no network. A table is made when a query first names it."""
+"""A DuckDB in memory that can reach no file and no network. A table is made when a query first names it.
+
+DuckDB gets Arrow tables and not the Parquet files, so that the stored columns stay internal.
+"""
 
 import re
 from collections.abc import Iterator

@@ -28,8 +28,8 @@ def read_outputs() -> Outputs:
     with suppress(InputError, LookupError, TypeError, ValueError):  # without them, captures are just made again
         if (stored := read_private_json(OUTPUTS))["outputs_version"] == OUTPUTS_VERSION:
             return {
-                name: Output(left=own["left"], is_sure=own["is_sure"], writers=own["writers"], is_made=own["is_made"])
-                for name, own in stored["files"].items()
+                name: Output(left=out["left"], is_sure=out["is_sure"], writers=out["writers"], is_made=out["is_made"])
+                for name, out in stored["files"].items()
             }
     return {}
 
@@ -58,7 +58,9 @@ def made_by(workload: str) -> list[Path]:
 def fed_to(workload: str, named: Collection[str], outputs: Outputs) -> set[str]:
     """The outputs that are this workload's input: those under a path that it names, and does not write to itself."""
     under = ([name for name in outputs if f"{name}/".startswith(f"{path}/")] for path in named)
-    return {name for names in under if not any(workload in outputs[own]["writers"] for own in names) for name in names}
+    return {
+        name for names in under if not any(workload in outputs[file]["writers"] for file in names) for name in names
+    }
 
 
 def is_output(name: str, now: Signature | None, outputs: Outputs) -> bool:

@@ -43,11 +43,11 @@ class Watch:
 
     @property
     def code_key(self) -> str:
-        """Of the code and settings that people wrote."""
+        """Hash of the code and settings that people wrote, which decides whether `build` must run again."""
         outputs = read_outputs()
-        own = (name for name in self.files if is_code(name) or name.endswith(SETTINGS))
-        stamps = ((name, self.files[name]) for name in sorted(own))
-        return key_of([own["sha256"] for name, own in stamps if not is_output(name, own["signature"], outputs)])
+        written = (name for name in self.files if is_code(name) or name.endswith(SETTINGS))
+        stamps = ((name, self.files[name]) for name in sorted(written))
+        return key_of([stamp["sha256"] for name, stamp in stamps if not is_output(name, stamp["signature"], outputs)])
 
     @property
     def imported(self) -> list[str]:
@@ -100,7 +100,7 @@ def _was(watch: Watch, name: str) -> Signature | None:
 
 
 def _loaded_from(watch: Watch, seen: Seen) -> Places:
-    """A script can choose its own Python. And whatever `sources` says, the code that ran counts."""
+    """The places that the run loaded code from. They count whatever `sources` says, and whichever Python it chose."""
     lookups = Lookups()  # anew, since the run may have installed something
     workload, root, ours = watch.target.workload, lookups.root, SNAKEMAKE_FOLDER.resolve()
     libraries = {file: library_of(file) for file in seen.files}
@@ -116,14 +116,14 @@ def _loaded_from(watch: Watch, seen: Seen) -> Places:
 
 
 def _add_places(watch: Watch, places: Places) -> set[str]:
-    """Stamps them late. Returns the code there that has changed since the start, and so is in an unknown state."""
+    """Stamps places that were found only by the run. Returns their code that has changed since the run began."""
     known, watch.places = watch.places.paths, watch.places.joined(places)
     if places.paths <= known:
         return set()
     # The known places come first in both lists, so a file that lies in both has one name.
     old, new = (list_files(paths, watch.target.project.left_out).files for paths in (known, watch.places.paths))
-    added = {name: own for name, own in new.items() if name not in old}
-    settled = {name: own for name, own in added.items() if max(own[2:]) <= watch.began_ns}
+    added = {name: stats for name, stats in new.items() if name not in old}
+    settled = {name: stats for name, stats in added.items() if max(stats[2:]) <= watch.began_ns}
     watch.files |= stamp_files(settled, watch.target.digests)
     return set(filter(is_code, added.keys() - settled.keys()))
 

@@ -43,5 +43,9 @@ def other_code_digest(target: Target, top: Path) -> str | None:
         for name in listed_files(top)
         if (is_code(name) or name.endswith(SETTINGS)) and not name.endswith((".py", ".json"))
     )
-    own = [name for name in names if not any(map((working / name).is_relative_to, ours))]
-    return data_digest([target.digests.of(top / name) for name in own]) if own and not target.workload.sources else None
+    files = [name for name in names if not any(map((working / name).is_relative_to, ours))]
+    return (
+        data_digest([target.digests.of(top / name) for name in files])
+        if files and not target.workload.sources
+        else None
+    )

@@ -116,7 +116,7 @@ class Session:
             say(message)
 
     def start(self) -> None:
-        """For `onstart`."""
+        """Called by `onstart`, just before the first job."""
         self.has_run_jobs = True
         for number in (signal.SIGINT, signal.SIGTERM):
             self._stop_jobs_on(number)

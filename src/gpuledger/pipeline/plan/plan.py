@@ -95,7 +95,7 @@ class Plan:
 
 def write_plan(plan: Plan) -> None:
     """Only its owner can read it. A config can hold secrets, which is also why it is no part of a job's command."""
-    names = [own.name for own in fields(Target) if own.name != "project"]
+    names = [part.name for part in fields(Target) if part.name != "project"]
     targets = [{name: getattr(t, name) for name in names} for t in plan.everything if isinstance(t, Target)]
     jobs = [(j.comparison, j.before.name, j.after.name, j.tip) for j in plan.everything if isinstance(j, ComparisonJob)]
     stored = {"plan_version": PLAN_VERSION, "selection": plan.selection, "scheduled": plan.scheduled}

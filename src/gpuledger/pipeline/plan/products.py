@@ -93,8 +93,8 @@ class Product:
             shutil.rmtree(scratch, ignore_errors=True)
         for other in self.folder.parent.glob(f"{stage}-*"):
             if other != self.folder:
-                if own := _files_of(other):
-                    rescue(other, own)
+                if listed := _files_of(other):
+                    rescue(other, listed)
                 shutil.rmtree(other, ignore_errors=True)
 
     def _measured(self) -> dict[str, str | None]:

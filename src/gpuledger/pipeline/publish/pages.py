@@ -16,6 +16,6 @@ def is_our_page(file: Path) -> bool:
 
 
 def remove_page(folder: Path, keep_of_analysis: bool = False) -> None:
-    """It holds a copy of the result, and would go on showing the one that was replaced."""
+    """The page holds a copy of the result, and would go on showing a result that was replaced."""
     if is_our_page(page := folder / PAGE) and not (keep_of_analysis and _OF_AN_ANALYSIS in page.read_bytes()):
         page.unlink()

@@ -40,7 +40,7 @@ _MIXED = "this folder holds files of several runs"
 
 
 def publish_as_checked(result: Result) -> None:
-    """For a result that is built, and has passed its checks or gates."""
+    """Publishes a result that has passed its checks or gates, and writes raw/checked."""
     with locked(PUBLISHING_LOCK):
         publish(result)
         write_atomically(result.result.checked, _passing_stamp(result).encode())

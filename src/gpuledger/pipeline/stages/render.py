@@ -106,7 +106,7 @@ def _with_provenance(target: Target, run: Run) -> Analysis:
 
 
 def _agreed(gpus: list[Any], name: str) -> dict[str, Any]:
-    """What holds for every GPU of this name, when it is unknown which of them was used."""
+    """The values that all GPUs of this name agree on, since it is unknown which of them was used."""
     alike = [gpu for gpu in gpus if gpu["name"] == name] or [{"name": name}]
     return {key: value if all(gpu[key] == value for gpu in alike) else None for key, value in alike[0].items()}
 

@@ -130,8 +130,8 @@ def _fitted(name: str, room: int) -> str:
     """In very little room, a name's beginning says more than both of its ends."""
     if len(name) <= room or room > 20:
         return shortened(name, room)
-    own = name.rpartition("::")[2] or name
-    return own if len(own) <= room else f"{own[: room - 1]}…"
+    last = name.rpartition("::")[2] or name
+    return last if len(last) <= room else f"{last[: room - 1]}…"
 
 
 def _scopes(outline: Outline) -> Chart | None:

@@ -92,6 +92,6 @@ def _events(ledger: Ledger) -> Iterator[Event]:
 
 
 def _rows(*columns: Column) -> Iterator[tuple[Any, ...]]:
-    """As plain Python values, which take too much memory to make all at once."""
+    """Gives the rows as Python values, a block at a time, since all at once would take too much memory."""
     for rows in blocks(len(columns[0])):
         yield from zip(*(values[rows].tolist() for values in columns), strict=True)

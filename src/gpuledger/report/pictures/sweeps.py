@@ -45,7 +45,7 @@ class Sweep:
 
     @cached_property
     def measure(self) -> str:
-        """One for all cells, so that they can be compared: the most telling that any has."""
+        """The figure that all cells show, so that they can be compared: the most telling that any cell has."""
         return next((key for key in _TITLES if any(_time(cell, key) for cell in self.cells)), "span_ns")
 
     @property
