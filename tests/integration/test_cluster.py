@@ -5,8 +5,6 @@ import shlex
 
 import pytest
 
-from gpuledger.pipeline.engine.resources import MEMORY_FOR_A_BYTE
-
 from support import executable, needs_nsys, paths
 
 # Starts the job at once, in the background, with a GPU and a job id of the scheduler's choosing.
@@ -150,7 +148,7 @@ def test_the_sbatch_lines_of_exports_ask_for_no_gpu(inside):
             report.truncate(50_000_000)
     lines = sbatch_lines(inside)
     assert " --mem 9000 " in f"{lines['big']} "  # the device's own
-    assert f" --mem {1_000 + 50 * MEMORY_FOR_A_BYTE['export']} " in lines["cpu"] and "--cpus-per-task=2" in lines["cpu"]
+    assert " --mem 1600 " in lines["cpu"] and "--cpus-per-task=1" in lines["cpu"]
     assert set(lines) == {"big", "cpu"}
     assert all("rule_export" in line and "--gpus" not in line and "--exclusive" not in line for line in lines.values())
 

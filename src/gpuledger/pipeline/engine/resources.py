@@ -27,7 +27,7 @@ SPARE_MINUTES, EXPORT_MINUTES = 10, 60
 # A capture has no trace yet. These fit the smallest GPU nodes that clouds rent out.
 MB_A_GPU, CORES_A_GPU = 12_000, 4
 # A job's memory, for each byte that it reads. docs/cluster.md has the measurements behind these.
-BASE_MB, MEMORY_FOR_A_BYTE, TRACE_CORES = 1_000, {"export": 20, "attribute": 8, "export_csv": 8}, 2
+BASE_MB, MEMORY_FOR_A_BYTE = 1_000, {"export": 12, "attribute": 8, "export_csv": 8}
 
 
 def capture_seconds(workload: Workload) -> float:
@@ -108,8 +108,9 @@ def fit_for_trace(target: Target, run: Run, stage: str) -> Resources:
         with suppress(InputError, LookupError):
             names = report_names(read_manifest(target.manifest(run)), run.rank)
             files = list(map(target.manifest(run).with_name, names))
+    cores = 2 if stage == "attribute" else 1  # nsys exports with one thread
     size = sum(file.stat().st_size for file in files if file.is_file())
-    return {"mem_mb": BASE_MB + MEMORY_FOR_A_BYTE[stage] * size // 10**6, "cpus_per_task": TRACE_CORES}
+    return {"mem_mb": BASE_MB + MEMORY_FOR_A_BYTE[stage] * size // 10**6, "cpus_per_task": cores}
 
 
 def _with_the_devices(wanted: dict[str, int | str | None], target: Target) -> Resources:
