@@ -57,6 +57,7 @@ def _with_found_loop(trace: Trace, settings: Scopes) -> Ledger:
 def _book(trace: Trace, settings: Scopes) -> Ledger:
     axis = _axis_of(trace)
     ranges = nest_ranges(trace.ranges, trace.range_names, trace.threads, axis, settings)
+    # The recorded names were most of the trace's memory.
     trace = replace(trace, ranges=Ranges.from_rows(), range_names=pa.chunked_array([], pa.large_string()))
     launch = find_launches(trace)
     wait, timed = find_waits(trace, launch), has_timestamps(trace, launch)

@@ -14,6 +14,7 @@ from gpuledger.cli import exploring
 from gpuledger.cli.terminal import PATH, show_lines
 from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import printable
+from gpuledger.common.garbage import collect_rarely
 from gpuledger.formats.filenames import COMPARISON_REPORT, REPORT, SUMMARY
 
 FAILED, BAD_INPUT = 1, 2
@@ -68,6 +69,7 @@ def main() -> None:
 
     Exit status: 0 done, 1 a gate or validation failed, 2 bad input or usage.
     """
+    collect_rarely()
 
 
 for _command in (exploring.show, exploring.query, exploring.whatif, exploring.view):

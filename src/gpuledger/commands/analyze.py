@@ -13,6 +13,7 @@ from gpuledger.commands.sharing import check_not_the_pipelines, publish_analysis
 from gpuledger.common.errors import MachineError
 from gpuledger.common.files import scratch_folder
 from gpuledger.common.privacy import public_command
+from gpuledger.common.threads import side_by_side
 from gpuledger.config.analysis import Settings
 from gpuledger.formats.analysis import Analysis, TraceFile
 from gpuledger.formats.filenames import COMPARISON, TABLES
@@ -54,9 +55,14 @@ def _analyze_report(
 ) -> Analysis:
     ledger = _ledger_of(files, settings, nsys, built, announce)
     announce("Adding up")
-    store_ledger(ledger, built, is_one_rank=False)
-    analysis = analyse_ledger(ledger, settings, built)
-    analysis["provenance"]["traces"] = trace_files(files)
+
+    def store() -> list[TraceFile]:
+        store_ledger(ledger, built, is_one_rank=False)
+        return trace_files(files)
+
+    # The analysis need not wait for the tables: it is given the very Ledger that they hold.
+    analysis, traces = side_by_side(lambda: analyse_ledger(ledger, settings, built), store)
+    analysis["provenance"]["traces"] = traces
     return analysis
 
 

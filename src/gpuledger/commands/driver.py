@@ -1,7 +1,5 @@
 """The process that `gpuledger run` starts: Snakemake, then each result's headline and path."""
 
-import atexit
-import gc
 import os
 import re
 import signal
@@ -11,6 +9,7 @@ from contextlib import chdir
 from pathlib import Path
 
 from gpuledger.common.errors import InputError
+from gpuledger.common.garbage import collect_rarely
 from gpuledger.common.locations import RESULTS
 from gpuledger.common.messages import Mark, mark_lines, say
 from gpuledger.config.load import read_yaml
@@ -29,9 +28,7 @@ _SELECTION = re.compile(rf"\w[^/]*(/[^/]+(/{VARIANTS}/[^/]+)?)?")
 
 
 def main(arguments: list[str]) -> int:
-    # Snakemake's imports make a million objects, and searching them for cycles again and again takes a second.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    collect_rarely()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has it ignored in a background job
     return run(arguments, Path.cwd())
 
