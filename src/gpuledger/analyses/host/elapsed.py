@@ -57,11 +57,8 @@ def _pacing_process(ledger: Ledger, looping: dict[int, list[Iteration]]) -> int:
         return (
             pacing({at: Contender(True, [], ends[at]) for at in np.unique(process).tolist()}) if len(process) else NONE
         )
-    contenders = {}
-    for at, loop in looping.items():
-        measured = [one for one in loop if not one["warmup"]]
-        contenders[at] = Contender(any(one["gpu_projection"] for one in loop), [measured or loop], ends[at])
-    return pacing(contenders)
+    on_gpu = {at: any(one["gpu_projection"] for one in loop) for at, loop in looping.items()}
+    return pacing({at: Contender(on_gpu[at], [loop], ends[at]) for at, loop in looping.items()})
 
 
 def _longest_in_ranges(ledger: Ledger) -> int:

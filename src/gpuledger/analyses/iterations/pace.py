@@ -28,7 +28,7 @@ class Contender(NamedTuple):
     """A process, or a rank's report."""
 
     uses_gpu: bool
-    loops: list[list[Iteration]]  # the measured iterations of each of its processes
+    loops: list[list[Iteration]]  # the iterations of each of its processes
     end_ns: int  # when it would have ended, but for its time in NCCL
 
 
