@@ -48,7 +48,7 @@ SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 MinJobAge=600
 GresTypes=gpu
-NodeName=DEFAULT CPUs=4 RealMemory=16000 Gres=gpu:small:1,gpu:big:1
+NodeName=DEFAULT CPUs=8 RealMemory=32000 Gres=gpu:small:1,gpu:big:1
 NodeName=first NodeHostname=localhost NodeAddr=127.0.0.1 Port={node_port}
 NodeName=second NodeHostname=localhost NodeAddr=127.0.0.1 Port={second_port}
 PartitionName=small Nodes=first Default=YES

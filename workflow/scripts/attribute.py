@@ -1,4 +1,4 @@
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from gpuledger.capture.machine.gpus import check_expected_gpu
@@ -14,14 +14,15 @@ from gpuledger.pipeline.stages.damage import noting_damage, problem_in
 def attribute(job: Job) -> None:
     """Books each kernel and transfer of a run to its scope, and stores the tables."""
     target, run = job.target, job.run
-    with target.tables(run).building() as folder, ThreadPoolExecutor(1) as pool:
+    with target.tables(run).building() as folder:
         if target.needs_export(run) and problem_in(exported := target.export(run).opened()):
             link_or_copy(exported / PROBLEM, folder / PROBLEM)
             return
         with noting_damage(folder, target.has_ranks):
             files = export.readable_files(target, run)
-            summaries = pool.submit(_summaries, target, run, files[0], folder)  # nsys takes about as long as we do
-            ledger = attribute_trace(files, summaries.result, target.settings.scopes, files[0][0])
+            ledger = attribute_trace(
+                files, partial(_summaries, target, run, files[0], folder), target.settings.scopes, files[0][0]
+            )
         if not problem_in(folder):
             if names := [name for name in ledger.devices.name if name]:
                 check_expected_gpu(target.device.expect_gpu, names)  # the trace has the last word

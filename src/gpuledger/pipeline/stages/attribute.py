@@ -7,6 +7,7 @@ from pathlib import Path
 from gpuledger.attribution.attribute import attribute
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.common.errors import naming
+from gpuledger.common.threads import side_by_side
 from gpuledger.config.analysis import Scopes
 from gpuledger.formats.filenames import LEDGER, TABLES
 from gpuledger.store.ledger_file import write_ledger_file
@@ -16,11 +17,11 @@ from gpuledger.trace.reading import read_windows, with_reference_totals
 Reports = Sequence[Sequence[Path]]  # some files for each report. A capture range that repeats leaves several reports
 
 
-def attribute_trace(files: Reports, summaries: Callable[[], Reports], scopes: Scopes, shown_as: Path) -> Ledger:
-    """`summaries` gives the profiler's own totals, which it may still be working on. Errors name `shown_as`."""
+def attribute_trace(files: Reports, summarise: Callable[[], Reports], scopes: Scopes, shown_as: Path) -> Ledger:
+    """`summarise` gives the profiler's own totals, which can take as long as the rest. Errors name `shown_as`."""
     with naming(shown_as):
-        ledger = attribute(read_windows(files), scopes)
-    return replace(ledger, source=with_reference_totals(ledger.source, *summaries()))
+        ledger, summaries = side_by_side(lambda: attribute(read_windows(files), scopes), summarise)
+    return replace(ledger, source=with_reference_totals(ledger.source, *summaries))
 
 
 def store_ledger(ledger: Ledger, folder: Path, is_one_rank: bool) -> None:
