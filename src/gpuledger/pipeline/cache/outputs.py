@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypedDict
 
-from gpuledger.capture.inputs.files import is_untouched, list_files
+from gpuledger.capture.inputs.files import is_code, is_untouched, list_files
 from gpuledger.common.digests import Signature, signature
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import absolute, locked, read_private_json, write_private_json
@@ -42,8 +42,12 @@ def updating_outputs() -> Iterator[Outputs]:
 
 
 def note_derived(paths: list[str]) -> None:
-    """Counts files and folders that were made from results as outputs too, though no workload wrote them."""
-    if files := list_files([f"{path}/" if Path(path).is_dir() else path for path in paths], ()).files:
+    """Counts files and folders that were made from results as outputs too, though no workload wrote them.
+
+    Generated code stays an input, since a workload may run it without naming it.
+    """
+    listed = list_files([f"{path}/" if Path(path).is_dir() else path for path in paths], ()).files
+    if files := {name: now for name, now in listed.items() if not is_code(name)}:
         with updating_outputs() as outputs:
             outputs |= {name: Output(left=now, is_sure=True, writers=[], is_made=False) for name, now in files.items()}
 
