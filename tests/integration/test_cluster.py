@@ -147,8 +147,7 @@ def test_the_sbatch_lines_of_exports_ask_for_no_gpu(inside):
         with manifest.with_name("trace.nsys-rep").open("wb") as report:
             report.truncate(50_000_000)
     lines = sbatch_lines(inside)
-    assert " --mem 9000 " in f"{lines['big']} "  # the device's own
-    assert " --mem 1600 " in lines["cpu"] and "--cpus-per-task=1" in lines["cpu"]
+    assert all(" --mem 1600 " in line and "--cpus-per-task=1" in line for line in lines.values())
     assert set(lines) == {"big", "cpu"}
     assert all("rule_export" in line and "--gpus" not in line and "--exclusive" not in line for line in lines.values())
 

@@ -12,7 +12,13 @@ CSV_RULE = """
 rule count_copies:
     input: "results/w/local/raw/1/csv/cuda_gpu_trace.csv"
     output: "copies.txt"
+    benchmark: "copies.tsv"
     shell: "grep -c memcpy {input} > {output}"
+
+rule count_words:
+    input: "results/w/local/summary.md"
+    output: "words.txt"
+    shell: "wc -w {input} > {output}"
 """
 
 
@@ -32,11 +38,12 @@ def own_workflow(project, workload, more=""):
 @needs_nsys
 def test_a_users_rule_gets_the_analysis_the_sqlite_and_the_csvs_current_and_checked(project, with_stats):
     make = own_workflow(project, "command: sh w.sh, expect: [{transfer_count: {max: 6}}]", CSV_RULE)
-    goals = "kernels/w/local.txt", "copies.txt"
+    goals = "kernels/w/local.txt", "copies.txt", "words.txt"
     story.edit(project, "w", copies=1)
     make(*goals)
-    assert [project.text(f"../{goal}") for goal in goals] == ["6 of 6 kernels are booked\n", "3\n"]
+    assert [project.text(f"../{goal}") for goal in goals[:2]] == ["6 of 6 kernels are booked\n", "3\n"]
     assert not (project.folder / "results/w/local/raw/1/trace.sqlite").exists()
+    project.write("my.yaml", f"{(project.folder / 'my.yaml').read_text()}  # a comment")
     assert "Nothing to be done" in make(*goals)
 
     story.edit(project, "w", copies=2)
@@ -44,20 +51,26 @@ def test_a_users_rule_gets_the_analysis_the_sqlite_and_the_csvs_current_and_chec
     assert project.text("../copies.txt") == "6\n" and len(project.new_captures()) == 2
 
     story.edit(project, "w", copies=3)
-    for goal in goals:  # the second finds the failing result built and published, and must not take it either
-        said = make(goal, status=1)
+    for asked in (goals[2:], goals):  # the second time, the failing result is built and published already
+        said = make(*asked, status=1)
         assert "transfer_count is 9" in said and "rule count_" not in said
     assert "not what the workload declared" in project.text("w/local/report.md")
     assert len(project.new_captures()) == 1
 
 
-def test_a_users_rule_does_not_get_an_analysis_that_cannot_be_checked(project):
-    trace = small_trace().save(project.folder / "t.sqlite")
-    make = own_workflow(project, "trace: t.sqlite}, {name: other, command: sh work.sh")
+def test_a_users_rule_gets_no_leftover_copy_and_no_result_that_cannot_be_made(project):
+    trace = small_trace().save(project.folder / "t {1}.sqlite")
+    make = own_workflow(project, "trace: 't {1}.sqlite'}, {name: other, command: sh work.sh, requires: gpu")
     make("kernels/w/imported.txt")
+    project.write("results/w/imported/raw/1/trace.sqlite", "left by a rule that failed")
+    (project.folder / "kernels/w/imported.txt").unlink()
+    make("kernels/w/imported.txt")
+    assert project.text("../kernels/w/imported.txt") == "6 of 6 kernels are booked\n"
+    project.variables["CUDA_VISIBLE_DEVICES"] = ""
+    assert "other/local cannot be made, as it needs a GPU" in make("kernels/other/local.txt", status=1)
     trace.unlink()
     (project.folder / "kernels/w/imported.txt").unlink()
-    assert "t.sqlite does not exist" in make("kernels/w/imported.txt", status=1)
+    assert "}.sqlite does not exist" in make("kernels/w/imported.txt", status=1)
 
 
 def test_a_dry_run_reads_as_the_stages_with_the_commit_as_a_wildcard(repo):
@@ -67,6 +80,7 @@ def test_a_dry_run_reads_as_the_stages_with_the_commit_as_a_wildcard(repo):
     scripts = re.findall(r"scripts/(\w+)\.py --plan \S+ --target w/local/variants/n-1 ", planned)
     assert list(dict.fromkeys(scripts)) == ["capture", "export", "attribute", "analyse", "render", "publish"]
     assert f"workload=w, device=local, variant=/variants/n-1, commit=_at.{commit}, run=3," in planned
+    assert "Forced execution" not in planned.partition("rule publish:")[0]
     assert "receipt.json" not in planned and not (repo.folder / "results").exists()
 
 

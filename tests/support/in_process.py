@@ -35,6 +35,7 @@ class Wildcards(dict):
 class Scheduler:
     """What `Session` asks of Snakemake."""
 
+    parents_config_files = ()
     config_files, config_overrides, is_main_process, is_scheduled, will_run_jobs = (), {}, True, False, True
 
     def __init__(self, _):
@@ -78,7 +79,7 @@ class Pipeline:
         self.job(result, script, product.output, not product.is_intact(), **options)
 
     def measure(self, target, script, output, **options):
-        self.job(target, script, output, output in self.scheduler.forced, **options)
+        self.job(target, script, output, output in self.scheduler.forced or not output.exists(), **options)
 
     def capture(self, runs):
         for target, run in sorted(runs, key=lambda own: -self.plan.capture_order(own[1])):

@@ -3,7 +3,7 @@
 
 rule attribute:
     input:
-        sqlite=export_of_run,
+        trace=export_of_run,
     output:
         operations=RUN.built("attribute", "{key}") / OPERATIONS,  # with the other tables beside it
     log:

@@ -22,7 +22,7 @@ rule capture:
 # Only for a comparison whose verdict fewer traced calls could explain.
 rule time_unprofiled:
     input:
-        manifest=manifest_of_run,
+        manifest=capture_of_run,
     output:
         timing=RUN.built("unprofiled", "{key}") / UNPROFILED,
     log:

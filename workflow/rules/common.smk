@@ -2,7 +2,8 @@ import sys
 
 from gpuledger.capture.profilers.nsys_export import EVENT_REPORTS
 from gpuledger.common.locations import RESULTS, SCRIPTS
-from gpuledger.formats.filenames import ANALYSIS, COMPARISON, COMPARISON_REPORT, INDEX, REPORT, SQLITE
+from gpuledger.formats.filenames import ANALYSIS, CHARTS, COMPARISON, COMPARISON_REPORT, INDEX, LEDGER, PERFETTO
+from gpuledger.formats.filenames import REPORT, RUNS, SQLITE, SUMMARY
 from gpuledger.pipeline.engine import resources as scheduler
 from gpuledger.pipeline.engine.goals import Goals
 from gpuledger.pipeline.engine.session import PLAN_VARIABLE, Session
@@ -30,6 +31,8 @@ RUN = Run("{workload}", "{device}{variant}{commit}", "{run}")
 TARGET = RUN.result
 COMPARED = ResultFolder(COMPARISONS / "{comparison}/{device}{variant}")
 WHOLE_RUN, ONE_RANK, AT_COMMIT = r"\d+|stacks", r"(?:\d+|stacks)\.rank\d+", r"at\.[0-9a-f]{12}"
+OTHER_PUBLISHED = rf"(?:{RUNS}/\d+/)?(?:{'|'.join([SUMMARY, LEDGER, PERFETTO, *CHARTS])})"
+OTHER_PUBLISHED += rf"|{RUNS}/\d+/(?:{ANALYSIS}|{REPORT})"
 # An imported or synthetic trace has no device to go back to.
 CAPTURED, EXISTING = r"(?!(?:imported|synthetic)/)[\w.-]+", "imported|synthetic"
 
@@ -76,7 +79,7 @@ def trace_resources(stage):
     """For a job that reads a trace. Its memory follows the trace's size."""
     return scheduler.as_functions(
         SESSION,
-        lambda wildcards: scheduler.export_resources(GOALS.target(wildcards)),
+        lambda wildcards: scheduler.trace_resources(GOALS.target(wildcards), GOALS.run(wildcards), stage),
         lambda wildcards: scheduler.fit_for_trace(GOALS.target(wildcards), GOALS.run(wildcards), stage),
     )
 
@@ -85,15 +88,29 @@ def capture_order(wildcards):
     return SESSION.plan.capture_order(GOALS.run(wildcards))
 
 
-def manifest_of_run(wildcards):
-    target = GOALS.target(wildcards)
-    return [target.manifest(GOALS.run(wildcards))] if target.is_captured else []
+def imported_files(target, run):
+    """Only for the reader, since their digests are in the keys. Snakemake would take braces for a wildcard."""
+    return [ancient(str(file.path)) for file in target.imported_for(run) if "{" not in str(file.path)]
+
+
+def capture_of_run(wildcards):
+    target, run = GOALS.target(wildcards), GOALS.run(wildcards)
+    return [target.manifest(run)] if target.is_captured else imported_files(target, run)
 
 
 def export_of_run(wildcards):
-    """An imported SQLite or CSV trace is no input: its digest is in the key, and a newer file time means nothing."""
     target, run = GOALS.target(wildcards), GOALS.run(wildcards)
-    return [target.export(run).output] if target.needs_export(run) else []
+    return [target.export(run).output] if target.needs_export(run) else imported_files(target, run)
+
+
+def sqlite_to_copy(wildcards):
+    GOALS.renew_sqlite_copy(wildcards)
+    return export_of_run(wildcards)
+
+
+def sqlite_for_csvs(wildcards):
+    GOALS.renew_csvs(wildcards)
+    return export_of_run(wildcards)
 
 
 def tables_of_run(wildcards):

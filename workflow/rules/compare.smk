@@ -46,3 +46,12 @@ rule publish_comparison:
     shell:
         "{params.python:q} {params.scripts:q}/publish.py --plan {params.plan}"
         " --comparison {params.comparison} --log {log}"
+
+
+use rule published_file as published_summary with:
+    input:
+        checked=COMPARED.checked,
+    output:
+        update(str(COMPARED.path / SUMMARY)),
+    log:
+        COMPARED.log("published"),

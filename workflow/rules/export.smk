@@ -3,7 +3,7 @@
 
 rule export:
     input:
-        manifest=manifest_of_run,
+        capture=capture_of_run,
     output:
         # `update` keeps the old export, which is used again if its report or its nsys has gone.
         sqlite=update(str(RUN.built("export", "{key}") / SQLITE)),
@@ -41,7 +41,7 @@ use rule export as export_existing_rank with:
 
 rule export_csv:
     input:
-        sqlite=GOALS.sqlite_for_csvs,
+        sqlite=sqlite_for_csvs,
         checked=TARGET.checked,
     output:
         csvs=[update(str(RUN.event_csvs / f"{name}.csv")) for name in EVENT_REPORTS],
@@ -68,10 +68,10 @@ use rule export_csv as export_existing_csv with:
     localrule: True
 
 
-# A copy, so that a rule may write to it, as `nsys stats` does. It is temporary, so that it cannot outlive its capture.
+# A copy, since `nsys stats` and others open it for writing. It is temporary, so that it cannot outlive its capture.
 rule copy_sqlite:
     input:
-        sqlite=GOALS.sqlite,
+        sqlite=sqlite_to_copy,
         checked=TARGET.checked,
     output:
         sqlite=temp(RUN.sqlite_copy),
@@ -82,5 +82,7 @@ rule copy_sqlite:
         CONDA_ENV
     resources:
         host=1,
+    params:
+        sqlite=lambda wildcards: str(GOALS.sqlite(wildcards)),
     shell:
-        "cp -- {input.sqlite:q} {output.sqlite} 2> {log}"
+        "cp -- {params.sqlite:q} {output.sqlite} 2> {log}"

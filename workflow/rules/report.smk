@@ -45,6 +45,25 @@ rule publish:
         "{params.python:q} {params.scripts:q}/publish.py --plan {params.plan} --target {params.target} --log {log}"
 
 
+# Publishing writes these too, but which of them it writes depends on the result. This gives a user's rule one, checked.
+rule published_file:
+    input:
+        checked=TARGET.checked,
+    output:
+        update(str(TARGET.path / "{file}")),
+    log:
+        TARGET.log("published", "{file}"),
+    wildcard_constraints:
+        file=OTHER_PUBLISHED,
+    localrule: True
+    conda:
+        CONDA_ENV
+    resources:
+        host=1,
+    shell:
+        "ls {output} > {log}"
+
+
 rule index:
     input:
         checked=GOALS.checked_results,

@@ -4,6 +4,7 @@ import os
 import secrets
 import time
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,8 +34,9 @@ def load_plan(
     overrides: Mapping[str, Any] | None = None,
     against: str | None = None,
     chosen: Collection[str] = (),
+    parents_files: Sequence[str] = (),
 ) -> Plan:
-    """`given` is Snakemake's `config`, which is used as it is only when a parent workflow made it.
+    """`given` is Snakemake's `config`, which is used as it is only when a parent made it of `parents_files`.
 
     Files are read again, because Snakemake turns `no` into False and merges --configfile into the default.
     `against` is a revision for the `chosen` workloads, or for all.
@@ -48,16 +50,29 @@ def load_plan(
         data = {key: value for file in files for key, value in read_yaml(file).items()} | dict(overrides or {})
         origin = ", ".join(os.path.relpath(file) for file in files)
     config = parse_config(data, origin)
+    named = tuple(map(str, config_files))
+    left_out = our_files(config, (*named, *filter(_holds_only_our_config, parents_files)))
     try:
-        return _plan_of(with_revisions(config, against, chosen), tuple(map(str, config_files)), origin)
+        return _plan_of(with_revisions(config, against, chosen), named, left_out, origin)
     except InputError as error:
         raise InputError(f"{origin}: {error}") from None
 
 
-def _plan_of(config: Config, config_files: tuple[str, ...], origin: str) -> Plan:
+def _holds_only_our_config(file: str) -> bool:
+    """Whole, or under one key. A workload may read any other key, and the file is then an input of its captures."""
+    with suppress(InputError):
+        data = read_yaml(Path(file))
+        sections = [data, *data.values()] if len(data) == 1 else [data]
+        return any(
+            isinstance(s, dict) and "workloads" in s and s.keys() <= Config.model_fields.keys() for s in sections
+        )
+    return False
+
+
+def _plan_of(config: Config, config_files: tuple[str, ...], left_out: list[str], origin: str) -> Plan:
     if not config.workloads:
         raise InputError("has no `workloads`. Add one, such as {name: detect, command: [python, detect.py]}.")
-    start, left_out = (secrets.token_hex(6), time.time_ns()), our_files(config, config_files)
+    start = secrets.token_hex(6), time.time_ns()
     project, present = Project(config, config_files, *start, code_digests(), variable_digests(), left_out), Present()
     targets: dict[str, Target] = {}
     for workload in config.workloads:

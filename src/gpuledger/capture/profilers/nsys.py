@@ -149,7 +149,7 @@ class Nsys:
             return cls(other, version)
         raise MachineError(
             f"nsys {version}, which captured this report, is not at {program} here. "
-            "Export on a node that has it, or capture again with `--forcerun capture`."
+            "Export on a node that has it, or delete this run's capture/ folder to capture again."
         )
 
     def export(self, report: Path, folder: Path, environment: Mapping[str, str]) -> None:

@@ -4,11 +4,13 @@ Snakemake reruns a job only for a missing or an older file. So each function her
 whose outputs are outdated by their content.
 """
 
+import sys
 from pathlib import Path
 from typing import Any
 
 from gpuledger.common.errors import InputError
 from gpuledger.common.locations import RESULTS
+from gpuledger.common.messages import say
 from gpuledger.formats.filenames import INDEX
 from gpuledger.pipeline.cache.earlier import adopt_earlier_captures
 from gpuledger.pipeline.cache.outdated import (
@@ -68,7 +70,7 @@ class Goals:
         """A target's report, as it is built under raw/."""
         target, session = self.target(wildcards), self._session
         self._ask_for(target)
-        self._force(outputs_to_make(target))
+        self._force_if_present(outputs_to_make(target))
         captures = Path().glob(str(target.run("*").manifest(target.capture_key)))
         timings = target.result.raw.glob(f"*/*/{UNPROFILED}")
         session.snakemake.forget_other_commands([*captures, *timings, *target.metric_files])
@@ -89,13 +91,16 @@ class Goals:
             )
         if not target.needs_export(run):
             return target.paths_for(run)[0]
-        if target.export(run).output.exists():  # if it was deleted to save room, Snakemake decides whether it is needed
-            self._force(outdated([target.export(run)]))
+        self._force_if_present(outdated([target.export(run)]))
         return target.export(run).output
 
-    def sqlite_for_csvs(self, wildcards: Any) -> Path:
-        self._force(outdated([self.target(wildcards).event_csvs(self.run(wildcards))]))
-        return self.sqlite(wildcards)
+    def renew_sqlite_copy(self, wildcards: Any) -> None:
+        self.sqlite(wildcards)
+        self._force_if_present([self.run(wildcards).sqlite_copy])  # left by a rule that failed, and perhaps changed it
+
+    def renew_csvs(self, wildcards: Any) -> None:
+        self.sqlite(wildcards)
+        self._force_if_present(outdated([self.target(wildcards).event_csvs(self.run(wildcards))]))
 
     def looks(self, wildcards: Any, checkpoint: Any) -> list[Path]:
         """The output of each look at a comparison. Snakemake calls this again whenever one has been built."""
@@ -104,7 +109,7 @@ class Goals:
         outputs = []
         while job:
             self._looks[job.product.output] = job
-            self._force(additions_to_make(job))
+            self._force_if_present(additions_to_make(job))
             self._capture_together()
             checkpoint.get(**dict(wildcards.items()), look=job.look, key=job.product.key)  # raises until it is built
             outputs.append(job.product.output)
@@ -114,7 +119,14 @@ class Goals:
             job = following
         return outputs
 
+    def _force_if_present(self, outputs: list[Path]) -> None:
+        """Snakemake sees by itself that a file is missing, and whether any job needs it."""
+        self._force(filter(Path.exists, outputs))
+
     def _ask_for(self, result: Result) -> None:
+        if reason := why_not_run(self._session.plan, result):  # so it was asked for by a path
+            say(f"error: {result.subject} cannot be made, as {reason}.")
+            sys.exit(1)
         self._session.ask_for(result)
         if not is_published_and_checked(result):
             self._force([result.result.checked])

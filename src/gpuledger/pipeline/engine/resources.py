@@ -99,6 +99,13 @@ def export_resources(target: Target) -> Resources:
     return {name: value for name, value in resources if "gpu" not in name and name not in OF_CAPTURES_ONLY} | {"gpu": 0}
 
 
+def trace_resources(target: Target, run: Run, stage: str) -> Resources:
+    """A device's memory and cores are sized for its workloads. For a job that reads a trace they are only the most."""
+    resources, fitting = export_resources(target), fit_for_trace(target, run, stage)
+    given = {name: most for name in FITTED if isinstance(most := resources.get(name), int)}
+    return resources | {name: min(int(fitting[name]), most) for name, most in given.items()}
+
+
 def fit_for_trace(target: Target, run: Run, stage: str) -> Resources:
     """By the size of what the stage reads. Snakemake asks again just before it submits, when those files exist."""
     files: list[Path] = [file.path for file in target.imported_for(run)]

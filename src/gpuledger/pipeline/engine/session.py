@@ -68,7 +68,8 @@ class Session:
 
     def _make_plan(self, config: Mapping[str, Any]) -> Plan:
         snakemake, chosen = self.snakemake, {word.partition("/")[0] for word in REQUEST.selection}
-        plan = load_plan(snakemake.config_files, config, snakemake.config_overrides, REQUEST.against, chosen)
+        files, overrides, parents = snakemake.config_files, snakemake.config_overrides, snakemake.parents_config_files
+        plan = load_plan(files, config, overrides, REQUEST.against, chosen, parents)
         plan.selection = REQUEST.selection
         if all(result.problem for result in plan.selected):
             raise InputError(plan.problems)

@@ -20,6 +20,7 @@ class Snakemake:
         # As a module, the config is the parent's choice even if the parent was given a --configfile.
         is_module = workflow.modifier.skip_configfile
         self.config_files = [] if is_module else [str(file) for file in workflow.overwrite_configfiles or []]
+        self.parents_config_files = [str(file) for file in workflow.configfiles] if is_module else []
         self.config_overrides = dict(workflow.config_settings.config)
 
     def limit_resource(self, name: str, total: int) -> None:
@@ -62,10 +63,10 @@ class Snakemake:
         self._workflow.dag.forcefiles.update(map(str, outputs))
 
     def files_made_from(self, sources: Collection[str]) -> list[Path]:
-        """The outputs and logs of the jobs that depend on these files, at any distance."""
+        """The outputs, logs and benchmarks of the jobs that depend on these files, at any distance."""
         dag = self._workflow.dag
         jobs = dag.bfs(dag.depending, *(job for job in dag.jobs if any(file in sources for file in job.output)))
-        return [Path(file) for job in jobs for file in (*job.output, *job.log)]
+        return [Path(file) for job in jobs for file in (*job.output, *job.log, job.benchmark) if file]
 
     def forget_other_commands(self, outputs: Iterable[Path]) -> None:
         """Snakemake would make an output again because an upgrade has reworded its rule's command.

@@ -108,8 +108,8 @@ def read_plan(file: Path, **changes: Any) -> Plan:
     stored = read_private_json(file) if file.is_file() else {}
     if stored.get("plan_version") != PLAN_VERSION:
         raise InputError(
-            f"{file}: is gone, or another version of gpuledger wrote it. Start the job in the project's folder, or "
-            "run the pipeline again."
+            f"{file}: is not there, or another version of gpuledger wrote it. A dry run writes no plan. Start the job "
+            "in the project's folder, or run the pipeline again."
         )
     project = replace(TypeAdapter(Project).validate_python(stored["project"]), **changes)
     read_target = TypeAdapter(Target).validate_python

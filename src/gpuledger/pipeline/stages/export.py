@@ -33,7 +33,7 @@ def export_capture(target: Target, run: Run, folder: Path) -> list[TraceFile]:
     deleted = [report for report in reports if not report.is_file()]
     try:
         if deleted:
-            raise MachineError(f"{deleted[0]} was deleted. Capture again with `--forcerun capture`.")
+            raise MachineError(f"{deleted[0]} was deleted. To capture this run again, delete its whole folder.")
         profiler = PROFILERS[manifest.get("profiler", DEFAULT_PROFILER)].for_export(
             manifest, target.config, environment
         )
