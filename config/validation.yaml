@@ -22,7 +22,7 @@ workloads:
     metrics: [{scope: exchange, replay: app-range, launch_count: 2}]
   - {name: late_rank, builtin: late_rank}
 
-  # Pairs: NAME has a fault, and NAME_fixed does not. gpuledger/pipeline/predictions.py says what predicts each gain.
+  # Pairs: NAME has a fault, and NAME_fixed does not. gpuledger/commands/pairs.py says what predicts each gain.
   - {name: needless_sync, builtin: needless_sync}
   - {name: needless_sync_fixed, builtin: needless_sync, env: {FIXED: 1}}
   - name: pageable_copies

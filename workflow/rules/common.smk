@@ -1,3 +1,4 @@
+import re
 import sys
 
 from gpuledger.capture.profilers.nsys_export import EVENT_REPORTS
@@ -63,6 +64,11 @@ SESSION.snakemake.limit_resource("host", WHOLE_HOST)
 
 resource_scopes:
     host="local",
+
+
+def one_of(sections):
+    """A constraint to the config's own names. A user's other files under results/ then stay plain files."""
+    return "|".join(re.escape(section.name) for section in sections) or "(?!)"
 
 
 def gpu_resources(seconds_of):

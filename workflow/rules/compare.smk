@@ -55,3 +55,5 @@ use rule published_file as published_summary with:
         update(str(COMPARED.path / SUMMARY)),
     log:
         COMPARED.log("published"),
+    wildcard_constraints:
+        comparison=one_of(SESSION.config.comparisons),

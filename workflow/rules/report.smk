@@ -54,6 +54,7 @@ rule published_file:
     log:
         TARGET.log("published", "{file}"),
     wildcard_constraints:
+        workload=one_of(SESSION.config.workloads),
         file=OTHER_PUBLISHED,
     localrule: True
     conda:

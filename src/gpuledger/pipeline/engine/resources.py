@@ -144,5 +144,5 @@ def as_functions(session: Session, needed: ResourcesOf, fitting: ResourcesOf) ->
 
         return value
 
-    of_devices = (name for device in session.devices for name in device.resources)
+    of_devices = (name for device in session.config.devices for name in device.resources)
     return {name: function(name) for name in sorted({*of_devices, *fitted, *SLURM_NAMES, *OF_CAPTURES_ONLY})}

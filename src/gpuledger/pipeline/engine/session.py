@@ -18,7 +18,7 @@ from gpuledger.common.errors import InputError
 from gpuledger.common.files import absolute, make_ignored_folder
 from gpuledger.common.locations import RESULTS, SNAKEMAKE_FOLDER
 from gpuledger.common.messages import is_marking, say
-from gpuledger.config.model import Device
+from gpuledger.config.model import Config
 from gpuledger.formats.filenames import INDEX
 from gpuledger.pipeline.cache.outdated import why_not_run
 from gpuledger.pipeline.cache.outputs import note_derived
@@ -81,9 +81,9 @@ class Session:
         return read_plan(self.plan_file)
 
     @property
-    def devices(self) -> list[Device]:
+    def config(self) -> Config:
         """There is no plan for a user's `run:` rule to read if none of our rules was needed."""
-        return self._plan.project.config.devices if self.snakemake.is_main_process or self.plan_file.exists() else []
+        return self._plan.project.config if self.snakemake.is_main_process or self.plan_file.exists() else Config()
 
     @cached_property
     def plan(self) -> Plan:
