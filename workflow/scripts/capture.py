@@ -8,4 +8,4 @@ def capture(job: Job) -> None:
 
 
 if __name__ == "__main__":
-    run_script(capture, "target", "run", doing="Capturing")
+    run_script(capture, "target", "run", doing="Capturing", starts_workload=True)

@@ -8,4 +8,4 @@ def metrics(job: Job) -> None:
 
 
 if __name__ == "__main__":
-    run_script(metrics, "target", "request", doing="Measuring with ncu")
+    run_script(metrics, "target", "request", doing="Measuring with ncu", starts_workload=True)

@@ -8,4 +8,4 @@ def unprofiled(job: Job) -> None:
 
 
 if __name__ == "__main__":
-    run_script(unprofiled, "target", "run", doing="Timing, without the profiler,")
+    run_script(unprofiled, "target", "run", doing="Timing, without the profiler,", starts_workload=True)

@@ -70,7 +70,9 @@ class Job:
         return self.target.run(self.arguments.run)
 
 
-def run_script(work: Callable[[Job], None], *needs: str, doing: str = "", builds: bool = True) -> None:
+def run_script(
+    work: Callable[[Job], None], *needs: str, doing: str = "", builds: bool = True, starts_workload: bool = False
+) -> None:
     """Runs `work` as the command line says. `needs` are its options, and `doing` begins its line of progress.
 
     If it `builds` a part of a result, its failure is recorded as the reason why the result is missing.
@@ -79,12 +81,12 @@ def run_script(work: Callable[[Job], None], *needs: str, doing: str = "", builds
     arguments = _parse(needs, work.__doc__)
     parent = Parent(*json.loads(os.environ.pop(PARENT_VARIABLE))) if PARENT_VARIABLE in os.environ else None
     _stop_when_told(parent)
-    if parent:
+    if parent and parent.marks_lines:
+        mark_lines()
+    if parent and starts_workload:
         for name in THREAD_VARIABLES:
             os.environ.pop(name, None)
         os.environ.update(parent.thread_settings)
-        if parent.marks_lines:
-            mark_lines()
     step = " ".join(filter(None, (work.__name__, arguments.run, arguments.request)))
     with reporting_errors(", ".join(filter(None, (_subject(arguments), step))), arguments.log):
         # A capture that is made by hand has the shell's variables, and is not made together with any other.
