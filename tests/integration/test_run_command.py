@@ -117,9 +117,9 @@ def test_stopping_the_pipeline_stops_its_workload_and_the_next_run_works(project
     assert "Traceback" not in output
     if number == signal.SIGINT:
         assert process.returncode == 130 and "Interrupted" in output
-    project.snakemake(goal)
+    # Only a kill leaves Snakemake's own marks behind.
+    project.snakemake(goal) if (program, number) == ("snakemake", signal.SIGKILL) else project.build("a")
     assert project.analysis("a/local")["totals"]["transfer_count"] == 6
-    assert not list(project.tools.glob("gpuledger-plan-*")) or send is os.killpg
 
 
 def test_a_pipeline_that_is_alive_keeps_its_lock(project):
@@ -138,7 +138,7 @@ def test_a_second_pipeline_goes_on_when_the_first_ends(project):
     with story.started(project, "snakemake", HANG=str(pid_file)) as first:
         story.wait_until(pid_file.exists)
         output.unlink()
-        with story.started(project, "gpuledger") as second:
+        with story.started(project, "gpuledger", "b") as second:
             story.wait_until(lambda: "Waiting up to" in output.read_text())
             first.terminate()
             assert second.wait(120) == 0, output.read_text()

@@ -60,10 +60,10 @@ def test_a_users_rule_gets_the_analysis_the_sqlite_and_the_csvs_current_and_chec
 
 def test_a_users_rule_gets_no_leftover_copy_and_no_result_that_cannot_be_made(project):
     trace = small_trace().save(project.folder / "t {1}.sqlite")
+    project.configure("workloads: [{name: w, trace: 't {1}.sqlite'}]")
+    project.build()
     make = own_workflow(project, "trace: 't {1}.sqlite'}, {name: other, command: sh work.sh, requires: gpu")
-    make("kernels/w/imported.txt")
     project.write("results/w/imported/raw/1/trace.sqlite", "left by a rule that failed")
-    (project.folder / "kernels/w/imported.txt").unlink()
     make("kernels/w/imported.txt")
     assert project.text("../kernels/w/imported.txt") == "6 of 6 kernels are booked\n"
     project.variables["CUDA_VISIBLE_DEVICES"] = ""
