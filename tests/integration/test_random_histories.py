@@ -75,6 +75,7 @@ class History:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, number)
             process.wait(60)
+            story.wait_until(lambda: not self.project.processes())  # a killed `gpuledger run` still cleans up
 
     def run(self, targets):
         """Of the targets, or with none, of everything."""
