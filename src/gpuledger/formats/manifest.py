@@ -55,10 +55,11 @@ class Manifest(TypedDict):
     wrote: NotRequired[list[str]]  # with `used`: what changed in the working tree while the workload ran
 
 
-def report_names(manifest: Manifest, rank: int | None = None) -> list[str]:
+def report_files(path: Path, manifest: Manifest, rank: int | None = None) -> list[Path]:
+    """The reports of a run, or of one of its ranks. They lie beside the manifest, which is at `path`."""
     if rank is not None:
-        return manifest["rank_reports"][str(rank)]
-    return [manifest["report"], *manifest.get("more_reports", [])]
+        return list(map(path.with_name, manifest["rank_reports"][str(rank)]))
+    return list(map(path.with_name, [manifest["report"], *manifest.get("more_reports", [])]))
 
 
 def read_manifest(path: Path) -> Manifest:

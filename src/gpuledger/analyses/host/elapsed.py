@@ -49,6 +49,8 @@ def describe_elapsed(
 
 def _pacing_process(ledger: Ledger, looping: dict[int, list[Iteration]]) -> int:
     """Among those with a loop, if any has one. NONE without a loop or GPU work."""
+    if len(looping) == 1:  # the usual case needs no pass over the operations
+        return next(iter(looping))
     operations, count = ledger.operations, len(ledger.processes)
     process = operations.process[operations.timed]
     together = sum_by(process, (operations.duration * in_nccl(ledger))[operations.timed], count)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import head_of, read_json
-from gpuledger.formats.manifest import report_names
+from gpuledger.formats.manifest import report_files
 from gpuledger.pipeline.plan.comparisons import ComparisonJob, Result
 from gpuledger.pipeline.plan.paths import Run
 from gpuledger.pipeline.plan.plan import Plan
@@ -70,10 +70,7 @@ def has_capture(target: Target, run: Run) -> bool:
         manifest = read_json(target.manifest(run))
         if manifest.get("changed_sources"):
             return False
-        reports = {
-            part: [target.manifest(run).with_name(name) for name in report_names(manifest, part.rank)]
-            for part in target.parts(run)
-        }
+        reports = {part: report_files(target.manifest(run), manifest, part.rank) for part in target.parts(run)}
     except InputError:
         return False
     except (LookupError, AttributeError, TypeError, ValueError):

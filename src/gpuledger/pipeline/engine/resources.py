@@ -11,7 +11,7 @@ from gpuledger.common.errors import InputError
 from gpuledger.config.launchers import is_mpi, task_count
 from gpuledger.config.model import Workload
 from gpuledger.formats.filenames import SQLITE
-from gpuledger.formats.manifest import read_manifest, report_names
+from gpuledger.formats.manifest import read_manifest, report_files
 from gpuledger.pipeline.engine.session import Session
 from gpuledger.pipeline.plan.paths import Run
 from gpuledger.pipeline.plan.targets import Target
@@ -101,8 +101,11 @@ def export_resources(target: Target) -> Resources:
 
 def trace_resources(target: Target, run: Run, stage: str) -> Resources:
     """A device's memory and cores are sized for its workloads. For a job that reads a trace they are only the most."""
-    resources, fitting = export_resources(target), fit_for_trace(target, run, stage)
+    resources = export_resources(target)
     given = {name: most for name in FITTED if isinstance(most := resources.get(name), int)}
+    if not given:  # Snakemake calls this once for each resource, so the files are measured only where that matters
+        return resources
+    fitting = fit_for_trace(target, run, stage)
     return resources | {name: min(int(fitting[name]), most) for name, most in given.items()}
 
 
@@ -113,8 +116,7 @@ def fit_for_trace(target: Target, run: Run, stage: str) -> Resources:
         files = list(target.export(run).folder.rglob(SQLITE))
     elif target.is_captured:
         with suppress(InputError, LookupError):
-            names = report_names(read_manifest(target.manifest(run)), run.rank)
-            files = list(map(target.manifest(run).with_name, names))
+            files = report_files(target.manifest(run), read_manifest(target.manifest(run)), run.rank)
     cores = 2 if stage == "attribute" else 1  # nsys exports with one thread
     size = sum(file.stat().st_size for file in files if file.is_file())
     return {"mem_mb": BASE_MB + MEMORY_FOR_A_BYTE[stage] * size // 10**6, "cpus_per_task": cores}

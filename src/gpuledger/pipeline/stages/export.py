@@ -17,7 +17,7 @@ from gpuledger.common.files import link_or_copy, read_json
 from gpuledger.common.formatting import printable
 from gpuledger.formats.analysis import TraceFile
 from gpuledger.formats.filenames import SQLITE
-from gpuledger.formats.manifest import read_manifest, report_names
+from gpuledger.formats.manifest import read_manifest, report_files
 from gpuledger.pipeline.plan.paths import CONTENTS, Run
 from gpuledger.pipeline.plan.targets import Target
 from gpuledger.synthetic.example import write_example
@@ -27,7 +27,7 @@ from gpuledger.trace.inputs import identify, trace_files
 def export_capture(target: Target, run: Run, folder: Path) -> list[TraceFile]:
     """Returns the reports that it exported."""
     manifest, environment = read_manifest(target.manifest(run)), after_setup(target.device.setup)
-    reports = [target.manifest(run).with_name(name) for name in report_names(manifest, run.rank)]
+    reports = report_files(target.manifest(run), manifest, run.rank)
     if not reports:
         raise InputError("nsys left no report for this rank. See its log.")
     deleted = [report for report in reports if not report.is_file()]
