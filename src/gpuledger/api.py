@@ -49,6 +49,7 @@ def analyze(
 ) -> Analysis:
     """Does what `gpuledger analyze` does, and returns the content of analysis.json."""
     from gpuledger.commands.analyze import analyze_files
+    from gpuledger.trace.inputs import is_torch_job
 
     loaded = load_config(Path(config)) if config else Config()
     traces = {path.resolve() for path in _paths(trace)}
@@ -62,7 +63,7 @@ def analyze(
     chosen = {name: value for name, value in chosen.items() if value is not None}
     scopes = validated(Scopes, settings.scopes.model_dump() | chosen, "the options")
 
-    ranks = ranks or bool(workload and workload.ranks)
+    ranks = ranks or bool(workload and workload.ranks) or is_torch_job(_paths(trace))
     options = ["--ranks"] * ranks
     for name, value in (chosen | {"config": config, "template": template, "perfetto": perfetto or None}).items():
         if value is not None:

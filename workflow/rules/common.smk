@@ -106,7 +106,9 @@ def capture_of_run(wildcards):
 
 def export_of_run(wildcards):
     target, run = GOALS.target(wildcards), GOALS.run(wildcards)
-    return [target.export(run).output] if target.needs_export(run) else imported_files(target, run)
+    if target.needs_export(run):
+        return [target.export(run).output]
+    return list(target.manifests_behind(run)) or imported_files(target, run)
 
 
 def sqlite_to_copy(wildcards):
@@ -130,7 +132,7 @@ def tables_and_analyses(target, runs):
 
 def runs_of_target(wildcards):
     target = GOALS.target(wildcards)
-    return tables_and_analyses(target, target.runs)
+    return tables_and_analyses(target, target.analysed_runs)
 
 
 def measurements_of_target(wildcards):

@@ -28,7 +28,13 @@ def _of_ranks(target: Target, run: Run, folder: Path) -> Analysis:
     for part in target.parts(run):
         built, rank = target.tables(part).opened(), part.rank or 0
         if target.is_captured:
-            stored.append(Stored(f"rank{rank}.nsys-rep", built / TABLES, problem_in(built)))
+            stored.append(
+                Stored(
+                    f"rank{rank}.{'nsys-rep' if target.needs_export(part) else 'json'}",
+                    built / TABLES,
+                    problem_in(built),
+                )
+            )
             traces += read_json(built / CONTENTS)["traces"] if (built / CONTENTS).is_file() else []
         else:
             name, digest = target.imported_names[rank], target.imported_files[rank].digest

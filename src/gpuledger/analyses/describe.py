@@ -7,6 +7,15 @@ import numpy as np
 
 from gpuledger import __version__
 from gpuledger.analyses import figures
+from gpuledger.analyses.code.breakdowns import (
+    about_peaks,
+    describe_modules,
+    describe_operators,
+    describe_sources,
+    outside_code,
+)
+from gpuledger.analyses.code.memory import about_growth, describe_memory
+from gpuledger.analyses.code.utilization import describe_roofline
 from gpuledger.analyses.communication.outliers import find_outliers
 from gpuledger.analyses.communication.split import split_windows, whole_split
 from gpuledger.analyses.figures import OperationSums
@@ -63,6 +72,7 @@ REASONS = ("outside_ranges", "launch_not_recorded", "unified_memory")
 def conclude(analysis: Analysis, settings: Settings) -> None:
     """Adds what follows from the other figures, be they of one report or of a job."""
     analysis["warnings"] += about_many_scopes(analysis["scopes"], settings.scopes)
+    analysis["warnings"] += [*about_peaks(analysis["operators"]), *about_growth(analysis["memory"])]
     if splits := [device["split"] for device in analysis["devices"] if "split" in device]:
         analysis["split"], analysis["outliers"] = whole_split(splits), find_outliers(analysis["devices"])
     if settings.items and (pace := throughput(analysis, settings.items)):
@@ -127,6 +137,12 @@ def draft(groundwork: Groundwork, report: int | None = None) -> Analysis:
         unexplained_waits=unexplained_waits(ledger, settings.thresholds.unexplained_wait_ns),
         metrics=[],
         timeline=sketch_typical(ledger, iterations, span, categories.of_kernel),
+        operators=describe_operators(ledger, groundwork.uses, sums, in_loop.settled_time),
+        modules=describe_modules(ledger, sums, in_loop.settled_time),
+        sources=describe_sources(ledger, sums, in_loop.settled_time),
+        outside_code=outside_code(ledger, sums),
+        roofline=describe_roofline(ledger, groundwork.uses, iterations, warmups, categories.of_kernel),
+        memory=describe_memory(ledger),
     )
     if report is not None:
         for process in processes.values():
@@ -177,7 +193,7 @@ def _scope_columns(
 ) -> dict[str, Any]:
     tree, operations, visits = ledger.scopes, ledger.operations, ledger.visits
     scope, visit_scope = operations.scope, visits.scope
-    totals = sums.by_subtree(tree)
+    totals = sums.by_subtree(tree, scope)
     projection = {
         "projected_ns": sum_by(visit_scope, visits.projected_ns(), len(tree)),
         "op_count": figures.operation_counts(totals),
@@ -221,11 +237,12 @@ def _kernels(
     kernels = figures.kernels_by(ledger.operations, ledger.kernels, everything, categories.of_kernel).get(0, [])
     shapes, (stacks, warnings) = figures.shapes_by_kernel(ledger), stacks_by_kernel(ledger)
     row = {name: position for position, name in enumerate(ledger.kernels.name)}
+    settled = in_loop.settled_time and in_loop.settled_time(ledger.operations.kernel, len(row))
     for kernel in kernels:
         kernel["label"] = labels[kernel["name"]]
         kernel["shapes"], kernel["stacks"] = shapes.get(row[kernel["name"]], []), stacks.get(row[kernel["name"]], [])
-        if in_loop.settled_kernel_ns:
-            kernel["settled_ns"] = in_loop.settled_kernel_ns[row[kernel["name"]]]
+        if settled:
+            kernel["settled_ns"] = settled[row[kernel["name"]]]
     return kernels, warnings
 
 
@@ -297,6 +314,9 @@ def _provenance(ledger: Ledger) -> Provenance:
         "gpus": [Gpu(name=name) for name in ledger.devices.name if name],
         "driver": source.driver,
         "cuda": source.cuda,
+        "profiler": source.profiler,
     }
+    known |= {"further_run": True} if source.is_code_borrowed else {}
+    known |= {"torch_version": source.torch_version} if source.torch_version else {}
     required = (key for key in Provenance.__annotations__ if key in Provenance.__required_keys__)
     return cast(Provenance, dict.fromkeys(required) | known)

@@ -40,8 +40,8 @@ class OperationSums:
         figures: Figures = records(self.by(chosen.astype(np.int8), 2))[1]
         return figures
 
-    def by_subtree(self, tree: ScopeTree) -> FigureColumns:
-        scope = self.operations.scope
+    def by_subtree(self, tree: ScopeTree, scope: Column) -> FigureColumns:
+        """`scope` is each operation's row in the tree."""
         columns = {name: tree.with_descendants(own) for name, own in self._sums(scope, len(tree)).items()}
         columns["gpu_busy_ns"] -= tree.overlap(scope[self.overlapping_rows], self.overlapping)
         return columns
@@ -110,7 +110,7 @@ def transfers_by(operations: BookedOperations, group: Column) -> dict[int, list[
     count, byte_count, duration = operations.count[rows], operations.bytes[rows], operations.duration[rows]
     codes, example = group_rows(group[rows], direction, source, target)
     sizes, time = spread_by(codes, np.maximum(byte_count, 0) // count), sum_by(codes, duration, len(example))
-    timed_bytes = sum_by(codes, byte_count * (duration > 0), len(example))
+    timed_bytes, has_size = sum_by(codes, byte_count * (duration > 0), len(example)), operations.has_size[rows]
     table: dict[str, Column | list[Any]] = {
         "direction": np.array(DIRECTIONS)[direction[example]],
         "src_memory": np.array(MEMORY_KINDS)[source[example]],
@@ -124,7 +124,10 @@ def transfers_by(operations: BookedOperations, group: Column) -> dict[int, list[
         "p95_bytes": sizes.p95,
         "max_bytes": sizes.most,
     }
-    return _grouped(group[rows][example], records(table), ("direction", "src_memory", "dst_memory"))
+    listed = records(table)
+    for row in np.unique(codes[~has_size]).tolist():  # `bytes` then is of the others, and the rest is unknown
+        listed[row] |= dict.fromkeys(("bytes_per_second", "min_bytes", "median_bytes", "p95_bytes", "max_bytes"))
+    return _grouped(group[rows][example], listed, ("direction", "src_memory", "dst_memory"))
 
 
 def shapes_by_kernel(ledger: Ledger) -> dict[int, list[Shape]]:

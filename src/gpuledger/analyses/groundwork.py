@@ -1,7 +1,9 @@
 """What both the figures and the diagnoses of one report build on."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
+from gpuledger.analyses.code.roofline import Uses, find_uses
 from gpuledger.analyses.communication.members import Communicating, find_members
 from gpuledger.analyses.figures import OperationSums
 from gpuledger.analyses.gpu.categories import Categories
@@ -32,6 +34,10 @@ class Groundwork:
     idle: IdleTime
     steady: SteadyState
     communicating: Communicating | None
+
+    @cached_property
+    def uses(self) -> Uses:
+        return find_uses(self.ledger, {gpu: rates.model_dump() for gpu, rates in self.settings.peaks.items()})
 
 
 def lay_groundwork(ledger: Ledger, settings: Settings) -> Groundwork:

@@ -34,7 +34,7 @@ def find_scopes(paths: Sequence[Path], name: str, weight: Callable[[int], float]
             candidates.setdefault(text, dotted(path))
     is_folded = (folded := re.sub(r"\d+", "N", name)) != name and folded in candidates
     hint = f" Iterations share the scope {code(folded)}; --iteration gives one." * is_folded
-    raise InputError(f"There is no scope {code(name)}. The nearest are {_nearest_of(name, candidates)}.{hint}")
+    raise InputError(f"There is no scope {code(name)}. The nearest are {nearest_of(name, candidates)}.{hint}")
 
 
 def about_other_scopes(paths: Sequence[Path], name: str, found: list[int]) -> list[str]:
@@ -84,7 +84,7 @@ def find_kernels(kernels: Sequence[Any], labels: Mapping[str, str], pattern: str
     except (re.error, OverflowError) as error:
         problem = f", and it is no regular expression ({error})"
     if not found:
-        names = _nearest_of(pattern, {label: label for label in labels.values()})
+        names = nearest_of(pattern, {label: label for label in labels.values()})
         raise InputError(
             f"No kernel matches {code(pattern)}{problem}. "
             + (f"The nearest are {names}." if names else "There are none.")
@@ -92,7 +92,7 @@ def find_kernels(kernels: Sequence[Any], labels: Mapping[str, str], pattern: str
     return found
 
 
-def _nearest_of(name: str, candidates: Mapping[str, str]) -> str:
+def nearest_of(name: str, candidates: Mapping[str, str]) -> str:
     """`candidates` leads from a text to compare with to the name to offer. Those that contain `name` come first."""
     containing = [text for text in candidates if name.lower() in text.lower()]
     texts = [*sorted(containing, key=len)[:3], *nearest(name, candidates, 6)]

@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from gpuledger.attribution.child_kernels import place_children
+from gpuledger.attribution.code.booking import BookedCode, book_code
+from gpuledger.attribution.code.tables import BookedAllocations
 from gpuledger.attribution.collectives import with_nccl
 from gpuledger.attribution.excerpt import take_excerpt, within_period
 from gpuledger.attribution.launches import NO_WAIT, find_launches, find_waits, has_timestamps, of_launch
@@ -16,6 +18,7 @@ from gpuledger.attribution.ledger import BookedCalls, BookedOperations, BookedRa
 from gpuledger.attribution.loops.inferring import with_inferred_iterations
 from gpuledger.attribution.loops.named import find_iteration_pattern
 from gpuledger.attribution.nesting import Axis, make_axis
+from gpuledger.attribution.ranges.operators import code_in_ranges
 from gpuledger.attribution.ranges.placing import Events, place
 from gpuledger.attribution.ranges.sorting import NestedRanges, nest_ranges
 from gpuledger.attribution.ranges.visits import VisitTree
@@ -24,6 +27,7 @@ from gpuledger.attribution.scopes import ScopeTree, build_scopes
 from gpuledger.columns.grouping import max_by, min_by
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT, depths, levels, nearest_marked
+from gpuledger.common.threads import side_by_side
 from gpuledger.config.analysis import Scopes
 from gpuledger.trace.model import NONE, HostEvents, Operations, Ranges, Trace
 
@@ -34,14 +38,37 @@ def attribute(trace: Trace, settings: Scopes) -> Ledger:
     if settings.from_ns is not None or settings.to_ns is not None:
         trace, period = take_excerpt(trace, settings)
     trace, nccl_launches = with_nccl(trace)
-    if settings.find_iterations and not settings.iteration:
-        ledger = _with_found_loop(trace, settings)
-    else:
-        handed_on = [trace]
-        del trace
-        ledger = _book(handed_on.pop(), settings)
-    ledger = replace(ledger, nccl_launches=nccl_launches)
+    if trace.source.steps and not settings.iteration:
+        settings = settings.model_copy(update={"iteration": trace.source.steps})
+    book = _with_found_loop if settings.find_iterations and not settings.iteration else _book
+    for_scopes, for_code = [trace], [trace]
+    del trace
+    ledger, booked = side_by_side(
+        lambda: book(for_scopes.pop(), settings), lambda: _book_code(for_code.pop(), settings)
+    )
+    code, of_calls, of_allocations = booked
+    of_operations = {name: of_launch(values, ledger.operations.launch, ROOT) for name, values in of_calls.items()}
+    ledger = replace(
+        ledger,
+        **code._asdict(),
+        operations=replace(ledger.operations, **of_operations),
+        allocations=replace(ledger.allocations, **of_allocations),
+        nccl_launches=nccl_launches,
+    )
     return within_period(ledger, period) if period else ledger
+
+
+def _book_code(trace: Trace, settings: Scopes) -> tuple[BookedCode, dict[str, Column], dict[str, Column]]:
+    """The tables of code; and the operator, module and source of each API call, and of each allocation."""
+    axis, threads, calls, allocations = _axis_of(trace), trace.threads, trace.calls, trace.allocations
+    recorded = trace.code if trace.source.profiler == "torch" else code_in_ranges(trace.ranges, trace.range_names)
+    del trace
+    code = book_code(recorded, threads, axis, settings.frameworks)
+    return (
+        code,
+        code.columns_for(axis, calls.thread, calls.start, calls.end),
+        code.columns_for(axis, allocations.thread, allocations.time, allocations.time),
+    )
 
 
 def _with_found_loop(trace: Trace, settings: Scopes) -> Ledger:
@@ -64,12 +91,14 @@ def _book(trace: Trace, settings: Scopes) -> Ledger:
     is_placed = wait != NO_WAIT
     is_placed[launch[launch != NONE]] = True
     placed = np.flatnonzero(is_placed)
-    nodes = _recorded_nodes(trace, axis)
-    placement = place(_events(trace, placed, nodes), ranges, trace.threads, axis, settings)
+    nodes, allocating = _recorded_nodes(trace, axis), np.flatnonzero(trace.allocations.thread != NONE)
+    placement = place(_events(trace, placed, nodes, allocating), ranges, trace.threads, axis, settings)
 
     call_visit, leader = np.full(len(trace.calls), ROOT, np.int32), np.full(len(trace.calls), NONE, np.int32)
     call_visit[placed], leader[placed] = placement.event_visit[: len(placed)], placement.leader[: len(placed)]
-    mark_visit, node_visit = np.split(placement.event_visit[len(placed) :], [len(trace.child_marks)])
+    counts = np.cumsum([len(placed), len(trace.child_marks), len(nodes)])
+    allocation_visit = np.full(len(trace.allocations), ROOT, np.int32)
+    _, mark_visit, node_visit, allocation_visit[allocating] = np.split(placement.event_visit, counts)
     captured_in = np.full(len(trace.graph_nodes) + 1, ROOT, np.int32)  # the last entry is for NONE
     captured_in[nodes] = ROOT if settings.books_as_nsys_does else node_visit
     replays = book_replays(placement.visits, ranges, call_visit, launch, captured_in[trace.operations.node])
@@ -121,12 +150,25 @@ def _book(trace: Trace, settings: Scopes) -> Ledger:
         gpu_samples=trace.gpu_samples,
         orderings=trace.orderings,
         streams=trace.streams,
+        allocations=BookedAllocations(
+            **trace.allocations.given_columns(),
+            scope=visits.scope[allocation_visit],
+            iteration=visits.iteration[allocation_visit],
+        ),
     )
 
 
 def _axis_of(trace: Trace) -> Axis:
-    bounds = trace.child_marks.time.tolist()
-    for table in (trace.operations, trace.calls, trace.ranges):
+    code, allocated = trace.code, trace.allocations.time
+    bounds = [*trace.child_marks.time.tolist(), *allocated[:1].tolist(), *allocated[-1:].tolist()]
+    for table in (
+        trace.operations,
+        trace.calls,
+        trace.ranges,
+        code.operator_calls,
+        code.module_calls,
+        code.python_calls,
+    ):
         if len(table):
             bounds += [int(table.start.min()), int(table.end.max())]
             # An inverted range still has a start on the axis.
@@ -145,13 +187,17 @@ def _recorded_nodes(trace: Trace, axis: Axis) -> Column:
     return np.flatnonzero((nodes.thread != NONE) & (nodes.time >= axis.origin) & (nodes.time <= axis.latest))
 
 
-def _events(trace: Trace, call_rows: Column, node_rows: Column) -> Events:
-    """These calls, then the marks of kernels launched from the device, then the capture of these graph nodes."""
-    calls, marks, nodes = trace.calls, trace.child_marks, trace.graph_nodes.take(node_rows)
+def _events(trace: Trace, call_rows: Column, node_rows: Column, allocation_rows: Column) -> Events:
+    """These calls, the marks of kernels launched from the device, the capture of these nodes, and these allocations."""
+    calls, instants = (
+        trace.calls,
+        (trace.child_marks, trace.graph_nodes.take(node_rows), trace.allocations.take(allocation_rows)),
+    )
+    times = [table.time for table in instants]
     return Events(
-        thread=np.concatenate([calls.thread[call_rows], marks.thread, nodes.thread]),
-        start=np.concatenate([calls.start[call_rows], marks.time, nodes.time]),
-        end=np.concatenate([calls.end[call_rows], marks.time, nodes.time]),
+        thread=np.concatenate([calls.thread[call_rows], *(table.thread for table in instants)]),
+        start=np.concatenate([calls.start[call_rows], *times]),
+        end=np.concatenate([calls.end[call_rows], *times]),
     )
 
 

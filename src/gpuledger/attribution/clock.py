@@ -2,26 +2,27 @@
 
 import numpy as np
 
+from gpuledger.attribution.code.tables import NestedCalls
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.attribution.nesting import Nesting
 from gpuledger.columns.grouping import LATEST, blocks, search_sorted
 from gpuledger.columns.spans import Spans, union
 from gpuledger.columns.table import Column
-from gpuledger.columns.trees import ROOT
 
 
 class HostClock:
     """The scope that each thread is in, as steps along the ledger's axis."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        ranges, self.axis, self.size = ledger.ranges, ledger.axis, len(ledger.scopes)
-        offset = self.axis.offset(ranges.thread)
-        offset[ROOT] = 0
-        nesting = Nesting(ranges.start + offset, np.add(ranges.end, offset, out=offset), ranges.parent)
+    def __init__(self, ledger: Ledger, calls: NestedCalls | None = None, size: int = 0) -> None:
+        """With `calls`, their `size` modules or sources take the place of the scopes."""
+        if calls is None:
+            ranges, size = ledger.ranges, len(ledger.scopes)
+            calls = NestedCalls(ranges.start, ranges.end, ranges.thread, ranges.scope, ranges.parent)
+        self.axis, self.size, nesting = ledger.axis, size, calls.nesting(ledger.axis)
         self.times, begun = _edges(nesting)
         self.scope = begun  # written over, block by block
         for rows in blocks(len(self.times)):
-            self.scope[rows] = ranges.scope.take(nesting.last_reaching(begun[rows], self.times[rows] + 1))
+            self.scope[rows] = calls.label.take(nesting.last_reaching(begun[rows], self.times[rows] + 1))
 
     def at(self, thread: Column, time: Column) -> Column:
         scope: Column = self.scope[search_sorted(self.times, time + self.axis.offset(thread), "right") - 1]

@@ -15,6 +15,7 @@ import numpy as np
 
 from gpuledger.attribution.launches import find_launches
 from gpuledger.attribution.ledger import Ledger, NcclLaunches
+from gpuledger.columns.lookup import matching_rows
 from gpuledger.columns.table import Column
 from gpuledger.trace.model import GRAPH, KERNEL, NONE, Trace
 from gpuledger.trace.nccl import (
@@ -46,6 +47,8 @@ def computes(ledger: Ledger) -> Column:
 
 def with_nccl(trace: Trace) -> tuple[Trace, NcclLaunches]:
     """The trace, with each process's rank where that is known."""
+    if trace.source.profiler == "torch":
+        return trace, _from_facts(trace)
     is_nccl = is_nccl_kernel(trace.kernels)
     calls = nccl_calls(trace) if is_nccl.any() and "payload" in trace.ranges.given_columns() else []
     places: Places = {}
@@ -54,6 +57,15 @@ def with_nccl(trace: Trace) -> tuple[Trace, NcclLaunches]:
             key = int(trace.threads.process[call.thread]), call.payload.communicator
             places.setdefault(key, (call.payload.size, set()))[1].add(call.payload.rank)
     return _with_ranks(trace, places), NcclLaunches.from_rows(sorted(_launches(trace, calls, places)) if calls else [])
+
+
+def _from_facts(trace: Trace) -> NcclLaunches:
+    facts, operations, rows = trace.collective_facts, trace.operations, np.flatnonzero(in_nccl(trace))
+    said = matching_rows((facts.process, facts.correlation), (operations.process[rows], operations.correlation[rows]))
+    # The kernels of one graph share a correlation id, so it does not say which is which.
+    is_known = (said != NONE) & (np.bincount(said + 1)[said + 1] == 1)
+    facts, rows = facts.take(said[is_known]), rows[is_known]
+    return NcclLaunches(rows, facts.kind, facts.communicator, np.zeros(len(rows)), facts.size, facts.bytes)
 
 
 def _with_ranks(trace: Trace, places: Places) -> Trace:

@@ -5,6 +5,7 @@ around those, are kept even if they lie before it.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -68,19 +69,28 @@ def take_excerpt(trace: Trace, settings: Scopes) -> tuple[Trace, Period]:
         ranges=replace(ranges, is_cut=ranges.is_cut | is_partial).take(keeps_range),
         child_marks=marks.take(host.holds(marks.time)),
         host_events=events.take((events.end > host.start) & (events.start < host.end)),
+        allocations=trace.allocations.take(host.holds(trace.allocations.time)),
         gpu_samples=samples.take(Period(since, until).holds(samples.time)),
     )
     return excerpt, host
 
 
 def within_period(ledger: Ledger, host: Period) -> Ledger:
-    """The ledger of an excerpt, with its ranges cut at the edges."""
-    ranges, visits = ledger.ranges, ledger.visits
-    start, end = np.clip(ranges.start, *host), np.clip(ranges.end, *host)
-    start[0], end[0] = ranges.start[0], ranges.end[0]
+    """The ledger of an excerpt, with its ranges and calls of code cut at the edges."""
+    visits, python_calls = ledger.visits, ledger.python_calls
+
+    def clipped(behind_a_root: Any) -> Any:
+        start, end = np.clip(behind_a_root.start, *host), np.clip(behind_a_root.end, *host)
+        start[:1], end[:1] = behind_a_root.start[:1], behind_a_root.end[:1]
+        return replace(behind_a_root, start=start, end=end)
+
     return replace(
         ledger,
-        ranges=replace(ranges, start=start, end=end),
+        **{
+            name: clipped(getattr(ledger, name))
+            for name in ("ranges", "operator_calls", "module_calls", "source_calls")
+        },
+        python_calls=python_calls.take((python_calls.end > host.start) & (python_calls.start < host.end)),
         visits=replace(visits, start=np.clip(visits.start, *host), end=np.clip(visits.end, *host)),
         range_counts=replace(ledger.range_counts, unclosed=0),
         is_excerpt=True,

@@ -1,15 +1,18 @@
 """The ledger: a trace's tables, with a scope and an iteration for everything. It holds all that an analysis may ask."""
 
+from collections.abc import Collection
 from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
+from gpuledger.attribution.code.tables import BookedAllocations, Modules, NestedCalls, Sources
 from gpuledger.attribution.nesting import Axis
 from gpuledger.attribution.scopes import ScopeTree
 from gpuledger.columns.table import Bool, Column, Int8, Int32, Int64, Table, Text, optional
 from gpuledger.columns.trees import ROOT
+from gpuledger.trace.code import Functions, HostSpans, Operators
 from gpuledger.trace.model import (
     NONE,
     CallNames,
@@ -37,6 +40,9 @@ class BookedOperations(Operations):
     scope: Int32
     iteration: Int32  # or NONE
     followed: Bool  # whether it was booked under another thread's ranges
+    operator_call: Int32 = optional(ROOT)  # the innermost around its launch
+    module: Int32 = optional(ROOT)
+    source: Int32 = optional(ROOT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,6 +184,16 @@ class Ledger:
     orderings: Orderings
     streams: Streams
     nccl_launches: NcclLaunches = field(default_factory=NcclLaunches.from_rows)
+    # Each of these is empty where the trace does not say.
+    operators: Operators = field(default_factory=Operators.from_rows)
+    operator_calls: NestedCalls = field(default_factory=NestedCalls.from_rows)
+    modules: Modules = field(default_factory=Modules.from_rows)
+    module_calls: NestedCalls = field(default_factory=NestedCalls.from_rows)
+    sources: Sources = field(default_factory=Sources.from_rows)
+    source_calls: NestedCalls = field(default_factory=NestedCalls.from_rows)
+    functions: Functions = field(default_factory=Functions.from_rows)
+    python_calls: HostSpans = field(default_factory=HostSpans.from_rows)
+    allocations: BookedAllocations = field(default_factory=BookedAllocations.from_rows)
     loop: LoopSearch = LoopSearch()
     is_excerpt: bool = False  # it covers only the time from `from_ns` to `to_ns`
 
@@ -186,6 +202,19 @@ class Ledger:
         ledger = copy(self)
         vars(ledger)["processes"] = replace(self.processes, rank=ranks)
         return ledger
+
+    def operator_of(self, calls: Column) -> Column:
+        """For each of these operator calls, its row in `operators`; NONE for the root."""
+        return np.where(calls == ROOT, NONE, self.operator_calls.label_of(calls))
+
+    def launched_by(self, operators: Collection[str]) -> Column:
+        """For each operation, whether its operator has one of these names."""
+        is_named: Column = np.array([*(name in operators for name in self.operators.name), False])
+        return is_named[self.operator_of(self.operations.operator_call)]
+
+    @property
+    def has_shapes(self) -> bool:
+        return bool((self.operators.shapes != "").any())
 
     def process_of(self, thread: Column) -> Column:
         """The roots of `ranges` and `visits` have no thread, and so no process."""

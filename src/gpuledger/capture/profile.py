@@ -17,7 +17,7 @@ from gpuledger.capture.process.environment import workload_argv, workload_enviro
 from gpuledger.capture.process.listening import Seen, injecting, what_was_seen
 from gpuledger.capture.process.supervised import Outcome, Supervised, check_outcome, log_tail
 from gpuledger.capture.profilers.interface import Profiler
-from gpuledger.capture.profilers.known import DEFAULT_PROFILER, PROFILERS
+from gpuledger.capture.profilers.known import PROFILERS
 from gpuledger.common.errors import RunError
 from gpuledger.common.formatting import counted, listed
 from gpuledger.common.privacy import public_environment
@@ -44,7 +44,7 @@ def profile(
     size: int = 1,
 ) -> Profiled:
     """Leaves the reports in `folder`. `size` is the number of ranks that the workload's launcher starts."""
-    environment, name = workload_environment(workload, device, scheduled), DEFAULT_PROFILER
+    environment, name = workload_environment(workload, device, scheduled), workload.profiler
     profiler = PROFILERS[name].for_capture(workload, config, environment, backtraces)
     argv, machine = workload_argv(workload, environment), probe_machine()
     gpus = checked_gpus(machine, environment, scheduled, device.expect_gpu)

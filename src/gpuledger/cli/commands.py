@@ -82,7 +82,7 @@ for _command in (exploring.show, exploring.query, exploring.whatif, exploring.vi
 @click.option("--ranks", is_flag=True, help="Make one analysis of a job, from a report for each rank or their folder.")
 @_analysis_options
 def analyze(trace: tuple[Path, ...], out: Path, **options: Any) -> None:
-    """Analyse one .nsys-rep, .qdrep or .sqlite, or one capture's CSV reports."""
+    """Analyse a .nsys-rep, .qdrep or .sqlite, one capture's CSV reports, or PyTorch's .json or .json.gz."""
     from gpuledger.formats.analysis import failed_checks
     from gpuledger.report.terminal import summary_lines
 
@@ -118,7 +118,7 @@ class _ManyValues(click.Command):
     multiple=True,
     metavar="RULE",
     help="Exit with 1 if this grows: METRIC[+ALLOWANCE][@SCOPE], as in time+5% or transfer_count@decode. "
-    "The metrics are time, whole_time, kernel_count, transfer_count and transfer_bytes.",
+    "The metrics are time, whole_time, kernel_count, transfer_count, transfer_bytes and peak_memory.",
 )
 @click.option(
     "--margin", type=float, metavar="FRACTION", help="The smallest change in time that matters; 0.02 by default."
@@ -229,6 +229,19 @@ def run(arguments: tuple[str, ...]) -> None:
     "--param", multiple=True, metavar="NAME=V1,V2...", help="Sweep: each value replaces {NAME} in the command."
 )
 @click.option("--items", metavar="N", help="The work done in one iteration, such as '{batch}', for throughput.")
+@click.option(
+    "--profiler",
+    type=click.Choice(["nsys", "torch"]),
+    help="nsys by default. torch needs no nsys, and records some steps.",
+)
+@click.option("--skip-steps", type=int, metavar="N", help="With torch: the steps of warm-up; 5 by default.")
+@click.option("--record-steps", type=int, metavar="N", help="With torch: the steps to record; 10 by default.")
+@click.option(
+    "--steps-of",
+    type=click.Choice(["optimizer", "model", "program"]),
+    help="With torch: what ends a step. By default the optimiser, or else the model. `program` records all of it.",
+)
+@click.option("--stop-after-steps", is_flag=True, help="With torch: end the program once its steps are recorded.")
 @click.option("--build", metavar="COMMAND", help="Run this on each side, before its captures.")
 @click.option(
     "--shared", multiple=True, metavar="PATH", help="What the revision takes from the working tree, and may write to."
@@ -248,8 +261,11 @@ def profile(
 
     options["parameters"] = parse_parameters(param)
     given = {name: value for name, value in options.items() if value is not False and value not in (None, (), {})}
-    keys = ("repeats", "parameters", "items", "build", "shared", "publish_command", "template", "perfetto")
+    keys = ("repeats", "parameters", "items", "build", "shared", "publish_command", "template", "perfetto", "profiler")
     workload = {name: given.pop(name) for name in keys if name in given}
+    of_steps = {"skip_steps": "skip", "record_steps": "record", "steps_of": "of", "stop_after_steps": "stop"}
+    if steps := {key: given.pop(name) for name, key in of_steps.items() if name in given}:
+        workload["steps"] = steps
     status = profile_command(command, out, workload, given, against, config)
     if status in (0, FAILED):
         show_lines([f"To repeat it: gpuledger run --directory {shlex.quote(str(out))}"])

@@ -17,17 +17,21 @@ _LIMIT = click.option("--limit", type=click.IntRange(min=1), metavar="N", help="
 @click.option("--scope", metavar="PATH", help="A scope's dotted path, the end of it, or its number.")
 @click.option("--iteration", type=int, metavar="N", help="An iteration's index. It is compared with the median one.")
 @click.option("--kernel", metavar="PATTERN", help="A kernel's label, a part of its name, or a regular expression.")
+@click.option("--operator", metavar="PATTERN", help="A PyTorch operator, such as mm or aten::addmm, by its shapes.")
+@click.option("--module", metavar="PATTERN", help="A module's name, class or dotted path, with its descendants.")
+@click.option("--source", metavar="FILE[:LINE]", help="Your functions in this file, or the one that has this line.")
 @click.option("--process", type=int, metavar="N", help="With --iteration: a rank or pid. The slowest by default.")
 @_JSON
 @_LIMIT
 def show(result: Path, wants_json: bool, **question: Any) -> None:
-    """Give an overview of a result, or look into one scope, iteration or kernel.
+    """Give an overview of a result, or look into one scope, iteration, kernel, operator, module or source.
 
     RESULT is a folder that analyze, compare or the pipeline wrote.
     """
-    if sum(question[name] is not None for name in ("scope", "iteration", "kernel")) > 1:
+    if sum(question[name] is not None for name in ("scope", "iteration", "kernel", "operator", "module", "source")) > 1:
         raise click.UsageError(
-            "Give only one of --scope, --iteration and --kernel. `gpuledger query` can combine them."
+            "Give only one of --scope, --iteration, --kernel, --operator, --module and --source. "
+            "`gpuledger query` can combine them."
         )
     if question["process"] is not None and question["iteration"] is None:
         raise click.UsageError("--process goes with --iteration.")
@@ -44,8 +48,9 @@ def show(result: Path, wants_json: bool, **question: Any) -> None:
 def query(result: Path, sql: str, wants_json: bool, limit: int | None) -> None:
     """Run one read-only SQL query, in DuckDB's dialect, on a result's tables.
 
-    They are operations, calls, ranges, idle, critical_path, os_calls, gpu_samples and payloads; and, also in a clone,
-    scopes, iterations, kernels, findings and plan. 'DESCRIBE calls' lists a table's columns. Times are in nanoseconds.
+    They are operations, calls, ranges, idle, critical_path, os_calls, gpu_samples, payloads, operator_calls,
+    module_calls, python_calls and allocations; and, also in a clone, scopes, iterations, kernels, operators, modules,
+    sources, findings and plan. 'DESCRIBE calls' lists a table's columns. Times are in nanoseconds.
     """
     from gpuledger.explore.sql.query import run_query
 
@@ -74,6 +79,8 @@ def whatif(result: Path, wants_json: bool, limit: int | None, **changes: Any) ->
     WHAT is one of:
       gpu, gpu:SCOPE                 kernels and whole graphs, but no collectives
       kernel:PATTERN, category:NAME  those kernels
+      operator:PATTERN               the kernels of these PyTorch operators
+      module:PATTERN                 those of these modules, backward too
       transfer, transfer:SCOPE       copies
       communication                  collectives, less their wait for peers
       host, host:SCOPE               the host's own work, outside CUDA calls

@@ -29,7 +29,7 @@ _HEADER = """\
 # It holds your whole command, so only you can read it, and git ignores it.
 # Once you edit this file it is yours, and `gpuledger profile` will not replace it.
 """
-_ANALYSIS_KEYS = {"nsys", "scopes", "thresholds", "categories", "perfetto", "template"}
+_ANALYSIS_KEYS = {"nsys", "scopes", "thresholds", "categories", "peaks", "perfetto", "template"}
 
 
 def profile_command(

@@ -2,6 +2,8 @@
 
 import codecs
 import fcntl
+import gzip
+import io
 import json
 import os
 import re
@@ -18,6 +20,7 @@ import orjson
 from gpuledger.common.errors import InputError
 
 SCRATCH_PREFIX = ".partial-"
+_GZIP_MAGIC = b"\x1f\x8b"
 
 
 def read_text(path: Path) -> str:
@@ -40,6 +43,11 @@ def _decode(data: bytes) -> str:
         # One damaged byte in a UTF-8 file must not turn its other characters into Windows-1252.
         has_valid_utf8 = not data.decode(errors="ignore").isascii()
         return data.decode("utf-8" if has_valid_utf8 else "cp1252", errors="replace")
+
+
+def open_unzipped(path: Path) -> io.BufferedIOBase:
+    """Goes by the content: a browser can unzip a download and keep its name."""
+    return gzip.open(path) if head_of(path, len(_GZIP_MAGIC)) == _GZIP_MAGIC else path.open("rb")
 
 
 def read_json(path: Path) -> Any:

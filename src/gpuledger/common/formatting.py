@@ -34,6 +34,10 @@ def size(byte_count: float | None) -> str:
     return UNKNOWN if byte_count is None else _scaled(byte_count, ("B", "kB", "MB", "GB", "TB"))
 
 
+def flops(count: float | None) -> str:
+    return UNKNOWN if count is None else _scaled(count, ("FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP", "PFLOP"))
+
+
 def bandwidth(bytes_per_second: float | None) -> str:
     return UNKNOWN if bytes_per_second is None else f"{size(bytes_per_second)}/s"
 

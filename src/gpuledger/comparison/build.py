@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from gpuledger.comparison import cautions, changes
 from gpuledger.comparison.account import account_for_change
+from gpuledger.comparison.code import code_changes, peak_memory
 from gpuledger.comparison.communication import communication_change
 from gpuledger.comparison.conditions import about_conditions
 from gpuledger.comparison.gates import decide, why_undecidable
-from gpuledger.comparison.kernels import category_changes, kernel_changes
+from gpuledger.comparison.kernels import category_changes, kernel_changes, retemplated
 from gpuledger.comparison.loop_times import compare_all_times
 from gpuledger.comparison.overhead import overhead_of
 from gpuledger.comparison.scope_stats import AnalysedRun, Sides, pairs
@@ -26,12 +27,14 @@ def compare_runs(
     times, undecidable = compare_all_times(sides, margin, risk), why_undecidable(sides)
     overall, *scopes = everything = changes.scope_changes(sides)
     kernels, categories = kernel_changes(sides, margin), category_changes(sides, margin)
+    code, same_kernels = code_changes(sides, margin), retemplated(sides)
+    of_code = [*code["operators"], *code["shapes"], *code["modules"], *code["sources"]] if code else []
     if has_no_verdict := bool(undecidable or sides.is_one_side):
         times = replace(times, verdict="inconclusive", decided_by=times.main)
         for measured in times.timing.values():
             measured["verdict"] = "inconclusive"
             measured.pop("runs_needed", None)
-        for kernel in (*kernels, *categories):
+        for kernel in (*kernels, *categories, *of_code):
             kernel["verdict"] = "inconclusive"
     opening, overhead = headline(times, sides, margin), overhead_of(times, sides, margin)
     if overhead and overhead["outcome"] == "refuted":
@@ -66,11 +69,15 @@ def compare_runs(
         scopes=scopes,
         iterations=changes.iteration_changes(before, after),
         moved_waits=changes.moved_waits(sides, everything),
-        new_kernels=changes.kernels_only_in(after, before),
-        vanished_kernels=changes.kernels_only_in(before, after),
+        new_kernels=[name for name in changes.kernels_only_in(after, before) if name not in same_kernels],
+        vanished_kernels=[name for name in changes.kernels_only_in(before, after) if name not in same_kernels],
     )
     if communication := communication_change(sides):
         comparison["communication"] = communication
+    if code and not any(run.analysis["status"] in WITHOUT_GPU_DATA for run in sides.runs):
+        comparison["code"] = code
+    if memory := peak_memory(sides):
+        comparison["memory"] = memory
     if overhead:
         comparison["overhead"] = overhead
     if sides.differ_in_length:

@@ -16,6 +16,7 @@ _SET_UP: dict[str, tuple[str, Callable[[Provenance], Any]]] = {
     "different_gpu": ("GPU", lambda provenance: ", ".join(gpu["name"] for gpu in provenance["gpus"])),
     "different_driver": ("driver", lambda provenance: provenance["driver"]),
     "different_nsys": ("nsys version", lambda provenance: provenance["nsys_version"] or provenance["exported_by"]),
+    "different_profiler": ("profiler", lambda provenance: provenance.get("profiler", "nsys")),
     "different_flags": ("nsys flags", lambda provenance: " ".join(provenance["nsys_flags"] or ())),
 }
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuledger.analyses.quality.expectations import nearest_scopes, scopes_named
 from gpuledger.common.errors import InputError
-from gpuledger.common.formatting import counted, dotted, listed, number
+from gpuledger.common.formatting import counted, dotted, listed, number, size
 from gpuledger.comparison.loop_times import MEDIAN_PERIOD, casts_doubt, is_part, main_time
 from gpuledger.comparison.scope_stats import AnalysedRun, Sides
 from gpuledger.comparison.timing import MAIN_RISK, bearable_allowance, compare_times
@@ -71,6 +71,10 @@ def decide(gate: Gate, comparison: Comparison, sides: Sides, risk: float = MAIN_
         passed, reason = False, f"Cannot be decided: {cause}."
     elif any(run.has_warning("out_of_date") for run in runs):
         passed, reason = False, "Cannot be decided: a side is out of date. Run the pipeline for it first."
+    elif gate.metric == "peak_memory":
+        passed, reason = _peak_memory(gate, comparison)
+    elif gate.metric == "transfer_bytes" and any(run.has_warning("sizes_missing") for run in runs):
+        passed, reason = False, "Cannot be decided: a trace lacks the sizes of some copies."
     elif not all(path in run.scopes for run in after):
         passed, reason = False, "Cannot be decided: the scope has vanished. If it was renamed, rename it on both sides."
     elif sides.has_window and gate.metric == "whole_time":
@@ -179,6 +183,16 @@ def _count(gate: Gate, path: ScopePath, sides: Sides) -> tuple[bool, str]:
             passed = False
             reasons[-1] += f", but {number(max(old))} became {number(max(new))} in the highest run"
     return passed, "; ".join(reasons) + "."
+
+
+def _peak_memory(gate: Gate, comparison: Comparison) -> tuple[bool, str]:
+    if "memory" not in comparison:
+        return False, (
+            "Cannot be decided: a run did not record its peak. Capture with `profiler: torch`, torch's "
+            "`profile_memory=True`, or `memory: true` from the program's start."
+        )
+    old, new = (comparison["memory"]["peak_allocated_bytes"][side] or 0 for side in ("before", "after"))
+    return not _grows(gate, old, new), f"{size(old)} became {size(new)} ({new - old:+,.0f} bytes)."
 
 
 def _grows(gate: Gate, old: float, new: float) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, WithJsonSchema, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, WithJsonSchema, model_validator
 
 from gpuledger.common.messages import say
 from gpuledger.config.base import OneOrMore, Pattern, Patterns, ScopeName, Section
@@ -42,6 +42,8 @@ class Scopes(Section):
     """Ranges to leave out of paths. Their work goes to the range around them."""
     select: Patterns = []
     """If given, the only ranges kept in paths, beside iterations."""
+    frameworks: Patterns = []
+    """More Python packages or files that are not your own code, such as `transformers`. Sources lie past them."""
     expect: OneOrMore[ScopeName] = []
     """Scopes that the trace should have; each missing one gets a warning."""
     from_ns: Moment | None = None
@@ -112,6 +114,10 @@ class Thresholds(Section):
     """The share of kernel time that layout conversions, GEMMs without tensor cores or small grids must take."""
     small_grid_share: Share = 0.5
     """A grid is small if it has blocks for at most this share of the GPU's SMs."""
+    reachable_compute_share: Annotated[float, Field(gt=0, le=1)] = 0.7
+    """The share of its GPU's peak rate that a well-tuned kernel is taken to reach."""
+    reachable_memory_share: Annotated[float, Field(gt=0, le=1)] = 0.85
+    """The same of the peak memory bandwidth."""
     min_communication_share: Share = 0.02
     """The share of the steady state that waiting for a late rank, or exposed communication, must take."""
     unstable_ratio: Annotated[float, Field(gt=1)] = 1.5
@@ -129,6 +135,20 @@ class Thresholds(Section):
                 _say_retired(name)
             data = {name: value for name, value in data.items() if name not in _RETIRED_THRESHOLDS}
         return validate(data)
+
+
+class Peaks(Section):
+    """Of one GPU. Rates are in TFLOP/s, without sparsity; one that is left out is unknown."""
+
+    memory_gb_per_s: PositiveFloat | None = None
+    float64: PositiveFloat | None = None
+    float32: PositiveFloat | None = None
+    """Without tensor cores."""
+    tf32: PositiveFloat | None = None
+    float16: PositiveFloat | None = None
+    bfloat16: PositiveFloat | None = None
+    float8: PositiveFloat | None = None
+    int8: PositiveFloat | None = None
 
 
 class Bounds(Section):
@@ -226,6 +246,7 @@ class Settings(Section):
     scopes: Scopes = Field(default_factory=Scopes)
     thresholds: Thresholds = Field(default_factory=Thresholds)
     categories: Categories = {}
+    peaks: dict[Pattern, Peaks] = {}
     expect: list[Expectation] = []
     perfetto: bool = False
     items: float | None = None

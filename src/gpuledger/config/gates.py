@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpuledger.common.errors import InputError, did_you_mean
 
-METRICS = ("time", "whole_time", "kernel_count", "transfer_count", "transfer_bytes")
+METRICS = ("time", "whole_time", "kernel_count", "transfer_count", "transfer_bytes", "peak_memory")
 
 
 class Gate(NamedTuple):
@@ -29,4 +29,6 @@ def parse_gate(rule: str) -> Gate:
         raise InputError(f"'{rule}': an allowance on time is a percentage, as in {metric}+{amount}%.")
     if metric == "whole_time" and scope:
         raise InputError(f"'{rule}': whole_time takes no scope. Write time@{scope}.")
+    if metric == "peak_memory" and scope:
+        raise InputError(f"'{rule}': peak_memory is of the whole run, and takes no scope.")
     return Gate(rule, metric, float(amount or 0) / (100 if percent_sign else 1), bool(percent_sign), scope)

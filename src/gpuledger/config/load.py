@@ -124,6 +124,7 @@ def settings_for(config: Config, workload: Workload | None = None) -> Settings:
         categories=workload.categories | inherited,
         scopes=config.scopes.model_copy(update=workload.scopes.model_dump(exclude_unset=True)),
         thresholds=config.thresholds.model_copy(update=workload.thresholds.model_dump(exclude_unset=True)),
+        peaks=config.peaks,
         expect=workload.expect,
         items=count_items(workload.items) if workload.items else None,
         perfetto=config.perfetto if workload.perfetto is None else workload.perfetto,

@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from gpuledger.common.errors import InputError, did_you_mean
-from gpuledger.config.analysis import Categories, Expectation, Scopes, Thresholds
+from gpuledger.config.analysis import Categories, Expectation, Peaks, Scopes, Thresholds
 from gpuledger.config.base import Arguments, Name, OneOrMore, Pattern, Scalar, ScopeName, Section, Texts
 from gpuledger.config.gates import parse_gate
 from gpuledger.config.launchers import why_not_launchable
@@ -73,6 +73,11 @@ def _check_gate(rule: str) -> str:
 
 Minutes = Annotated[PositiveInt, BeforeValidator(_minutes), WithJsonSchema({"type": ["integer", "string"]})]
 _SECONDS = BeforeValidator(_seconds, json_schema_input_type=float | str | None)
+_ANNOTATIONS = ("operators", "shapes", "modules")
+_OF_NSYS = {
+    *("builtin", "load", "delay", "duration", "capture_range", "graphs", "gpu_metrics", "forks"),
+    *("nsys_flags", "annotations", "memory", "event_csvs"),
+}
 _CONFLICTS = (
     ("load", {"delay", "duration", "capture_range"}, "a server is captured for as long as its load runs"),
     ("load", {"metrics"}, "ncu cannot measure a server. Give it a script that makes the same calls."),
@@ -200,14 +205,29 @@ class Ready(Section):
         return self
 
 
+class Steps(Section):
+    """What the PyTorch profiler records."""
+
+    skip: PositiveInt = 5
+    """Steps of warm-up. If it is left out, a program with fewer steps is captured again with less."""
+    record: PositiveInt = 10
+    of: Literal["optimizer", "model", "program"] | None = None
+    """A step ends with the optimiser's, or else at the model's next call. `program` records all, with no steps."""
+    stop: bool = False
+    """End the program after the last recorded step."""
+
+
 class Workload(Section):
     name: Name
     command: Arguments = []
     """The program and its arguments. No shell reads them."""
     trace: Texts = []
-    """An existing capture instead of a command: a report, a SQLite export, or CSV files."""
+    """An existing capture instead of a command: a report, a SQLite export, CSV files, or a PyTorch trace."""
+    profiler: Literal["nsys", "torch"] = "nsys"
+    """`torch` records some steps with the PyTorch profiler, and needs no nsys."""
+    steps: Steps = Field(default_factory=Steps)
     launcher: Arguments = []
-    """What starts the command's ranks, such as `[mpirun, -np, 4]`. Each rank gets an nsys and a report of its own."""
+    """What starts the command's ranks, such as `[mpirun, -np, 4]`. Each rank gets a report of its own."""
     ranks: Annotated[bool | int, BeforeValidator(_ranks), WithJsonSchema({"type": ["boolean", "integer"]})] = False
     """With `trace`: true if it is a report for each rank. With `launcher`: their number, if that does not say."""
     trace_ranks: Annotated[
@@ -259,6 +279,10 @@ class Workload(Section):
     """Trace CUDA graphs as a whole (nsys's default), or by node."""
     gpu_metrics: bool = False
     """Sample SM, tensor core and DRAM activity. That needs permission to read the GPU's counters."""
+    annotations: Texts = []
+    """Ranges that nsys adds to a Python program: `operators`, `shapes`, `modules`, or a .json file of functions."""
+    memory: bool = False
+    """Have nsys record device allocations. The PyTorch profiler's further run always does."""
     nsys_flags: Arguments = []
     ncu_flags: Arguments = []
     """More flags for Nsight Compute, for `metrics`."""
@@ -274,7 +298,7 @@ class Workload(Section):
     unprofiled: bool = False
     """Also time each run without the profiler."""
     backtraces: bool = False
-    """Capture each kernel's call stacks, in a run of their own."""
+    """Capture call stacks in a further run. With `profiler: torch` it is the default, and adds shapes and memory."""
     metrics: list[Metrics] = []
     """Scopes to measure with Nsight Compute."""
     scopes: Scopes = Field(default_factory=Scopes)
@@ -304,11 +328,43 @@ class Workload(Section):
             raise ValueError(f"workload '{self.name}' needs exactly one of `command`, `trace` and `builtin`")
         analysis_keys = {"name", "trace", "scopes", "thresholds", "expect", "perfetto", "event_csvs", "template"}
         analysis_keys |= {"categories", "items", "ranks"}
+        if self.trace and self.profiler != "nsys":
+            raise ValueError(
+                "`profiler` has no effect on an existing `trace`, whose kind is told by its content. Remove it."
+            )
         if self.trace and (useless := self.model_dump(exclude_defaults=True).keys() - analysis_keys):
             raise ValueError(f"`{min(useless)}` has no effect on an existing `trace`. Remove it.")
         for flag in self.nsys_flags:
             if re.match(r"-o|--output(=|$)", flag):
                 raise ValueError("`nsys_flags` cannot set the output: gpuledger puts the report under results/.")
+        return self
+
+    @model_validator(mode="before")
+    @classmethod
+    def _add_further_run(cls, data: Any) -> Any:
+        return {"backtraces": True} | data if isinstance(data, dict) and data.get("profiler") == "torch" else data
+
+    @field_validator("annotations")
+    @classmethod
+    def _check_annotations(cls, annotations: list[str]) -> list[str]:
+        for word in annotations:
+            if word not in _ANNOTATIONS and not word.endswith(".json"):
+                raise ValueError(
+                    f"'{word}' is none of {', '.join(_ANNOTATIONS)} or a .json file.{did_you_mean(word, _ANNOTATIONS)}"
+                )
+        if sum(word.endswith(".json") for word in annotations) > 1:
+            raise ValueError("nsys takes one .json file of functions. Join them.")
+        return annotations
+
+    @model_validator(mode="after")
+    def _check_profiler(self) -> Self:
+        given = self.model_dump(exclude_defaults=True).keys()
+        if self.profiler == "torch" and (clash := given & _OF_NSYS):
+            raise ValueError(f"`{min(clash)}` is for nsys, and cannot go with `profiler: torch`")
+        if self.profiler != "torch" and "steps" in given:
+            raise ValueError("`steps` needs `profiler: torch`. For nsys, use `capture_range`, `delay` or `duration`.")
+        if self.steps.stop and self.trace_ranks:
+            raise ValueError("`steps: {stop: true}` cannot go with `trace_ranks`: the other ranks would not stop")
         return self
 
     @model_validator(mode="after")
@@ -376,6 +432,8 @@ class Config(Section):
     thresholds: Thresholds = Field(default_factory=Thresholds)
     categories: Categories = {}
     """A category's name, to patterns for the whole of a kernel's name. They come before the built-in rules."""
+    peaks: dict[Pattern, Peaks] = {}
+    """A pattern for the whole of a GPU's name, to its peak rates. They come before the built-in ones."""
     perfetto: bool = False
     """Also write a timeline for ui.perfetto.dev."""
     event_csvs: bool = False

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from gpuledger.analyses.code.naming import find_modules, find_operators
 from gpuledger.analyses.naming import find_kernels, find_scopes
 from gpuledger.common.errors import InputError, did_you_mean
 from gpuledger.common.formatting import code, listed, numbers_in_words
@@ -15,9 +16,10 @@ FACTORS = 0.001, 1e6
 MOST_NAMED_KERNELS = 8
 _WITH_SCOPES: tuple[What, ...] = ("gpu", "transfer", "host", "sync")
 _FORMS = (
-    "gpu[:SCOPE], kernel:PATTERN, category:NAME, transfer[:SCOPE], communication, host[:SCOPE], sync[:SCOPE] or rank:N"
+    "gpu[:SCOPE], kernel:PATTERN, category:NAME, operator:PATTERN, module:PATTERN, transfer[:SCOPE], "
+    "communication, host[:SCOPE], sync[:SCOPE] or rank:N"
 )
-_WORDS = (*_WITH_SCOPES, "kernel", "category", "communication", "rank")
+_WORDS = (*_WITH_SCOPES, "kernel", "category", "operator", "module", "communication", "rank")
 
 
 def terms_of(faster: Sequence[tuple[str, float]], without: Sequence[str], analysis: Analysis) -> list[Term]:
@@ -53,8 +55,10 @@ def _term(text: str, left: float, analysis: Analysis) -> Term:
         return Term("gpu", left, kernels=members)
     if word == "rank" and name.isascii() and name.isdigit():
         return Term("rank", left, process=_process(int(name), analysis))
-    if word in ("operator", "module"):
-        raise InputError(f"{code(text)}: this result has no {word}s. If they are NVTX ranges, name them as gpu:SCOPE.")
+    if word == "operator" and name:
+        return Term("gpu", left, operators=frozenset(row["name"] for row in find_operators(analysis, name)))
+    if word == "module" and name:
+        return Term("gpu", left, modules=frozenset(tuple(row["path"]) for row in find_modules(analysis, name)))
     guess = "" if word in _WORDS else did_you_mean(word, _WORDS)
     raise InputError(f"{code(text)} names nothing to change.{guess} Give {_FORMS}.")
 

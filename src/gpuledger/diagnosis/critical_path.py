@@ -24,7 +24,7 @@ class PathSums:
     def __init__(self) -> None:
         self.scopes: defaultdict[ScopePath, Counter[str]] = defaultdict(Counter)
         self.kernels, self.links = Counter[str](), Counter[Link]()
-        self.lacks_orderings = False
+        self.lacks_orderings, self.is_torch = False, False
 
     def add(self, own: OwnPath, edit: Edit | None = None) -> None:
         ledger, time, pieces = own.recording.ledger, own.time_by_scope(edit), own.others
@@ -38,6 +38,7 @@ class PathSums:
         kinds = own.recording.graph.links.kind
         self.links.update({kind: int((kinds == kind).sum()) for kind in (Link.INFERRED, Link.HAND_OVER)})
         self.lacks_orderings |= not ledger.source.capabilities.orderings
+        self.is_torch = ledger.source.profiler == "torch"
 
     def described(self, total_ns: int, analysis: Analysis) -> CriticalPath:
         kinds, labels = Counter[str](), labels_of(analysis)
@@ -60,15 +61,16 @@ class PathSums:
         )
 
     def _notes(self, unexplained_ns: int, total_ns: int) -> Iterator[str]:
-        if self.lacks_orderings:
+        if self.lacks_orderings and not self.is_torch:
             yield (
                 "This input lacks the streams and events of syncs and the kinds of streams, as CSV reports and tables "
                 "stored by an earlier release do. Analyse the .sqlite or the report to have them."
             )
         if count := self.links[Link.INFERRED]:
+            option = "torch's enable_cuda_sync_events" if self.is_torch else "nsys's --cuda-event-trace=true"
             yield (
                 f"The trace does not say what {counted(count, 'wait')} {'was' if count == 1 else 'were'} for, "
-                "so that is inferred from timing. nsys's --cuda-event-trace=true records the events behind waits."
+                f"so that is inferred from timing. {option} records the events behind waits."
             )
         if self.links[Link.HAND_OVER]:
             yield "Which thread waits for which is inferred from how their calls alternate."

@@ -100,6 +100,6 @@ def add_judgement(analysis: Analysis, judged: Judged, limits: Thresholds) -> Non
     steady = [steady_finding(one, analysis, window_ns, limits) for one in judged.found]
     startups = [plain_finding(one, one.seen_ns, limits) for one in judged.startups]
     analysis["findings"], analysis["plan"] = (
-        with_start_up(steady, startups, window_ns),
+        with_start_up(steady, startups, window_ns, has_loop=bool(analysis["iterations"])),
         plan_steps(judged.plan, analysis, window_ns),
     )

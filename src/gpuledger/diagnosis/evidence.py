@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuledger.analyses.groundwork import Groundwork
 from gpuledger.analyses.host.activity import host_activity
+from gpuledger.attribution.clock import HostClock
 from gpuledger.columns.grouping import sum_by
 from gpuledger.columns.intervals import Intervals, disjoint
 from gpuledger.columns.spans import Spans
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, duration, percent, rename_setting
+from gpuledger.diagnosis import blame
 from gpuledger.diagnosis.examples import choose_example, finish_times
 from gpuledger.diagnosis.places import Place, Places
 from gpuledger.diagnosis.proposals import Proposal
@@ -20,6 +22,11 @@ from gpuledger.formats.analysis import HostActivity
 from gpuledger.replay.graph import Node
 from gpuledger.replay.pieces import OwnPath
 from gpuledger.trace.model import KERNEL
+
+
+class Moments(NamedTuple):
+    times: Intervals  # when a finding's time passed, with a lane for each process
+    blame: blame.Blame
 
 
 @dataclass
@@ -90,26 +97,37 @@ class Evidence:
     def share(self, time: int) -> str:
         return f"{duration(time)} ({percent(time, self.window_ns)} of the steady state)"
 
-    def while_running(self, rows: Column) -> Intervals:
-        """Of these operations, with a lane for each process."""
-        return Intervals(self.operations.process, self.operations.start, self.operations.end).take(rows)
+    def while_running(self, rows: Column) -> Moments:
+        """Of these operations."""
+        running = Intervals(self.operations.process, self.operations.start, self.operations.end).take(rows)
+        return Moments(running, blame.of_operations(self.ledger, rows))
 
-    def while_working(self, spans: Spans) -> Intervals:
-        """Of these stretches of the host, with a lane for each process."""
+    def while_working(self, spans: Spans) -> Moments:
+        """Of these stretches of the host."""
         on_threads = self.recording.intervals(spans)
-        return on_threads._replace(lane=self.ledger.process_of(on_threads.lane))
+        working = on_threads._replace(lane=self.ledger.process_of(on_threads.lane))
+        return Moments(working, blame.of_host_time(self.ledger, self.time_by_source(on_threads)))
+
+    @cached_property
+    def _source_clock(self) -> HostClock | None:
+        return blame.source_clock(self.ledger)
+
+    def time_by_source(self, on_threads: Intervals) -> Column:
+        return blame.time_by_source(self._source_clock, on_threads)
 
     @cached_property
     def finish_times(self) -> Column:
         return finish_times(self.ledger)
 
-    def propose(self, name: str, place: Place, moments: Intervals, **fields: Any) -> Proposal:
-        """`moments` are when its time passed, with a lane for each process. `fields` are the rest of a Proposal's."""
-        proposal = Proposal(code=name, path=place.path, seen_ns=place.time_ns, evidence=place.amounts, **fields)
+    def propose(self, name: str, place: Place, moments: Moments, **fields: Any) -> Proposal:
+        """`fields` are the rest of a Proposal's."""
+        proposal = Proposal(
+            code=name, path=place.path, seen_ns=place.time_ns, evidence=place.amounts, blame=moments.blame, **fields
+        )
         renames = [rule for rule in self.groundwork.stages.renames if rule["name"] in place.path[-1:]]
         for rule in renames:
             whole = f"{rule['instances']:,} numbered ranges as one, of {duration(rule['host_ns'])} in all"
             proposal.observation += f" This counts {whole}."
             proposal.next_step += f" To make them one scope, set {code(rename_setting(renames), 2000)}."
-        proposal.example = choose_example(self.ledger, name, moments, self.finish_times)
+        proposal.example = choose_example(self.ledger, name, moments.times, self.finish_times)
         return proposal

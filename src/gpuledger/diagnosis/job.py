@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from gpuledger.analyses.code.memory import highest
+from gpuledger.analyses.code.merging import mean_roofline
 from gpuledger.analyses.communication.members import Communicating
 from gpuledger.analyses.communication.waiting import Waiting
 from gpuledger.analyses.describe import conclude, draft, find_span
@@ -122,7 +124,7 @@ def _describe_report(entry: Entry, settings: Settings, sums: Sums, samples: Samp
     analysis["checks"] = nsys_checks(ledger)
     scope_ids = sums.add(analysis)
     samples.add(ledger, scope_ids)
-    analysis.update({"scopes": [], "kernels": [], "calls": []})
+    analysis.update({"scopes": [], "kernels": [], "calls": [], "operators": [], "modules": [], "sources": []})
     return _Report(
         entry,
         analysis,
@@ -236,6 +238,13 @@ def _listed(reports: list[_Report], clocks: list[Alignment]) -> dict[str, Any]:
             "gpus": [gpu for own in provenances for gpu in own["gpus"]],
         },
         "startup": slowest_start["startup"],
+        "roofline": mean_roofline(analyses),
+        "memory": highest(
+            [
+                own["memory"] and own["memory"] | {"time_ns": own["memory"]["time_ns"] + clock.offset}
+                for own, clock in zip(analyses, clocks, strict=True)
+            ]
+        ),
         "suggested_warmup": max(analysis["suggested_warmup"] or 0 for analysis in analyses) or None,
         "iterations": iterations,
         "iteration_summary": summarize_iterations(iterations),

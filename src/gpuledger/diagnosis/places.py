@@ -12,7 +12,7 @@ from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT
 from gpuledger.common.formatting import code, scope_label
 from gpuledger.formats.analysis import ScopePath
-from gpuledger.names.recorded import FRAMEWORK_RANGE
+from gpuledger.names.recorded import FRAMEWORK_RANGE, LOADER_RANGE, PROFILER_STEP
 from gpuledger.replay.changes import EVERYWHERE, Where
 
 # A finding moves down to the children that would earn it themselves, once they hold this much of it.
@@ -48,10 +48,13 @@ class Places(NamedTuple):
         while pending:
             stage = pending.pop()
             children = [child for child in tree.children(stage) if qualifies[child]]
-            if stage != ROOT:
+            # A data loader has a fix of its own. It stands for itself, unless the range around it is little else.
+            loaders = [child for child in children if LOADER_RANGE.match(tree.name[child])]
+            is_loading = by_stage[loaders].sum() >= CONCENTRATED * by_stage[stage]
+            if stage != ROOT and not tree.name[stage].startswith(PROFILER_STEP):
                 children = [child for child in children if not FRAMEWORK_RANGE.match(tree.name[child])]
             if by_stage[children].sum() < CONCENTRATED * by_stage[stage]:
-                children = []
+                children = [] if is_loading else loaders
             pending += children
             place = self._place(stage, children, time, own)
             if place.time_ns >= least_ns and all(place.amounts[name] >= floor for name, floor in floors.items()):

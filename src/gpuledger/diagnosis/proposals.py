@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from gpuledger.diagnosis.blame import Blame
 from gpuledger.formats.analysis import OF_THE_WHOLE_RUN, Difference, Example, HostActivity
 from gpuledger.replay.changes import Change
 
@@ -33,6 +34,8 @@ class Proposal:
     thresholds: tuple[str, ...]
     least_gain_ns: int = 0
     is_latent: bool = False  # it bounds nothing yet, but may once other fixes are made
+    is_a_fact: bool = False  # it says what bounds the run, and is told even if there is nothing to gain
+    blame: Blame = field(default_factory=Blame)
     variant: str = ""  # tells apart two of one code and place
     cause: str = ""
     host: list[HostActivity] | None = None

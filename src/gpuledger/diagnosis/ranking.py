@@ -37,7 +37,11 @@ def rank(proposals: Sequence[Proposal], replay: Replay, limits: Thresholds) -> t
     _mark_covered(priced, replay)
     plan = _plan(priced, replay, limits)
     # A fault that pays only later is a finding already. A resource that bounds the run only later is not.
-    found = [one for one in priced if not one.is_covered and (one.pays or (one in plan and not _is_resource(one)))]
+    found = [
+        one
+        for one in priced
+        if not one.is_covered and (one.pays or one.proposal.is_a_fact or (one in plan and not _is_resource(one)))
+    ]
     return sorted(found, key=lambda one: -one.gain_ns * one.pays), plan
 
 

@@ -13,6 +13,8 @@ from gpuledger.formats.critical_path import Step
 # Start-up is no part of the steady state. It leads only if it idles the GPU for this many times the best gain there,
 # and no fault costs this share of the steady state.
 DWARFS, GRAVE = 10, 1 / 3
+# With no loop, a steady state this many times shorter than that idle time shows too little for a fault to lead.
+GLIMPSE = 100
 PAYS_MORE_LATER = 1.5
 
 
@@ -40,7 +42,7 @@ def plain_finding(proposal: Proposal, gain_ns: int, limits: Thresholds) -> Findi
     finding = Finding(
         code=proposal.code,
         path=proposal.path,
-        message=proposal.observation,
+        message=proposal.observation + proposal.blame.words,
         gain_ns=gain_ns,
         evidence=dict(proposal.evidence),
         threshold={name: getattr(limits, name) for name in (*proposal.thresholds, "min_gain_ns")},
@@ -49,6 +51,12 @@ def plain_finding(proposal: Proposal, gain_ns: int, limits: Thresholds) -> Findi
     )
     if proposal.cause:
         finding["cause"] = proposal.cause
+    if source := proposal.blame.source:
+        finding["source"], finding["evidence"]["source_share"] = source, round(proposal.blame.share, 4)
+    if proposal.blame.operator:
+        finding["operator"] = proposal.blame.operator
+    if proposal.blame.module:
+        finding["module"] = list(proposal.blame.module)
     if proposal.host is not None:
         finding["host"] = proposal.host
     if proposal.differences is not None:
@@ -81,9 +89,10 @@ def plan_steps(plan: Sequence[Priced], analysis: Analysis, window_ns: int) -> li
     return steps
 
 
-def with_start_up(steady: list[Finding], startups: list[Finding], window_ns: int) -> list[Finding]:
+def with_start_up(steady: list[Finding], startups: list[Finding], window_ns: int, has_loop: bool) -> list[Finding]:
     faults = (one["gain_ns"] for one in steady if one["code"] != "kernel_bound")
-    is_healthy = all(gain < GRAVE * window_ns for gain in faults)
+    is_a_glimpse = not has_loop and any(one["evidence"]["idle_ns"] >= GLIMPSE * window_ns for one in startups)
+    is_healthy = is_a_glimpse or all(gain < GRAVE * window_ns for gain in faults)
     leads = (
         startups and is_healthy and all(startups[0]["evidence"]["idle_ns"] >= DWARFS * one["gain_ns"] for one in steady)
     )

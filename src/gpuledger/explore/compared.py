@@ -1,17 +1,24 @@
 """`show` on a comparison: its verdict, or the change in one scope or kernel."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+from gpuledger.analyses.code.naming import matching, module_names, operator_names
 from gpuledger.analyses.naming import about_other_kernels, about_other_scopes, find_kernels, find_scopes
 from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import dotted
 from gpuledger.comparison.changes import by_time_change
-from gpuledger.explore.answers import Answer, new_answer, rows_of
+from gpuledger.explore.answers import Answer, Rows, new_answer, rows_of
 from gpuledger.explore.records import Record, picked
 from gpuledger.explore.result import Compared
 from gpuledger.formats.comparison import Comparison, ScopeChange
 from gpuledger.report.verdict import PHASES, explanations
+
+_NAMES_OF: dict[str, Callable[[str], list[str]]] = {
+    "operator": operator_names,
+    "module": lambda name: module_names(name.split(".")),
+    "source": lambda name: name.rsplit(" ", 1),
+}
 
 
 def comparison_title(comparison: Comparison) -> str:
@@ -51,8 +58,30 @@ def about_comparison(compared: Compared, scope: str | None, kernel: str | None) 
         "account": rows_of(account["scopes"], _part),
         "categories": rows_of(comparison["categories"], lambda own: _work(own, "category")),
         "kernels": rows_of(kernels, lambda own: _work(own, "kernel")),
+        **{f"{noun}s": _code_rows(rows, noun) for noun in _NAMES_OF if (rows := _code(comparison, f"{noun}s"))},
         "scopes": rows_of(by_time_change(comparison), _scope),
     }
+
+
+def about_code_change(compared: Compared, noun: str, pattern: str) -> Answer:
+    comparison = compared.comparison
+    found = matching(_code(comparison, f"{noun}s"), noun, pattern, lambda row: _NAMES_OF[noun](row["name"]))
+    answer = new_answer(f"comparison_{noun}", comparison_title(comparison), comparison["synthetic"], compared.warnings)
+    answer |= {noun: pattern, f"{noun}s": _code_rows(found, noun)}
+    if noun == "operator":
+        names = {row["name"] for row in found}
+        answer["shapes"] = _code_rows(
+            [row for row in _code(comparison, "shapes") if row["name"].partition("(")[0] in names], noun
+        )
+    return answer
+
+
+def _code(comparison: Any, key: str) -> list[Any]:
+    return list(comparison.get("code", {}).get(key, []))
+
+
+def _code_rows(changes: list[Any], noun: str) -> Rows:
+    return rows_of(changes, lambda own: _work(own, noun))
 
 
 def _timing(entry: tuple[str, Any]) -> Record:

@@ -7,9 +7,11 @@ import numpy as np
 
 from gpuledger.analyses.gpu.idle import find_gaps, parts_by_cause
 from gpuledger.analyses.naming import about_other_kernels, find_kernels
+from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import counted, dotted
 from gpuledger.explore.answers import Answer, Rows, from_tables, rows_of
+from gpuledger.explore.code import with_breakdowns
 from gpuledger.explore.records import (
     Record,
     add_calls,
@@ -23,7 +25,7 @@ from gpuledger.explore.records import (
     whereabouts,
 )
 from gpuledger.explore.result import NoTablesError, Part, Result
-from gpuledger.trace.model import KERNEL, NONE
+from gpuledger.trace.model import NONE
 
 _SHAPE = ("count", "cumulative_ns", "grid", "block", "registers", "static_shared_bytes", "dynamic_shared_bytes")
 
@@ -44,7 +46,15 @@ def about_kernels(result: Result, pattern: str) -> Answer:
     }
     with from_tables(answer, "idle", "longest_launches", "calls"):
         answer |= _from_tables(result, kernels)
-    return answer
+    if "needs_tables" in answer:
+        return answer
+    names = {kernel["name"] for kernel in kernels}
+    return with_breakdowns(answer, result, lambda ledger: _is_named(ledger, names))
+
+
+def _is_named(ledger: Ledger, names: set[str]) -> Column:
+    is_named: Column = np.array([*(name in names for name in ledger.kernels.name), False])[ledger.operations.kernel]
+    return is_named
 
 
 def _described(result: Result, kernel: Any) -> Record:
@@ -83,8 +93,7 @@ def _from_tables(result: Result, kernels: list[Any]) -> Answer:
     for part in result.parts():
         if not part.ledger.source.capabilities.operations:
             raise NoTablesError("list no launches, since the input had only summaries. Analyse the report itself.")
-        operations, is_named = part.ledger.operations, [name in names for name in part.ledger.kernels.name]
-        is_chosen = (operations.kind == KERNEL) & np.array([*is_named, False])[operations.kernel]
+        operations, is_chosen = part.ledger.operations, _is_named(part.ledger, names)
         idle.update(_idle_before(part, is_chosen))
         add_calls(by_name, part, np.unique(operations.launch[is_chosen & (operations.launch != NONE)]))
         launches += _longest_launches(result, part, np.flatnonzero(is_chosen & operations.timed), len(kernels) > 1)

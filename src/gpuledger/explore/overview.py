@@ -4,6 +4,7 @@ import heapq
 from typing import Any
 
 from gpuledger.explore.answers import Answer, Rows, from_tables, rows_of
+from gpuledger.explore.code import code_overview
 from gpuledger.explore.iteration import call_that_grew, median_iteration
 from gpuledger.explore.records import (
     Record,
@@ -17,6 +18,7 @@ from gpuledger.explore.records import (
 )
 from gpuledger.explore.result import Result
 from gpuledger.formats.analysis import WITHOUT_GPU_DATA
+from gpuledger.report.code import about_memory
 from gpuledger.report.headline import headline
 from gpuledger.report.outline import Outline
 from gpuledger.report.repeats import across_runs
@@ -28,7 +30,7 @@ def overview(result: Result, limit: int | None) -> Answer:
     analysis = result.analysis
     answer = answer_about(result, "overview") | {
         "headline": headline(analysis),
-        "notes": list(across_runs(analysis)),
+        "notes": [*across_runs(analysis), *filter(None, [about_memory(analysis.get("memory"))])],
         "figures": _figures(result),
         "idle": analysis["window"] and analysis["window"]["by_cause"],
         "plan": [
@@ -42,12 +44,15 @@ def overview(result: Result, limit: int | None) -> Answer:
             lambda own: picked(own, "kernel_count", "cumulative_kernel_ns") | {"category": own["name"]},
         ),
         "kernels": kernel_rows(result, analysis["kernels"]),
+        **code_overview(result),
         "transfers": transfer_rows(analysis["transfers"]),
         "calls": rows_of(
             analysis.get("calls", []),
             lambda own: picked(own, "count", "host_ns", "waiting_ns", "max_ns") | {"call": own["name"]},
         ),
     }
+    if sampled := analysis.get("gpu_metrics"):
+        answer["gpu_metrics"] = dict(sampled)
     if len(analysis["processes"]) > 1:
         answer["processes"] = rows_of(sorted(map(_process, analysis["processes"]), key=_holds_others_up))
     _add_slowest_iterations(answer, result, limit or SLOWEST)
@@ -67,6 +72,10 @@ def _figures(result: Result) -> Record:
         figures["mean_between_ns"] = summary["between_ns"] and summary["between_ns"]["mean"]
     if "throughput" in analysis:
         figures["items_per_second"] = analysis["throughput"]["items_per_second"]
+    if roofline := analysis.get("roofline"):
+        figures |= picked(roofline, "model_flops", "model_flop_utilization")
+    if memory := analysis.get("memory"):
+        figures |= picked(memory, "peak_allocated_bytes", "peak_reserved_bytes", "growth_bytes")
     return figures
 
 

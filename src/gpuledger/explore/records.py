@@ -12,6 +12,7 @@ from gpuledger.explore.answers import Answer, Rows, new_answer, rows_of
 from gpuledger.explore.calls import PlacedCalls
 from gpuledger.explore.result import NoTablesError, Part, Result
 from gpuledger.formats.analysis import Finding, Scope, figure, title
+from gpuledger.formats.code import source_name
 from gpuledger.formats.critical_path import CriticalPath
 from gpuledger.trace.model import NONE
 
@@ -54,7 +55,12 @@ def is_gpu_known(result: Result) -> bool:
 
 def finding_record(finding: Finding) -> Record:
     where = {"scope": ".".join(finding["path"]) or None}
-    return picked(finding, "gain_ns", "code") | where | picked(finding, "message", "next_step", "change")
+    return (
+        picked(finding, "gain_ns", "code")
+        | where
+        | picked(finding, "message", "next_step", "change")
+        | ({"source": source_name(finding["source"])} if "source" in finding else {})
+    )
 
 
 def path_record(path: CriticalPath) -> Record:

@@ -63,6 +63,8 @@ def about_scope(result: Result, name: str) -> Answer:
         "kernels": kernel_rows(result, (kernel for index in inside for kernel in scopes[index]["kernels"])),
         "transfers": transfer_rows(transfer for index in inside for transfer in scopes[index]["transfers"]),
     }
+    if len(members) == 1 and "gpu_metrics" in members[0]:
+        answer["gpu_metrics"] = dict(members[0]["gpu_metrics"])
     with from_tables(answer, "longest_instances", "calls", "longest_calls"):
         _add_from_tables(answer, result, chosen, inside)
     return answer

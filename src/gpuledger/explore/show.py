@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpuledger.explore.answers import ROWS, Answer, as_json, cut, fitting
+from gpuledger.explore.code import about_modules, about_operators, about_sources
 from gpuledger.explore.iteration import about_iteration
 from gpuledger.explore.kernel import about_kernels
 from gpuledger.explore.overview import overview
@@ -13,11 +14,14 @@ from gpuledger.explore.text import answer_lines
 
 
 class Question(NamedTuple):
-    """At most one of the first three is given."""
+    """At most one of the first six is given."""
 
     scope: str | None
     iteration: int | None
     kernel: str | None
+    operator: str | None
+    module: str | None
+    source: str | None
     process: int | None
     limit: int | None
 
@@ -30,6 +34,9 @@ def show(path: Path, question: Question, wants_json: bool) -> list[str]:
         lines = list(answer_lines(cut(answer, question.limit or ROWS)))
     if answer["subject"] == "overview":
         lines += ["", "Go on with --scope PATH (its end, or its #), --iteration N or --kernel PATTERN."]
+        lines += ["For the code: --operator PATTERN, --module PATTERN or --source FILE[:LINE]."] * (
+            "operators" in answer
+        )
     return lines
 
 
@@ -40,12 +47,23 @@ def _of_analysis(result: Result, question: Question) -> Answer:
         return about_iteration(result, question.iteration, question.process)
     if question.kernel is not None:
         return about_kernels(result, question.kernel)
+    for about, asked in (
+        (about_operators, question.operator),
+        (about_modules, question.module),
+        (about_sources, question.source),
+    ):
+        if asked is not None:
+            return about(result, asked)
     return overview(result, question.limit)
 
 
 def _of_comparison(compared: Compared, question: Question) -> Answer:
-    from gpuledger.explore.compared import about_comparison, only_of_a_side  # which imports the config's models
+    # Here, since it imports the config's models.
+    from gpuledger.explore.compared import about_code_change, about_comparison, only_of_a_side
 
     if question.iteration is not None:
         raise only_of_a_side(compared, "--iteration")
+    for noun in ("operator", "module", "source"):
+        if (pattern := getattr(question, noun)) is not None:
+            return about_code_change(compared, noun, pattern)
     return about_comparison(compared, question.scope, question.kernel)

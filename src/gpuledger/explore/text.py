@@ -4,12 +4,14 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from gpuledger.common.formatting import OUTSIDE, UNKNOWN, duration, number, percent, printable, signed, size
+from gpuledger.analyses.gpu.metrics import METRICS
+from gpuledger.common.formatting import OUTSIDE, UNKNOWN, duration, flops, number, percent, printable, signed, size
 from gpuledger.explore.answers import Answer
 from gpuledger.report.columns import text_table, text_tree
 
 # A row's names stand last and unpadded, since they can be long.
-_NAMES = ("subject", "waits_for", "name", "kernel", "route", "scope", "reason", "frames")
+_NAMES: tuple[str, ...] = ("subject", "waits_for", "name", "kernel", "route", "scope", "reason", "frames")
+_NAMES += ("operator", "inputs", "module", "source")
 _OWN_LINES = ("full_name", "message", "next_step", "change")
 _IDS = ("pid", "rank", "index", "iteration", "scope_index")
 _SIDE_BY_SIDE = {"figures": ("This", "median", "Median"), "before": ("Before", "after", "After")}
@@ -28,11 +30,14 @@ _TITLES = {
 }
 _HEADINGS = {"scope_index": "#", "duration_ns": "Time", "start_ns": "At", "p95_iteration_ns": "p95 iteration"}
 _HEADINGS |= {"call_change_ns": "Grew by", "call_max_ns": "Its longest", "max_ns": "Longest", "min_ns": "Shortest"}
+_HEADINGS |= {"flops": "FLOPs", "model_flops": "Model FLOPs an iteration", "growth_bytes": "Growth an iteration"}
+_HEADINGS |= {"model_flop_utilization": "Model FLOP utilisation", "sm_active": "SMs active"}
+_HEADINGS |= {"dram_read": "DRAM read", "dram_write": "DRAM write"}
 _HEADINGS |= {"subject": "Fix", "static_shared_bytes": "Shared", "dynamic_shared_bytes": "Dynamic"}
 
 
 def answer_lines(answer: Answer) -> Iterator[str]:
-    subject = {"scope": "scope", "pattern": "kernels that match"}
+    subject = {"pattern": "kernels that match"} | {key: key for key in ("scope", "operator", "module", "source")}
     about = "".join(f", {words} {answer[key]}" for key, words in subject.items() if key in answer)
     yield f"{answer['title']}{' (synthetic)' * answer['synthetic']}{about}"
     yield from (f"warning: {warning['message']}" for warning in answer["warnings"])
@@ -76,8 +81,12 @@ def _shown(key: str, value: Any) -> str:
         return printable(str(value))
     if isinstance(value, list):
         return " to ".join(f"{end:+.1%}" for end in value) if key == "interval" else "×".join(map(str, value))
-    if key == "share":
+    if key in ("share", "share_of_peak", "model_flop_utilization"):
         return percent(value)
+    if key in METRICS:
+        return percent(value, 100)
+    if key.endswith("flops"):
+        return flops(value)
     if key == "start_ns":
         return f"{value / 1e9:,.6f} s"
     if key.endswith("_ns"):
@@ -124,6 +133,7 @@ def _row_lines(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     ]
     own_lines = [key for key in _OWN_LINES if any(isinstance(row.get(key), str | list) for row in rows)]
     names = [key for key in rows[0] if key in _NAMES and (key in keys or key == "scope")]
+    names = [key for key in names if key != "source" or "message" not in keys]  # a finding's message names it
     figures = [key for key in keys if key not in (*_NAMES, *own_lines, "depth", "names", "path")]
     cells, headings = [[_shown(key, row.get(key)) for key in figures] for row in rows], list(map(_heading, figures))
     if "names" in keys:

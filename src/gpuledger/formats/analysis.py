@@ -7,6 +7,7 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic needs this one on Python 3.11
 
+from gpuledger.formats.code import Memory, Operator, Roofline, Source, SourceLine
 from gpuledger.formats.communication import Communication, Job, Outlier, ProcessCommunication, Split, WholeCommunication
 from gpuledger.formats.critical_path import CriticalPath, Step
 
@@ -21,7 +22,7 @@ OF_THE_WHOLE_RUN = (
     *("startup_cost", "kernel_bound", "transfer_bound", "layout_conversion", "no_tensor_cores", "small_grid"),
     *("unstable_iterations", "serial_gpus", "straggler", "exposed_communication"),
 )
-# These name no fault, and only suppose a speed-up of two.
+# These name no fault. They suppose a speed-up: to a share of the roofline where that is known, and else of two.
 SUPPOSED_SPEED_UPS = ("kernel_bound", "transfer_bound")
 # The warnings by which a reader says that a trace could not have shown GPU work.
 NOT_TRACED_WARNINGS = ("gpu_not_traced", "no_cuda_events")
@@ -225,6 +226,24 @@ class Scope(TypedDict):
     communication: NotRequired[Communication]
 
 
+# `class` cannot be a field's name. `self`, `self_host_ns` and `settled_ns` are its own; the rest has its descendants.
+# Backward work counts for the module of its forward call.
+Module = TypedDict(
+    "Module",
+    {
+        "path": list[str],
+        "class": str | None,
+        "count": int,
+        "host_ns": int,
+        "self_host_ns": int,
+        "self": Figures,
+        "total": Figures,
+        "backward_kernel_ns": int,
+        "settled_ns": NotRequired[int],
+    },
+)
+
+
 class Iteration(TypedDict):
     """`elapsed_ns` runs until host and GPU have both finished. `between_ns` is the host's time since the last one."""
 
@@ -401,6 +420,9 @@ class Finding(TypedDict):
     example: NotRequired[Example]
     assumption: NotRequired[str]  # what the gain supposes
     change: NotRequired[list[str]]  # the arguments of `whatif` that give the gain, where it can be said so
+    source: NotRequired[SourceLine]  # the user's function with most of its time; `source_share` in the evidence
+    operator: NotRequired[str]  # this and `module` are given if they have at least half of its time
+    module: NotRequired[list[str]]
     covers: NotRequired[list[RunFinding]]  # less specific causes of the same time
 
 
@@ -528,6 +550,9 @@ class Provenance(TypedDict):
     job: dict[str, str] | None
     profiled_wall_ns: int | None
     unprofiled_wall_ns: int | None
+    profiler: NotRequired[str]  # nsys, where it is absent
+    torch_version: NotRequired[str]
+    further_run: NotRequired[Literal[True]]  # shapes, modules, sources and memory come from a run of their own
     parameters: NotRequired[dict[str, str]]  # of a sweep's variant
     revision: NotRequired[str]  # the commit, if that was captured in place of the working tree
     build: NotRequired[list[str]]
@@ -601,6 +626,12 @@ class Analysis(TypedDict):
     job: NotRequired[Job]
     critical_path: NotRequired[CriticalPath | None]  # null without a steady state
     plan: NotRequired[list[Step]]
+    operators: NotRequired[list[Operator]]  # the most kernel time first
+    modules: NotRequired[list[Module]]  # in the order of their tree
+    sources: NotRequired[list[Source]]
+    outside_code: NotRequired[dict[str, Figures]]  # for each of those three that the trace has, what is in no row
+    roofline: NotRequired[Roofline | None]  # null without shapes
+    memory: NotRequired[Memory | None]
     row_counts: NotRequired[dict[str, int]]  # the length of each list and object above, so that a trimmed file shows
 
 

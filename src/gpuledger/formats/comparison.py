@@ -70,7 +70,7 @@ class MovedWait(TypedDict):
 
 
 class KernelChange(TypedDict):
-    """Of a kernel or a category. Times are cumulative, over as much work as the shortest run did."""
+    """Of a kernel, a category or some code. Times are cumulative, over as much work as the shortest run did."""
 
     name: str
     label: str
@@ -80,6 +80,26 @@ class KernelChange(TypedDict):
     count: Pair  # over the whole capture
     change: float | None
     verdict: Verdict
+    other_names: NotRequired[list[str]]  # of the same kernel with other template arguments, which are counted here
+
+
+class ShapeChange(TypedDict):
+    """The inputs that an operator has on only one side, the most time first."""
+
+    name: str
+    before: list[str]
+    after: list[str]
+
+
+class CodeChanges(TypedDict):
+    """A module's time is its own. A list is empty unless every run recorded such rows."""
+
+    measure: Literal["kernel_time", "host_time"]  # the host's, where no run used a GPU
+    operators: list[KernelChange]
+    shapes: list[KernelChange]  # by operator and inputs
+    modules: list[KernelChange]
+    sources: list[KernelChange]
+    reshaped: list[ShapeChange]
 
 
 class Part(TypedDict):
@@ -186,6 +206,8 @@ class Comparison(TypedDict):
     vanished_kernels: list[str]
     kernels: NotRequired[list[KernelChange]]  # the largest change in time first
     categories: NotRequired[list[KernelChange]]
+    code: NotRequired[CodeChanges]
+    memory: NotRequired[dict[str, Pair]]  # `peak_allocated_bytes` and `peak_reserved_bytes`, of each side's highest run
     account: NotRequired[Account]
     communication: NotRequired[CommunicationChange]
     overhead: NotRequired[Overhead]

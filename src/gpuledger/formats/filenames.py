@@ -3,7 +3,15 @@
 ANALYSIS, REPORT, LEDGER, TABLES = "analysis.json", "report.md", "ledger.parquet", "tables"
 PERFETTO = "timeline.perfetto.json.gz"
 SUMMARY = "summary.md"  # beside each report, and each comparison's
-CHARTS = ("timeline.svg", "scopes.svg", "iterations.svg", "ranks.svg", "median-iteration.svg")
+CHARTS = (
+    "timeline.svg",
+    "scopes.svg",
+    "iterations.svg",
+    "ranks.svg",
+    "median-iteration.svg",
+    "roofline.svg",
+    "memory.svg",
+)
 SQLITE, SQLITE_MAGIC = "trace.sqlite", b"SQLite format 3\0"  # an export, and how every SQLite file begins
 RUNS = "runs"
 PAGE = "view/index.html"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from gpuledger.common.errors import InputError
-from gpuledger.common.files import read_json
+from gpuledger.common.files import head_of, read_json
 from gpuledger.formats.analysis import SCHEMA_VERSION, Analysis
 from gpuledger.formats.completeness import incomplete_in_analysis, incomplete_in_comparison
 from gpuledger.formats.filenames import ANALYSIS
@@ -36,7 +36,7 @@ def load_analysis(path: Path) -> Analysis:
 
 def read_result(file: Path) -> Any:
     """An analysis.json or a comparison.json, with only its version checked."""
-    if file.suffix in (".sqlite", ".nsys-rep", ".qdrep", ".csv"):
+    if file.suffix in (".sqlite", ".nsys-rep", ".qdrep", ".csv", ".gz") or b'"traceEvents"' in head_of(file, 1 << 14):
         raise InputError(
             f"{file}: is a trace. Run `gpuledger analyze` on it first, and pass the folder that it writes."
         )

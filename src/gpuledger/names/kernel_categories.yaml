@@ -15,7 +15,7 @@
 - indexing: '^(loop|input|wrapped)_(gather|scatter|dynamic_|slice|concatenate|pad)'
 - elementwise: '^loop_\w*fusion|^wrapped_'
 
-- communication: 'nccl|nvshmem|cross_device_reduce|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|deep_ep::'
+- communication: '[nr]ccl|nvshmem|cross_device_reduce|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|deep_ep::'
 - attention: >-
     flash(_|::|attn|infer::.*(prefill|decode|merge))|fmha|attention|(?<![a-z])(attn|mha|sdpa|xqa)(?![a-z])
 - layout: >-
@@ -25,8 +25,8 @@
     (layer|batch|group|rms|instance)_?norm|(?<![a-z])(bn_[fb]w|ln_[fb]wd)|RowwiseMoments|GammaBetaBackward
 - convolution: >-
     conv(?!er|ex|ec)|[fdw]grad(?!i)|fprop|winograd|implicit_gemm|im2col|col2im|[shi]\d*cudnn|cudnn.*gemm|gcgemm
-    |fft2d_(r2c|c2r)|cask_\w+::computeOffsets|pointwise_mult_and_sum
-- gemm: 'gemm|gemv|matmul|nvjet|splitKreduce|marlin|machete|fused_moe_kernel|mul_mat|(?<![a-z])b?mm(?![a-z])'
+    |fft2d_(r2c|c2r)|cask_\w+::computeOffsets|pointwise_mult_and_sum|^igemm_
+- gemm: 'gemm|^Cijk_|gemv|matmul|nvjet|splitKreduce|marlin|machete|fused_moe_kernel|mul_mat|(?<![a-z])b?mm(?![a-z])'
 - softmax: 'softmax'
 - pooling: '(max|avg|average)_?pool|pooling'
 - optimizer: 'adam|(?<![a-z])(sgd|lamb)(?![a-z])|FusedOptimizer'
@@ -36,4 +36,4 @@
 - reduction: 'reduc(e|tion)|(nrm2|asum|(?<![a-z])dot)_kernel|DeviceScan|scan_(inner|outer)|nll_loss'
 - elementwise: >-
     element_?wise|pointwise|multi_tensor_apply|op_generic_tensor|dropout|act_and_mul|(?<![a-z])(gelu|silu|relu)(?![a-z])
-    |rotary|^cupy_\w+__|^cupy_fill|axpy|scal_kernel|generatedNative|DeviceTransform|for_each
+    |rotary|^cupy_\w+__|^cupy_fill|axpy|scal_kernel|generatedNative|DeviceTransform|for_each|SubTensorOp

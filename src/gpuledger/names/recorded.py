@@ -3,8 +3,10 @@
 import re
 from collections.abc import Collection
 
+PROFILER_STEP = "ProfilerStep#"  # and a number: the range that PyTorch's profiler makes of each iteration
 # PyTorch's own ranges. The user's range around them says more about what to change.
-FRAMEWORK_RANGE = re.compile(r"(aten|autograd|c10d|prim|torch)::|enumerate\(DataLoader\)|Optimizer\.")
+LOADER_RANGE = re.compile(r"enumerate\(DataLoader\)")
+FRAMEWORK_RANGE = re.compile(rf"(aten|autograd|c10d|prim|torch)::|{LOADER_RANGE.pattern}|Optimizer\.")
 # These and other libraries' ranges: by their NVTX domain, or by their namespace.
 LIBRARY_RANGE = re.compile(
     FRAMEWORK_RANGE.pattern

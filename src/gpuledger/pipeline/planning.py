@@ -25,6 +25,7 @@ from gpuledger.pipeline.plan.plan import Plan
 from gpuledger.pipeline.plan.project import Project
 from gpuledger.pipeline.plan.targets import InputFile, Target
 from gpuledger.pipeline.plan.variants import Variant
+from gpuledger.trace.inputs import is_torch_job
 from gpuledger.trace.rank_files import rank_files
 
 
@@ -117,6 +118,8 @@ def _with_files(target: Target) -> Target:
         from gpuledger.report.markdown import load_template
 
         load_template(template)
+    if is_torch_job(traces):
+        target = replace(target, workload=workload.model_copy(update={"ranks": True}))
     if traces and target.has_ranks:
         files = rank_files(traces)
     else:

@@ -47,6 +47,8 @@ class Term:
     left: float  # the share of its time that remains: 0.5 for twice as fast, 0 for without
     where: Where = EVERYWHERE
     kernels: frozenset[str] | None = None  # full names
+    operators: frozenset[str] | None = None
+    modules: frozenset[ScopePath] | None = None  # with their descendants
     process: tuple[str, int] | None = None  # `rank` or `pid`, and its value
 
 
@@ -81,6 +83,12 @@ def _edit_of_terms(terms: Sequence[Term], recording: Recording) -> Edit:
 def _operations(recording: Recording, term: Term) -> Column:
     if term.kernels is not None:
         return recording.is_named(term.kernels)
+    if term.operators is not None:
+        chosen: Column = recording.computes & recording.ledger.launched_by(term.operators)
+        return chosen
+    if term.modules is not None:
+        inside: Column = recording.ledger.modules.under(term.modules)[recording.ledger.operations.module]
+        return np.where(recording.computes, inside, False)
     if term.what != "communication":
         return recording.computes if term.what == "gpu" else recording.ledger.operations.kind == TRANSFER
     is_met = np.zeros(len(recording.is_nccl), bool)

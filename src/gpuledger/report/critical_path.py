@@ -49,4 +49,5 @@ def plan_in_words(analysis: Analysis) -> str:
 
 
 def _fix(step: Step) -> str:
-    return step["subject"] + " (if twice as fast)" * (step["code"] in SUPPOSED_SPEED_UPS)
+    supposed = "twice as fast" if "twice" in step["assumption"] else "near the GPU's peak"
+    return step["subject"] + f" (if {supposed})" * (step["code"] in SUPPOSED_SPEED_UPS)

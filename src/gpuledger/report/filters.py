@@ -8,13 +8,17 @@ from typing import Any
 from gpuledger.analyses.host.activity import in_words
 from gpuledger.common import formatting
 from gpuledger.formats.analysis import finding_title, operation_count
+from gpuledger.formats.code import inputs_in_words, source_name
 from gpuledger.formats.communication import device_name, process_name
 from gpuledger.report import selection
+from gpuledger.report.code import share_in_words
 from gpuledger.report.columns import INTO, pieces, text_tree
 from gpuledger.report.repeats import spread
 
 LONGEST_PATH = 160
-_CODE_OR_QUANTITY = re.compile(r"(?s)(`+)(?!`).*?(?<!`)\1(?!`)|(?<=\d) (?=(?:[nµm]?s|[kMGT]?B|MHz|°C|ppm)\b)")
+_CODE_OR_QUANTITY = re.compile(
+    r"(?s)(`+)(?!`).*?(?<!`)\1(?!`)|(?<=\d) (?=(?:[nµm]?s|[kMGT]?B|[kMGTP]?FLOP|MHz|°C|ppm)\b)"
+)
 
 
 def cell(text: str) -> str:
@@ -68,7 +72,18 @@ def unbroken(markdown: str) -> str:
 
 FILTERS: dict[str, Any] = {
     name: getattr(formatting, name)
-    for name in ("bandwidth", "counted", "dotted", "duration", "listed", "number", "percent", "scope_label", "size")
+    for name in (
+        "bandwidth",
+        "counted",
+        "dotted",
+        "duration",
+        "flops",
+        "listed",
+        "number",
+        "percent",
+        "scope_label",
+        "size",
+    )
 } | {
     "code": _code_in_table,
     "span": formatting.code,  # outside tables, where an escaped pipe would show its backslash
@@ -87,6 +102,9 @@ FILTERS: dict[str, Any] = {
     "signed": formatting.signed,
     "spread": spread,
     "rate": formatting.rate,
+    "inputs": inputs_in_words,
+    "share_of_peak": share_in_words,
+    "source_name": source_name,
     "cell": cell,
     "block": _block,
     "quoted": shlex.quote,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from gpuledger.analyses.host.activity import in_words
 from gpuledger.common.formatting import code, duration, percent, scope_label
 from gpuledger.formats.analysis import SUPPOSED_SPEED_UPS, Analysis, figure, finding_title
+from gpuledger.formats.code import source_name
 from gpuledger.report.repeats import disagreement
 from gpuledger.report.selection import place
 
@@ -19,6 +20,7 @@ LOUD_WARNINGS = (
 # Idle time that is mostly start-up is worth a word in the headline from this share of the window on.
 NOTABLE_IDLE_SHARE = 0.2
 OF_NO_FAULT = (*SUPPOSED_SPEED_UPS, "startup_cost")
+OF_THE_HOST = ("host_bound", "dispatch_bound")
 NOTABLE_MARGIN_SHARE = 1 / 3  # of the run, outside the window
 
 
@@ -51,12 +53,19 @@ def _about_first_finding(analysis: Analysis, quote: Callable[[str], str]) -> Ite
     else:
         is_gpu_bound = evidence.get("kernel_busy_ns", -1) >= _busy_share(analysis) * evidence.get("window_ns", 0)
         yield from ("GPU bound." * is_gpu_bound, f"{subject}: up to {gain} to gain.", first.get("cause", ""))
+    if evidence.get("source_share", 0) >= 0.5:
+        yield f"Source: {quote(source_name(first['source']))}."
+    if name in OF_THE_HOST and any(warning["code"] == "host_time_inflated" for warning in analysis["warnings"]):
+        yield "Recording stacks or shapes inflates the host's time."
     if name in SUPPOSED_SPEED_UPS and others:
         # A fault that is nearly as large may well be the easier fix.
         second, least = others[0], analysis["settings"]["thresholds"]["min_share"] * evidence["window_ns"]
         if second["gain_ns"] >= least and second["code"] not in OF_NO_FAULT:
             where = place(analysis, second, quote)
             yield f"Next is {code(second['code'])}{where}, with {duration(second['gain_ns'])} to gain."
+    late, in_nccl = next((one for one in others if one["code"] == "straggler"), None), analysis.get("communication")
+    if late and in_nccl and window and (waited := in_nccl["wait_ns"] or 0) >= NOTABLE_IDLE_SHARE * window["window_ns"]:
+        yield f"{percent(waited, in_nccl['total_ns'])} of NCCL's time is waiting for peers. {late.get('cause', '')}"
     if name == "startup_cost" and others:
         yield f"In the steady state, the most to gain is {duration(others[0]['gain_ns'])} ({code(others[0]['code'])})."
     elif name == "startup_cost":

@@ -20,7 +20,7 @@ from gpuledger.comparison.changes import by_time_change
 from gpuledger.formats.analysis import Analysis, title
 from gpuledger.formats.comparison import Comparison
 from gpuledger.formats.idle_causes import IDLE_CAUSES
-from gpuledger.report import selection
+from gpuledger.report import code, selection
 from gpuledger.report.critical_path import plan_in_words, what_bounds
 from gpuledger.report.filters import FILTERS, unbroken
 from gpuledger.report.headline import LOUD_WARNINGS, headline
@@ -130,6 +130,12 @@ def analysis_context(analysis: Analysis, outline: Outline, charts: Collection[st
         "idle_rows": lambda count: selection.idle_rows(analysis, outline, count),
         "scope_kernels": selection.rows_by_scope(analysis, "kernels"),
         "scope_transfers": selection.rows_by_scope(analysis, "transfers"),
+        "operators_by_name": code.by_name(analysis.get("operators", [])),
+        "heaviest_modules": lambda count: code.heaviest_modules(analysis, count),
+        "module_classes": code.by_class(analysis),
+        "utilization": code.about_utilization(analysis),
+        "about_memory": code.about_memory(analysis.get("memory"), formatting.code),
+        "about_gpu_metrics": code.about_gpu_metrics(analysis),
         **row_choosers(analysis),
     }
 

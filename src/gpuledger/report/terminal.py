@@ -10,6 +10,7 @@ from gpuledger.common.formatting import OUTSIDE, counted, dotted, duration, list
 from gpuledger.comparison.wording import by_item, subject_of
 from gpuledger.formats.analysis import Analysis, Kernel, ResultWarning, title
 from gpuledger.formats.comparison import Comparison
+from gpuledger.report.code import about_memory, about_utilization
 from gpuledger.report.critical_path import plan_in_words
 from gpuledger.report.headline import LOUD_WARNINGS, headline
 from gpuledger.report.repeats import across_runs
@@ -24,7 +25,7 @@ _SHOWN_WARNINGS = {
     *("waiting_unknown", "ranks_not_traced", "ranks_share_gpu", "loops_differ", "many_scopes"),
     *("forks_not_traced", "helpers_stopped", "times_outside_capture", "work_not_recorded"),
     *("iterations_inferred", "excerpt", "items_without_iterations", "items_missing", "not_captured_together"),
-    *("fewer_traced_calls", "forks_failed", "forks_traced"),
+    *("fewer_traced_calls", "forks_failed", "forks_traced", "memory_grows", "over_peak", "stacks_missing", "no_steps"),
     *(
         "different_clocks",
         "different_throttling",
@@ -54,6 +55,7 @@ def summary_lines(analysis: Analysis) -> Iterator[str]:
         yield f"  In NCCL for {total}, summed over ranks; exposed: {exposed}; waiting for peers: {wait}"
     yield from _iteration_lines(analysis)
     yield from (f"  {line}" for line in _throughput_lines(analysis))
+    yield from (f"  {line}" for line in (about_utilization(analysis), about_memory(analysis.get("memory"))) if line)
     yield f"  {headline(analysis)}"
     if plan := plan_in_words(analysis):
         yield f"  Plan: {plan}"
@@ -145,7 +147,10 @@ def kernel_lines(analysis: Analysis, pattern: str) -> Iterator[str]:
         yield "This trace is synthetic: no figure here was measured on a GPU."
     for kernel in kernels:
         yield from _one_kernel(analysis, kernel)
-    yield "nsys does not record kernel arguments."
+    if analysis["provenance"].get("profiler") == "torch":
+        yield "For their operators, modules and sources, use `gpuledger show --kernel`."
+    else:
+        yield "nsys does not record kernel arguments."
 
 
 def _one_kernel(analysis: Analysis, kernel: Kernel) -> Iterator[str]:

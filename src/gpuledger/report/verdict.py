@@ -2,10 +2,20 @@
 
 from collections.abc import Callable, Iterator
 
-from gpuledger.common.formatting import OUTSIDE, code, counted, duration, number, rate, scope_label, signed
+from gpuledger.common.formatting import (
+    OUTSIDE,
+    code,
+    counted,
+    duration,
+    number,
+    rate,
+    scope_label,
+    signed,
+    size,
+)
 from gpuledger.comparison.loop_times import CHANGED, KIND, MEDIAN_PERIOD, is_part
 from gpuledger.comparison.wording import by_item, runs_to_decide
-from gpuledger.formats.comparison import Against, Comparison, ScopePart, Timing
+from gpuledger.formats.comparison import Against, Comparison, KernelChange, ScopePart, Timing
 from gpuledger.trace.nccl import NCCL_KERNEL
 
 PHASES = {"before_loop": "before the loop", "loop": "in the loop", "after_loop": "after the loop", "whole": ""}
@@ -75,6 +85,34 @@ def explanations(comparison: Comparison, quote: Callable[[str], str] = str, with
         named = (f"{quote(k['label'][:80])} is {k['verdict']} ({k['change'] or 0:+.1%})" for k in changed[:MOST_NAMED])
         more = f", and {len(changed) - MOST_NAMED:,} more changed" * (len(changed) > MOST_NAMED)
         yield f"Of the kernels, {', '.join(named)}{more}."
+    yield from _about_code(comparison, quote)
+    if (peak := comparison.get("memory", {}).get("peak_allocated_bytes")) and size(peak["before"]) != size(
+        peak["after"]
+    ):
+        yield f"Peak allocated memory: {size(peak['before'])} became {size(peak['after'])}."
+
+
+def _about_code(comparison: Comparison, quote: Callable[[str], str]) -> Iterator[str]:
+    """Only changes that the runs prove, and what was called with other shapes or not at all, which needs no proof."""
+    if not (changes := comparison.get("code")):
+        return
+    for noun, rows in (("operators", changes["operators"]), ("modules", changes["modules"])):
+        least = comparison["margin"] * sum(row["before_ns"] for row in rows)
+        large = [row for row in rows if abs(row["after_ns"] - row["before_ns"]) > least]
+        if changed := [row for row in large if row["verdict"] in CHANGED or row["presence"] != "both"][:MOST_NAMED]:
+            named = (f"{quote(row['label'][:80])} {_how_changed(row)}" for row in changed)
+            yield f"Of the {noun}, {', '.join(named)}{', on the host' * (changes['measure'] == 'host_time')}."
+    for first in changes["reshaped"][:1]:
+        old, new = (f"({quote(own[0][:100])})" if own else "" for own in (first["before"], first["after"]))
+        said = f"{old} became {new}" if old and new else f"{old} is gone" if old else f"{new} is new"
+        more = len(changes["reshaped"]) - 1
+        others = f" {counted(more, 'more operator has', 'more operators have')} other shapes too." * bool(more)
+        yield f"For the inputs of {quote(first['name'][:80])}, {said}.{others}"
+
+
+def _how_changed(row: KernelChange) -> str:
+    words = {"new": "is new", "vanished": "has vanished", "both": f"is {row['verdict']}"}[row["presence"]]
+    return f"{words} ({signed(row['after_ns'] - row['before_ns'])})"
 
 
 def about_merge_base(against: Against, quote: Callable[[str], str] = str) -> str:

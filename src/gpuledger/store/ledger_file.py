@@ -33,6 +33,7 @@ SCHEMA = pa.schema(
     | dict.fromkeys(("pid", "tid", "device", "stream", "correlation_id", "count", "bytes"), pa.int64())
     | dict.fromkeys(("direction", "src_memory", "dst_memory"), _LABEL)
     | {"approximate_ns": pa.int64(), "rank": pa.int32(), "report": pa.int32()}
+    | dict.fromkeys(("operator", "module", "source"), _LABEL)
 )
 _MOMENTS = ("start_ns", "end_ns", "launch_start_ns", "launch_end_ns")
 
@@ -142,6 +143,16 @@ def _processes(ledger: Ledger, process: Column) -> dict[str, pa.Array]:
     return {"pid": pa.array(ledger.processes.pid[process]), "rank": pa.array(rank, mask=rank == NONE)}
 
 
+def _code(ledger: Ledger, operations: BookedOperations) -> dict[str, pa.Array]:
+    """Only the columns that the trace can fill."""
+    named = {
+        "operator": (ledger.operator_of(operations.operator_call) + 1, ["", *ledger.operators.name]),
+        "module": (operations.module, [".".join(path) for path in ledger.modules.paths]),
+        "source": (operations.source, ledger.sources.names),
+    }
+    return {name: _labels(codes, labels, codes != ROOT) for name, (codes, labels) in named.items() if len(labels) > 1}
+
+
 def _operation_columns(ledger: Ledger, operations: BookedOperations) -> dict[str, pa.Array]:
     kind, launch, name, timed = operations.kind, operations.launch, operations.kernel, operations.timed
     moves_bytes = (kind == TRANSFER) | (kind == MEMSET)
@@ -150,6 +161,7 @@ def _operation_columns(ledger: Ledger, operations: BookedOperations) -> dict[str
         return pa.array(of_launch(values, launch, 0), mask=launch == NONE)
 
     return _placement(ledger, operations.scope, operations.iteration) | {
+        **_code(ledger, operations),
         "kind": _labels(kind, KINDS),
         "name": _labels(name, ledger.kernels.name, kind == KERNEL),
         "short_name": _labels(name, ledger.kernels.short_name, kind == KERNEL),
@@ -167,7 +179,7 @@ def _operation_columns(ledger: Ledger, operations: BookedOperations) -> dict[str
         "stream": pa.array(operations.stream),
         "count": pa.array(operations.count),
         "correlation_id": pa.array(operations.correlation, mask=operations.correlation == 0),
-        "bytes": pa.array(operations.bytes, mask=~moves_bytes),
+        "bytes": pa.array(operations.bytes, mask=~(moves_bytes & operations.has_size)),
         "direction": _labels(operations.direction, DIRECTIONS, kind == TRANSFER),
         "src_memory": _labels(operations.src_memory, MEMORY_KINDS, kind == TRANSFER),
         "dst_memory": _labels(operations.dst_memory, MEMORY_KINDS, moves_bytes),

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gpuledger.attribution.code.booking import BookedCode
 from gpuledger.attribution.ledger import Ledger, LoopSearch, Names, RangeCounts
 from gpuledger.attribution.nesting import Axis
 from gpuledger.columns.table import AnyTable, Column, Table, column_types, optional_columns
@@ -18,8 +19,8 @@ from gpuledger.common.files import read_json, write_json
 from gpuledger.trace.calls import cuda_call_names
 from gpuledger.trace.model import Capabilities, Origin, ReferenceTotal, Source, Summary
 
-TABLES_VERSION = 4
-OLDEST_VERSION = 3  # it lacks the tables `orderings` and `streams`, and the kind of each call
+TABLES_VERSION = 5
+OLDEST_VERSION = 3  # it lacks the tables of code, `orderings` and `streams`, and the kind of each call
 ABOUT = "about.json"
 ROWS_A_GROUP = 1 << 18
 TABLE_TYPES: dict[str, type[Table]] = {
@@ -27,12 +28,19 @@ TABLE_TYPES: dict[str, type[Table]] = {
 }
 
 
+# Most traces have none of these, and a job can have a thousand ranks. So an empty one gets no file.
+_OF_CODE = (*BookedCode._fields, "allocations")
+
+
 def write_tables(folder: Path, ledger: Ledger) -> None:
     folder.mkdir()
-    for name in TABLE_TYPES:
+    absent = [name for name in _OF_CODE if not len(getattr(ledger, name))]
+    for name in TABLE_TYPES.keys() - absent:
         _write_table(folder / f"{name}.parquet", getattr(ledger, name))
     about = {name: asdict(getattr(ledger, name)) for name in ("source", "axis", "range_counts", "loop")}
-    write_json(folder / ABOUT, {"tables_version": TABLES_VERSION, "is_excerpt": ledger.is_excerpt} | about)
+    write_json(
+        folder / ABOUT, {"tables_version": TABLES_VERSION, "is_excerpt": ledger.is_excerpt, "absent": absent} | about
+    )
     # By name, in case the folder is also the user's.
     ignored = [".gitignore", ABOUT, *(f"{name}.parquet" for name in TABLE_TYPES)]
     (folder / ".gitignore").write_text("".join(f"/{name}\n" for name in ignored))
@@ -60,7 +68,7 @@ def _write_table(path: Path, table: Table) -> None:
 
 def _about(folder: Path) -> Any:
     about = read_json(folder / ABOUT)
-    if not isinstance(about, dict) or about.get("tables_version") not in range(OLDEST_VERSION, TABLES_VERSION + 1):
+    if not isinstance(about, dict) or about.get("tables_version") not in (OLDEST_VERSION, TABLES_VERSION):
         raise InputError(
             f"{folder}: holds no tables of a version that can be read. Upgrade gpuledger, or analyse again."
         )
@@ -88,6 +96,9 @@ class _StoredLedger(Ledger):
         vars(self).update(
             _folder=folder,
             _version=about["tables_version"],
+            _absent=(*_OF_CODE, "orderings", "streams")
+            if about["tables_version"] == OLDEST_VERSION
+            else about["absent"],
             source=_source(about["source"]),
             axis=Axis(**about["axis"]),
             range_counts=RangeCounts(**about["range_counts"]),
@@ -98,7 +109,7 @@ class _StoredLedger(Ledger):
     def __getattr__(self, name: str) -> Any:
         if name not in TABLE_TYPES:
             raise AttributeError(name)
-        if self._version == OLDEST_VERSION and name in ("orderings", "streams"):
+        if name in self._absent:
             table = TABLE_TYPES[name].from_rows()
         elif self._version == OLDEST_VERSION and name == "call_names":
             table = cuda_call_names(read_table(self._folder, name, Names).name)

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from gpuledger.trace.model import CallKind, CallNames
 
-# Each keeps its meaning across the runtime and driver APIs, and follows `cu` or `cuda`.
+_PREFIX = r"cu(da)?|hip(Ext)?(Module(?=Launch))?"
+# Each follows a prefix, and keeps its meaning across CUDA's runtime, its driver and HIP.
 _PATTERNS = {
     CallKind.KERNEL_LAUNCH: r"Launch(?!Host)",
     CallKind.GRAPH_LAUNCH: r"GraphLaunch",
@@ -19,11 +20,11 @@ _PATTERNS = {
     CallKind.EVENT_RECORD: r"EventRecord",
     CallKind.STREAM_WAIT: r"StreamWaitEvent",
     CallKind.MAY_WAIT: (
-        r"(Mem)?(Free(?!Async)|Host(Alloc|Register|Unregister)|MallocHost|AllocHost|Unmap$|Release$|ArrayDestroy"
+        r"(Mem)?(Free(?!Async)|Host(Alloc|Malloc|Free|Register|Unregister)|MallocHost|AllocHost|Unmap$|Release$|ArrayDestroy"
         r"|IpcCloseMemHandle|(Module|Library)Unload|CtxDestroy|DeviceReset|DevicePrimaryCtxRe(set|lease))"
     ),
     CallKind.DEVICE_FREE: r"(Mem)?Free$",
-    CallKind.ALLOCATION: r"Malloc|MemAlloc|(Mem)?Host(Alloc|Register)|Mem(Create|Map|SetAccess|PoolCreate)",
+    CallKind.ALLOCATION: r"Malloc|MemAlloc|(Mem)?Host(Alloc|Malloc|Register)|Mem(Create|Map|SetAccess|PoolCreate)",
     CallKind.CODE_LOADING: (
         r"(Library|Module)(Load|Get)|Link|KernelGetFunction|Func(Load|[GS]etAttribute)|GetProcAddress|GetSymbol"
     ),
@@ -51,7 +52,7 @@ def call_name(recorded: str) -> str:
 
 def cuda_call_names(names: Iterable[str]) -> CallNames:
     def kind_of(name: str) -> int:
-        return sum(kind for kind, pattern in _PATTERNS.items() if re.match(f"cu(da)?({pattern})", name))
+        return sum(kind for kind, pattern in _PATTERNS.items() if re.match(f"({_PREFIX})({pattern})", name))
 
     return CallNames.from_rows([(name, kind_of(name)) for name in names])
 

@@ -161,7 +161,7 @@ def _warnings(stray: Counter[str], damaged: Counter[str], length: int | None) ->
         kinds = "; ".join(f"{what}, in {counted(count, 'row')}" for what, count in damaged.items())
         message = (
             f"The trace is damaged, so bytes may be too low and scopes incomplete. Missing or impossible: {kinds}. "
-            "Export the report again with nsys."
+            "Export the report again, or capture again."
         )
         warnings.append(ResultWarning(code="damaged_trace", message=message))
     return warnings

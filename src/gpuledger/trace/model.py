@@ -8,6 +8,7 @@ import pyarrow as pa
 from gpuledger.columns.grouping import EARLIEST
 from gpuledger.columns.table import Bool, Column, Float32, Int8, Int32, Int64, Table, Text, optional
 from gpuledger.formats.analysis import Figures, Kernel, ResultWarning, Transfer
+from gpuledger.trace.code import Allocations, Code
 
 KERNEL, TRANSFER, MEMSET, GRAPH = range(4)
 KINDS = ("kernel", "transfer", "memset", "graph")
@@ -133,6 +134,7 @@ class Operations(Table):
     dst_memory: Int8
     migration_cause: Int8 = optional(UNKNOWN_CAUSE)
     node: Int32 = optional(NONE)  # in GraphNodes, if it ran as part of a graph whose capture was recorded
+    has_size: Bool = optional(True)  # if not, `bytes` is 0 and means unknown
 
     def is_pageable(self) -> Column:
         """For each, whether it copies from or to pageable host memory."""
@@ -176,6 +178,18 @@ class Orderings(Table):
 
 
 @dataclass(frozen=True, eq=False)
+class CollectiveFacts(Table):
+    """What a framework says of the NCCL kernels that it launched. 0 is unknown."""
+
+    process: Int32
+    correlation: Int64
+    kind: Int8  # a position in COLLECTIVES
+    communicator: Int64
+    size: Int32  # the communicator's number of ranks
+    bytes: Int64
+
+
+@dataclass(frozen=True, eq=False)
 class Streams(Table):
     """Those that are known to take turns. Any other stream runs freely."""
 
@@ -186,7 +200,7 @@ class Streams(Table):
 
 @dataclass(frozen=True, eq=False)
 class Ranges(Table):
-    """NVTX ranges, in no particular order."""
+    """NVTX ranges, or PyTorch's annotations, in no particular order."""
 
     start: Int64
     end: Int64
@@ -297,6 +311,10 @@ class Source:
     """What a trace says about itself."""
 
     capabilities: Capabilities
+    profiler: str = "nsys"
+    torch_version: str | None = None
+    steps: str | None = None  # a pattern for the ranges that the profiler itself made of the iterations
+    is_code_borrowed: bool = False  # shapes, modules, frames and allocations are those of a further run
     warnings: list[ResultWarning] = field(default_factory=list)
     reference_totals: list[ReferenceTotal] = field(default_factory=list)
     summary: Summary | None = None
@@ -330,3 +348,6 @@ class Trace:
     gpu_samples: GpuSamples = field(default_factory=GpuSamples.from_rows)
     orderings: Orderings = field(default_factory=Orderings.from_rows)
     streams: Streams = field(default_factory=Streams.from_rows)
+    code: Code = field(default_factory=Code)
+    allocations: Allocations = field(default_factory=Allocations.from_rows)
+    collective_facts: CollectiveFacts = field(default_factory=CollectiveFacts.from_rows)

@@ -15,7 +15,7 @@ COLLECTIVES = (
     *("other", "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "send_recv"),
     *("reduce", "gather", "scatter"),
 )
-NCCL_KERNEL = re.compile(r"nccl\w*Kernel")  # of a short name
+NCCL_KERNEL = re.compile(r"[nr]ccl\w*Kernel")  # of a short name; RCCL is AMD's NCCL
 SEND_RECV = COLLECTIVES.index("send_recv")
 GROUP_START, GROUP_END = "ncclGroupStart", "ncclGroupEnd"
 _SPELLINGS = {"send": "send_recv", "recv": "send_recv", "bcast": "broadcast"}

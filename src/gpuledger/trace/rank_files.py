@@ -7,9 +7,10 @@ from pathlib import Path
 from gpuledger.capture.profilers.nsys_export import REPORT_SUFFIXES
 from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import printable
+from gpuledger.trace.inputs import is_torch_trace
 
 # Of the forms of one capture, the first of these is taken: an export beside a report may be stale.
-_SUFFIXES = (*REPORT_SUFFIXES, ".sqlite", ".sqlite3", ".qdstrm")
+_SUFFIXES = (*REPORT_SUFFIXES, ".sqlite", ".sqlite3", ".qdstrm", ".json")
 
 
 def rank_files(paths: Sequence[Path]) -> list[Path]:
@@ -20,9 +21,12 @@ def rank_files(paths: Sequence[Path]) -> list[Path]:
             raise InputError(f"{path}: does not exist. Name one report for each rank, or their folder.")
         files = (_reports_in(path, "*") or _reports_in(path, "*/*")) if path.is_dir() else [path]
         if not files or any(file.suffix.lower() in (".csv", ".tsv") for file in files):
-            raise InputError(f"{path}: a job needs a .nsys-rep or a .sqlite for each rank, and this holds none.")
+            raise InputError(
+                f"{path}: a job needs a .nsys-rep, a .sqlite or a .json for each rank, and this holds none."
+            )
         for file in files:
-            capture = file.parent.resolve() / (file.stem if file.suffix.lower() in _SUFFIXES else file.name)
+            unzipped = Path(file.name.removesuffix(".gz"))
+            capture = file.parent.resolve() / (unzipped.stem if unzipped.suffix.lower() in _SUFFIXES else file.name)
             found[capture] = min(found.get(capture, file), file, key=_preference)
     if not found:
         raise InputError("No trace was given. Name one report for each rank, or their folder.")
@@ -31,7 +35,8 @@ def rank_files(paths: Sequence[Path]) -> list[Path]:
 
 def _reports_in(folder: Path, pattern: str) -> list[Path]:
     visible = (file for file in folder.glob(pattern) if not re.search(r"(^|/)\.", str(file.relative_to(folder))))
-    return [file for file in visible if file.suffix.lower() in _SUFFIXES and not file.is_dir()]
+    files = [file for file in visible if not file.is_dir()]
+    return [file for file in files if file.suffix.lower() in _SUFFIXES[:-1]] or list(filter(is_torch_trace, files))
 
 
 def _preference(file: Path) -> int:

@@ -9,24 +9,29 @@ from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import code
 from gpuledger.common.privacy import public_text, without_homes
 from gpuledger.formats.analysis import ResultWarning
+from gpuledger.trace.borrowing import with_code_of, without_code
 from gpuledger.trace.building import renumbering
 from gpuledger.trace.csv.reader import read_csvs
 from gpuledger.trace.inputs import identify
 from gpuledger.trace.joining import join_windows
+from gpuledger.trace.kineto.reader import read_kineto
 from gpuledger.trace.model import Kernels, ReferenceTotal, Source, Trace
 from gpuledger.trace.sqlite.reader import read_sqlite
 
 
 def read_trace(paths: Sequence[Path]) -> Trace:
-    """`paths` are one SQLite export, or CSV reports."""
+    """`paths` are one SQLite export, one PyTorch trace, or CSV reports."""
     kind, files = identify(paths)
-    trace = read_sqlite(files[0]) if kind == "sqlite" else read_csvs(files)
+    trace = read_csvs(files) if kind == "csv" else read_kineto(files[0]) if kind == "torch" else read_sqlite(files[0])
     return _with_public_kernel_names(trace)
 
 
-def read_windows(windows: Sequence[Sequence[Path]]) -> Trace:
-    """The reports of a capture range that repeats, in order."""
-    return join_windows([read_trace(paths) for paths in windows])
+def read_windows(windows: Sequence[Sequence[Path]], further: Sequence[Sequence[Path]] | None = None) -> Trace:
+    """The files of one capture, in order. `further` are those of the run that recorded stacks and shapes."""
+    traces = map(read_trace, windows)
+    if further is not None and len(further) != len(windows):
+        return without_code(join_windows(list(traces)), "it has another number of processes")
+    return join_windows(list(traces if further is None else map(with_code_of, traces, map(read_trace, further))))
 
 
 def _with_public_kernel_names(trace: Trace) -> Trace:

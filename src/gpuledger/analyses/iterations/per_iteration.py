@@ -1,6 +1,6 @@
 """Each scope's figures for one iteration, so that runs of different lengths can be compared."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,13 +60,14 @@ class LoopFigures(NamedTuple):
 
     measured: list[PerIteration | None]
     settled: list[Settled | None]
-    settled_kernel_ns: list[int]  # by kernel
+    # Given a group for each operation and the number of groups, each one's kernel time in a settled iteration.
+    settled_time: Callable[[Column, int], list[int]] | None
 
 
 def per_iteration(ledger: Ledger, warmups: Mapping[int, Warmup]) -> LoopFigures:
     tree, operations, calls = ledger.scopes, ledger.operations, ledger.calls
     if ledger.iterations.warmup.all():
-        return LoopFigures([None] * len(tree), [None] * len(tree), [])
+        return LoopFigures([None] * len(tree), [None] * len(tree), None)
     scope, kind, count = operations.scope, operations.kind, operations.count
     launched = of_launch(calls.start, operations.launch, operations.start)
 
@@ -101,10 +102,12 @@ def per_iteration(ledger: Ledger, warmups: Mapping[int, Warmup]) -> LoopFigures:
 
     loop = _Loop(ledger, _is_settled(ledger, warmups))
     phase, is_kernel = loop.phase(operations.iteration, operations.process, launched), kind == KERNEL
-    times = loop.sums(
-        operations.kernel[is_kernel], phase[is_kernel], operations.duration[is_kernel], len(ledger.kernels)
-    )
-    return LoopFigures(measured, _rows(shared_columns(loop, phase)), list(map(round, loop.mean(*times).tolist())))
+
+    def settled_time(group: Column, size: int) -> list[int]:
+        times = loop.sums(group[is_kernel], phase[is_kernel], operations.duration[is_kernel], size)
+        return list(map(round, loop.mean(*times).tolist()))
+
+    return LoopFigures(measured, _rows(shared_columns(loop, phase)), settled_time)
 
 
 def _rows(columns: dict[str, Column]) -> list[Any]:

@@ -12,7 +12,7 @@ from gpuledger.columns.grouping import EARLIEST, max_by, min_by, run_starts, spr
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT
 from gpuledger.formats.analysis import Iteration, IterationKind, IterationSummary, Summary, figure
-from gpuledger.trace.model import NONE
+from gpuledger.trace.model import FIRST_UNIFIED_DIRECTION, NONE
 
 # A warm-up is proposed only up to this many iterations, or this share of them if that is more.
 MOST_WARMUP, MOST_WARMUP_SHARE = 3, 0.1
@@ -45,6 +45,7 @@ def describe_iterations(ledger: Ledger, sums: OperationSums) -> list[Iteration]:
     has_previous = (previous != NONE) & (report[previous] == report)
     is_concurrent = has_previous & (start < latest_end[previous])
     previous_finish, previous_end = np.where(has_previous, finish[previous], EARLIEST), latest_end[previous]
+    previous_finish = np.maximum(previous_finish, _end_of_backlog(ledger, first, last))
     # When the host runs ahead of the GPU, the wait for the previous iteration's work is not counted twice.
     elapsed = np.where(is_concurrent, own_finish - start, finish - np.maximum(start, previous_finish))
     period = np.where(has_previous, finish - previous_finish, elapsed)
@@ -65,6 +66,21 @@ def describe_iterations(ledger: Ledger, sums: OperationSums) -> list[Iteration]:
             "total": records(figures),
         }
     )
+
+
+def _end_of_backlog(ledger: Ledger, first: Column, last: Column) -> Column:
+    """For a process's first iteration, when the work ended that was queued before the capture began.
+
+    `first` and `last` are the start and the end of each iteration's own work.
+    """
+    operations, iterations, ends = ledger.operations, ledger.iterations, np.full(len(first), EARLIEST)
+    queued = operations.take(
+        (operations.launch == NONE) & operations.timed & (operations.direction < FIRST_UNIFIED_DIRECTION)
+    )
+    for row in np.flatnonzero((iterations.index == 0) & (last >= first)).tolist():
+        is_ahead = (queued.process == iterations.process[row]) & (queued.start <= first[row])
+        ends[row] = min(queued.end.max(where=is_ahead, initial=EARLIEST), first[row])
+    return ends
 
 
 def _shared_out(times: Column, ran_beside: Column) -> Column:

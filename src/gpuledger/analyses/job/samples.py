@@ -14,7 +14,7 @@ from gpuledger.formats.analysis import Analysis
 from gpuledger.trace.model import KERNEL, NONE, TRANSFER, Kernels
 
 _OF_KERNELS = ("kind", "scope", "kernel", "duration", "timed")
-_OF_TRANSFERS = ("kind", "scope", "duration", "direction", "src_memory", "dst_memory", "count", "bytes")
+_OF_TRANSFERS = ("kind", "scope", "duration", "direction", "src_memory", "dst_memory", "count", "bytes", "has_size")
 
 
 @dataclass

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuledger.analyses.code.merging import CodeSums
 from gpuledger.analyses.gpu.metrics import METRICS
 from gpuledger.attribution.scopes import ScopeTree
 from gpuledger.columns.table import Column
@@ -124,12 +125,14 @@ class Sums:
     scopes: dict[ScopePath, _Sum] = field(default_factory=dict)
     kernels: dict[str, _Sum] = field(default_factory=dict)
     categories: dict[str, str] = field(default_factory=dict)  # by kernel
+    code: CodeSums = field(default_factory=CodeSums)
     iterations: int = 0
 
     def add(self, analysis: Analysis) -> Column:
         """Returns the id of each of its scopes, the root first."""
         iterations, ids = figure(analysis["iteration_summary"], "measured"), [0]
         self.iterations += iterations
+        self.code.add(analysis)
         self.whole.add(analysis, _OF_THE_WHOLE, iterations)
         for scope in analysis["scopes"]:
             path = tuple(scope["path"])
@@ -159,7 +162,12 @@ class Sums:
         scopes = [
             {"path": path} | self.scopes[tuple(path)].finished(self.iterations, "categories") for path in tree.paths[1:]
         ]
-        return {"gpu_metrics": None} | self.whole.finished(self.iterations, *lists) | {"scopes": scopes}
+        return (
+            {"gpu_metrics": None}
+            | self.whole.finished(self.iterations, *lists)
+            | {"scopes": scopes}
+            | self.code.figures()
+        )
 
     def complete_kernels(self, kernels: list[Any]) -> None:
         labels = kernel_labels((kernel["name"], kernel["short_name"]) for kernel in kernels)

@@ -37,6 +37,11 @@ def balance_checks(analysis: Analysis) -> list[Check]:
     sides.append(
         ("elapsed time by scope", analysis["span_ns"] or 0, sum(row["self_ns"] for row in analysis["elapsed"]))
     )
+    code_rows: Any = analysis
+    for key, outside in analysis.get("outside_code", {}).items():
+        in_code: list[Any] = [outside, *(row.get("self", row) for row in code_rows[key])]
+        for name in ("kernel_count", "cumulative_kernel_ns", "cumulative_transfer_ns"):
+            sides.append((f"{key} + outside them: {name}", figure(totals, name), sum(row[name] for row in in_code)))
     devices: list[Any] = [device for device in analysis["devices"] if "split" in device]
     if window := analysis["window"]:
         sides.append(("busy + idle", window["window_ns"], window["busy_ns"] + window["idle_ns"]))

@@ -30,11 +30,9 @@ def collect_warnings(ledger: Ledger, settings: Scopes) -> list[ResultWarning]:
 
 
 def _about_ranges(ledger: Ledger) -> Iterator[ResultWarning]:
-    counts = ledger.range_counts
+    counts, noun = ledger.range_counts, "NVTX range" if ledger.source.profiler == "nsys" else "step"
     if counts.unclosed:
-        message = (
-            f"{counted(counts.unclosed, 'NVTX range')} still open when the capture stopped, and taken to end there."
-        )
+        message = f"{counted(counts.unclosed, noun)} still open when the capture stopped, and taken to end there."
         message += " An iteration that was cut off is in no summary." * bool(counts.cut_iterations)
         yield ResultWarning(code="unclosed_ranges", message=message)
     if counts.interleaved:
@@ -59,14 +57,15 @@ def _about_ranges(ledger: Ledger) -> Iterator[ResultWarning]:
 
 def _about_operations(ledger: Ledger) -> Iterator[ResultWarning]:
     operations, recorded = ledger.operations, ledger.source.capabilities
+    profiler, full = ("nsys", "") if ledger.source.profiler == "nsys" else ("torch", " once its buffers were full")
     if not (recorded.operations and recorded.calls):
         return  # the reader has said what is missing
     if capture_status(ledger) == "gpu_activity_missing":
         launches = counted(int(is_call(ledger, CallKind.LAUNCH).sum()), "call")
         yield ResultWarning(
             code="gpu_activity_missing",
-            message=f"The program launched GPU work in {launches}, but nsys recorded none of it: the zeros here "
-            "are not measurements. This happens on WSL2, with an nsys older than the driver, and with dynamic "
+            message=f"The program launched GPU work in {launches}, but {profiler} recorded none of it: the zeros here "
+            "are not measurements. This happens on WSL2, with a profiler older than the driver, and with dynamic "
             "parallelism.",
         )
     elif 0 < (lost := int(_launches_without_operations(ledger).sum())) <= ledger.source.cut_off_events:
@@ -79,8 +78,8 @@ def _about_operations(ledger: Ledger) -> Iterator[ResultWarning]:
         yield ResultWarning(
             code="launches_without_operations",
             message=f"No GPU record for {counted(lost, 'kernel or graph launch', 'kernel or graph launches')}, so "
-            "totals may be too low. The capture ended before they ran, nsys lost events, or the program uses dynamic "
-            "parallelism.",
+            f"totals may be too low. The capture ended before they ran, {profiler} lost events{full}, or the "
+            "program uses dynamic parallelism.",
         )
         if is_more_than_a_few(lost, len(operations)):
             message = (
@@ -125,7 +124,7 @@ def _launches_without_operations(ledger: Ledger) -> Column:
 def _about_iterations(ledger: Ledger, settings: Scopes) -> Iterator[ResultWarning]:
     warmup = ledger.iterations.warmup
     if ledger.loop.why_not:
-        message = f"No loop was found: {ledger.loop.why_not}. If there is one, put an NVTX range around each iteration."
+        message = f"No loop was found: {ledger.loop.why_not}. If there is one, put a range around each iteration."
         yield ResultWarning(code="no_loop", message=message)
     elif ledger.loop.is_inferred:
         time = ledger.operations.duration
@@ -133,7 +132,7 @@ def _about_iterations(ledger: Ledger, settings: Scopes) -> Iterator[ResultWarnin
         message = (
             f"{counted(len(ledger.iterations), 'iteration')} are inferred from the repeating sequence of "
             f"{ledger.loop.found_in}{f', and hold {percent(inside, total)} of the GPU time' * (inside < 0.9 * total)}. "
-            "Check their number against the program; an NVTX range around each would make them certain."
+            "Check their number against the program; a range around each would make them certain."
         )
         yield ResultWarning(code="iterations_inferred", message=message)
     if ledger.range_counts.cut_iterations and not len(warmup):

@@ -31,12 +31,12 @@ class Naming:
 
 
 def name_ranges(recorded: pa.ChunkedArray, index: Column, settings: Scopes) -> Naming:
-    codes, texts = _distinct(recorded, index, drop_counters=not settings.raw_names)
+    codes, texts = distinct_names(recorded, index, drop_counters=not settings.raw_names)
     is_iteration = _matches([settings.iteration] if settings.iteration else [], texts)
     range_is_iteration = is_iteration[codes]
     if settings.iteration and not is_iteration.any():
         # The pattern may be written for the other form of the names: with their counters, or without.
-        other_codes, other_texts = _distinct(recorded, index, drop_counters=settings.raw_names)
+        other_codes, other_texts = distinct_names(recorded, index, drop_counters=settings.raw_names)
         range_is_iteration = _matches([settings.iteration], other_texts)[other_codes]
         is_iteration[codes[range_is_iteration]] = True
 
@@ -62,7 +62,7 @@ def name_ranges(recorded: pa.ChunkedArray, index: Column, settings: Scopes) -> N
     return Naming(name[codes], range_is_iteration, iteration_family, families.tolist(), names, sorted(public))
 
 
-def _distinct(recorded: pa.ChunkedArray, index: Column, drop_counters: bool) -> tuple[Column, list[str]]:
+def distinct_names(recorded: pa.ChunkedArray, index: Column, drop_counters: bool) -> tuple[Column, list[str]]:
     # A chunk at a time, so that there is never a second copy of all the names.
     chunks = list(map(_without_counters if drop_counters else pc.dictionary_encode, recorded.chunks))
     encoded = pa.chunked_array(chunks, pa.dictionary(pa.int32(), recorded.type)).combine_chunks()

@@ -1,4 +1,4 @@
-"""Notes a Python process's import path as it starts, its forks, and its modules as it exits. Nothing runs in between.
+"""Notes a Python process's import path as it starts, its forks, and its modules as it exits; and adds a profiler.
 
 A copy is put first on a workload's PYTHONPATH. It runs in any Python from 3.8 on, and must never break the program.
 A note is three fields, each ended by a zero byte: its kind, a subject and a detail.
@@ -69,6 +69,8 @@ def _exit_after_marks(status: int) -> None:
 def _start() -> None:
     if os.environ.get("GPULEDGER_REVISION"):
         __import__("gpuledger_redirect").install(*os.environ["GPULEDGER_REVISION"].split("\n"))
+    if os.environ.get("GPULEDGER_TORCH"):
+        __import__("gpuledger_torch").install()
     if _NOTES:
         _note(
             ("start", os.getpid(), ""), *(("path", os.path.realpath(path), "") for path in sys.path if _is_users(path))

@@ -36,7 +36,7 @@ def injecting(environment: Mapping[str, str], listens: bool = False) -> Iterator
     with tempfile.TemporaryDirectory(prefix="gpuledger-", dir=environment.get("GPULEDGER_SCRATCH")) as scratch:
         added = {"GPULEDGER_NOTES": f"{scratch}/notes"} if listens else {}
         if listens or REVISION_VARIABLE in environment:
-            for name in ("sitecustomize.py", "gpuledger_redirect.py"):
+            for name in ("sitecustomize.py", "gpuledger_redirect.py", "gpuledger_torch.py"):
                 shutil.copy(PACKAGE / "capture" / "injected" / name, scratch)
             added["PYTHONPATH"] = os.pathsep.join(filter(None, (scratch, environment.get("PYTHONPATH"))))
         yield {**environment, **added}

@@ -1,4 +1,4 @@
-"""What capturing and exporting need of a profiler: its command, its files and its export.
+"""What capturing needs of a profiler: its command and its files.
 
 The rest is the same for every profiler: the environment, GPUs, time limits, ranks, servers, revisions and the cache.
 """
@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Protocol, Self
 from gpuledger.capture.process.supervised import Outcome
 from gpuledger.config.model import Config, Workload
 from gpuledger.formats.analysis import ResultWarning
-from gpuledger.formats.manifest import Manifest
 
 
 class Command(NamedTuple):
@@ -35,7 +34,7 @@ class Profiler(Protocol):
 
     @classmethod
     def for_capture(cls, workload: Workload, config: Config, environment: Mapping[str, str], backtraces: bool) -> Self:
-        """Finds the tool and chooses its options."""
+        """Finds the tool and chooses its options. `backtraces` is set for the further run, whose times do not count."""
 
     def for_other_ranks(self) -> Self:
         """This profiler without the options that only one process on a GPU can have."""
@@ -62,10 +61,3 @@ class Profiler(Protocol):
 
     def is_timed_window(self, outcome: Outcome) -> bool:
         """Whether a clock, and not the workload, decided where the capture began or ended."""
-
-    @classmethod
-    def for_export(cls, manifest: Manifest, config: Config, environment: Mapping[str, str]) -> Self:
-        """The version that made this capture. Raises MachineError if this machine lacks it."""
-
-    def export(self, report: Path, folder: Path, environment: Mapping[str, str]) -> None:
-        """Leaves trace.sqlite in `folder`, and the profiler's own totals if it can give them."""

@@ -1,7 +1,7 @@
-"""The profilers, by the name that a manifest records."""
+"""The profilers, by the name that a workload gives."""
 
 from gpuledger.capture.profilers.interface import Profiler
 from gpuledger.capture.profilers.nsys import Nsys
+from gpuledger.capture.profilers.torch import Torch
 
-PROFILERS: dict[str, type[Profiler]] = {"nsys": Nsys}
-DEFAULT_PROFILER = "nsys"  # also of every manifest that names none
+PROFILERS: dict[str, type[Profiler]] = {"nsys": Nsys, "torch": Torch}

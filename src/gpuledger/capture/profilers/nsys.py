@@ -153,6 +153,7 @@ class Nsys:
         )
 
     def export(self, report: Path, folder: Path, environment: Mapping[str, str]) -> None:
+        """Leaves trace.sqlite in `folder`, and nsys's own totals."""
         if head_of(report, len(SQLITE_MAGIC)) == SQLITE_MAGIC:
             shutil.copyfile(report, folder / SQLITE)
         else:

@@ -11,7 +11,7 @@ FORKS_FLAG = "--trace-fork-before-exec"
 # These options take nsys's keywords or a range's name. Others, such as --env-var, can hold secrets.
 _PUBLIC_OPTIONS = re.compile(
     r"--(trace|sample|cpuctxsw|backtrace|kill|wait|nvtx-capture|capture-range(-end)?|cudabacktrace|cuda-graph-trace"
-    r"|gpu-metrics-[\w-]+|mpi-impl|pytorch|python-backtrace)"
+    r"|gpu-metrics-[\w-]+|cuda-memory-usage|mpi-impl|pytorch|python-backtrace)"
 )
 _LONG_NAMES = {
     "-t": "--trace",
@@ -39,6 +39,9 @@ def nsys_flags(workload: Workload, backtraces: bool) -> list[str]:
         options["--capture-range-end"] = "stop"  # or nsys kills the workload when the range ends
     if workload.graphs:
         options["--cuda-graph-trace"] = workload.graphs
+    if workload.memory:
+        options["--cuda-memory-usage"] = "true"
+    options |= _annotation_options(workload.annotations)
     if workload.forks:
         options[FORKS_FLAG] = "true"
     for option, seconds in (("--delay", workload.delay), ("--duration", workload.duration)):
@@ -48,6 +51,16 @@ def nsys_flags(workload: Workload, backtraces: bool) -> list[str]:
     if workload.load:
         options["--wait"] = "primary"  # or a crashed server's workers would keep it looking alive
     return [f"{option}={value}" for option, value in options.items() if option not in given] + workload.nsys_flags
+
+
+def _annotation_options(annotations: Sequence[str]) -> dict[str, str]:
+    # nsys takes only one of the two for operators.
+    operators = "autograd-shapes-nvtx" if "shapes" in annotations else "autograd-nvtx" * ("operators" in annotations)
+    options = {
+        "--pytorch": ",".join(filter(None, (operators, "functions-trace" * ("modules" in annotations)))),
+        "--python-functions-trace": next((name for name in annotations if name.endswith(".json")), ""),
+    }
+    return {option: value for option, value in options.items() if value}
 
 
 def may_trace_forks(workload: Workload) -> bool:

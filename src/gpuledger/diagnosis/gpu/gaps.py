@@ -8,7 +8,8 @@ import numpy as np
 from gpuledger.columns.intervals import Intervals
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import counted, duration, percent
-from gpuledger.diagnosis.evidence import Evidence
+from gpuledger.diagnosis.blame import of_operations
+from gpuledger.diagnosis.evidence import Evidence, Moments
 from gpuledger.diagnosis.host.advice import about_short_kernels
 from gpuledger.diagnosis.places import Place
 from gpuledger.diagnosis.proposals import Insight, Proposal
@@ -77,7 +78,7 @@ def queue_stall(evidence: Evidence) -> Iterator[Proposal]:
         )
 
 
-def _gaps(evidence: Evidence, steps: Column, fewest: int) -> Iterator[tuple[Place, Column, Intervals]]:
+def _gaps(evidence: Evidence, steps: Column, fewest: int) -> Iterator[tuple[Place, Column, Moments]]:
     """The places that have enough of the leads of these steps; each with its operations, and those leads."""
     operations, path = evidence.operations, evidence.path
     steps = steps[_is_launched_work(evidence.recording)[evidence.critical.row[steps]] & (path.lead[steps] > 0)]
@@ -87,12 +88,14 @@ def _gaps(evidence: Evidence, steps: Column, fewest: int) -> Iterator[tuple[Plac
     for place in evidence.places.holding(
         evidence.by_scope(scope, path.lead[steps]), evidence.idle_floor, own, count=fewest
     ):
-        yield place, rows[place.scopes[scope]], leads.take(place.scopes[scope])
+        inside = place.scopes[scope]
+        culprit = of_operations(evidence.ledger, rows[inside], leads.lengths()[inside])
+        yield place, rows[inside], Moments(leads.take(inside), culprit._replace(verb="comes before launches from"))
 
 
-def _host_meanwhile(evidence: Evidence, rows: Column, gaps: Intervals) -> list[HostActivity]:
+def _host_meanwhile(evidence: Evidence, rows: Column, gaps: Moments) -> list[HostActivity]:
     """Of the threads that launched these operations."""
-    on_threads = gaps._replace(lane=evidence.ledger.calls.thread[evidence.operations.launch[rows]])
+    on_threads = gaps.times._replace(lane=evidence.ledger.calls.thread[evidence.operations.launch[rows]])
     return evidence.host_during(evidence.recording.spans(on_threads).shared_with(evidence.recording.steady))
 
 

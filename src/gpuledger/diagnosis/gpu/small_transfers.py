@@ -56,7 +56,7 @@ def small_transfers(evidence: Evidence) -> Iterator[Proposal]:
 def _is_small(recording: Recording, most_bytes: int) -> Column:
     operations = recording.ledger.operations
     chosen: Column = (
-        is_copy(recording) & (operations.bytes <= most_bytes) & (operations.count == 1)
+        is_copy(recording) & operations.has_size & (operations.bytes <= most_bytes) & (operations.count == 1)
     )  # a batch is the remedy
     return chosen
 

@@ -7,6 +7,7 @@ import numpy as np
 from gpuledger.columns.grouping import group_rows
 from gpuledger.columns.intervals import Intervals, disjoint
 from gpuledger.common.formatting import duration, percent
+from gpuledger.diagnosis.blame import of_operations
 from gpuledger.diagnosis.evidence import Evidence
 from gpuledger.diagnosis.examples import choose_example
 from gpuledger.diagnosis.proposals import Insight, Proposal
@@ -52,6 +53,7 @@ def serial_gpus(evidence: Evidence) -> Iterator[Proposal]:
                 "If each needs the last one's result, pipeline smaller batches."
             ),
             seen_ns=any_ns,
+            blame=of_operations(evidence.ledger, np.flatnonzero(is_counted & (operations.process == process))),
             evidence={"pid": pid, "device_count": count, "any_busy_ns": any_ns},
             thresholds=("min_share",),
             least_gain_ns=evidence.idle_floor,

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuledger.attribution.launches import is_call, of_launch
 from gpuledger.attribution.ledger import Ledger
+from gpuledger.columns.spans import Spans
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code
 from gpuledger.diagnosis.places import Place
@@ -16,6 +17,8 @@ from gpuledger.replay.edges.waits import Wait
 from gpuledger.trace.model import OS_CALL, CallKind, CallNames
 
 _WORKERS, _NO_WORKERS = "_MultiProcessingDataLoaderIter", "_SingleProcessDataLoaderIter"
+# Host time is a framework's overhead if it comes in many stretches this short.
+OVERHEAD_NS, MANY_CALLS = 300_000, 50
 RECOMPILING = "It compiles again and again. Look for shapes or constants that change, and pad or fix them."
 _ABOUT_CALLS = {
     CallKind.ALLOCATION | CallKind.MAY_WAIT: (
@@ -56,7 +59,8 @@ def has_os_calls(ledger: Ledger) -> bool:
     return bool((ledger.host_events.kind == OS_CALL).any())
 
 
-def about_host_work(ledger: Ledger, place: Place, activities: list[HostActivity]) -> Advice:
+def about_host_work(ledger: Ledger, place: Place, activities: list[HostActivity], own_code: Spans) -> Advice:
+    """`own_code` are the stretches of that work between CUDA calls."""
     first, scopes, operations = activities[0], place.scopes, ledger.operations
     kind = int(ledger.call_names.kind[ledger.call_names.name == first["name"]].max(initial=0))
     if first["kind"] == "call" and kind & CallKind.COPY and (operations.is_pageable() & scopes[operations.scope]).any():
@@ -91,7 +95,20 @@ def about_host_work(ledger: Ledger, place: Place, activities: list[HostActivity]
         return Advice(
             _matching(_ABOUT_OS_CALLS, first["name"]) or "Make this OS call less often, or on another thread."
         )
+    lengths = own_code.end - own_code.start
+    between_calls = lengths[lengths <= OVERHEAD_NS]
+    if len(ledger.operator_calls) and len(between_calls) >= MANY_CALLS and 2 * between_calls.sum() > lengths.sum():
+        return Advice(
+            "Give each operator more work, as with a larger batch; or take the framework out of the loop, with "
+            "`torch.compile` or a CUDA graph.",
+            "The time goes to Python and PyTorch, a little for each of many operators.",
+            "the framework's overhead",
+        )
     step = "Make this host code faster, or let the GPU work meanwhile."
+    if ledger.source.profiler == "torch":
+        return Advice(
+            step + " To see which function it is, record with `with_stack=True`." * (not len(ledger.functions))
+        )
     if 2 * place.amounts.get("outside_ranges_ns", 0) > place.time_ns:
         step += " NVTX ranges around its stages would show which one it is."
     if not has_os_calls(ledger):

@@ -7,6 +7,7 @@ from gpuledger.analyses.host.activity import spent_in_words
 from gpuledger.attribution.scopes import most_specific
 from gpuledger.columns.trees import ROOT
 from gpuledger.common.formatting import duration, percent
+from gpuledger.diagnosis import blame
 from gpuledger.diagnosis.examples import with_margins
 from gpuledger.diagnosis.host.advice import about_start_up
 from gpuledger.diagnosis.proposals import Insight, Proposal
@@ -49,6 +50,7 @@ def startup_cost(groundwork: Groundwork) -> Iterator[Proposal]:
         thresholds=("min_startup_share",),
         cause=f"It is paid once: {spent_in_words(causes, 2)}.",
         host=causes,
+        blame=blame.of_host_time(ledger, blame.time_by_source(blame.source_clock(ledger), steady.host_time)),
         example=with_margins(ledger, ledger.threads.process[thread[0]], start.min(), end.max())
         if len(thread)
         else None,

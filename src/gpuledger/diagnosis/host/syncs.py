@@ -9,6 +9,7 @@ from gpuledger.attribution.scopes import ScopeTree
 from gpuledger.columns.grouping import max_by, min_by, sum_by
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, counted, number
+from gpuledger.diagnosis import blame
 from gpuledger.diagnosis.evidence import Evidence
 from gpuledger.diagnosis.host.advice import about_waits
 from gpuledger.diagnosis.host.stalls import Stalls, after_waits, find_stalls, steps_of
@@ -105,11 +106,12 @@ def _proposal(evidence: Evidence, place: Place, stalls: Stalls, is_after_each: b
         f"{counted(len(waits), 'wait')} for the GPU, mostly in {name}, drained the queue, "
         f"and the run then waited for the host for {evidence.share(place.time_ns)}."
     )
+    culprit = blame.of_waits(evidence.ledger, waits.call)
     where = "" if is_after_each else place.words
     return evidence.propose(
         "sync_stall",
         place,
-        evidence.while_working(spans),
+        evidence.while_working(spans)._replace(blame=culprit),
         insight=Insight.WAIT,
         observation=observation + f" Meanwhile the host spent {spent_in_words(activities)}." * bool(activities),
         subject=f"the syncs{where}",
@@ -118,6 +120,6 @@ def _proposal(evidence: Evidence, place: Place, stalls: Stalls, is_after_each: b
         next_step=about_waits(names, commonest, kind, is_after_each),
         thresholds=("min_share", "min_syncs"),
         least_gain_ns=evidence.idle_floor,
-        cause=f"The host waits in {name}.",
+        cause=f"The host waits in {name}{f', for {code(culprit.operator)}' * bool(culprit.operator)}.",
         host=activities,
     )

@@ -12,6 +12,7 @@ from gpuledger.columns.grouping import factorize, rows_by_group, sum_by
 from gpuledger.columns.intervals import Intervals, covered
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, dotted, duration, scope_label
+from gpuledger.diagnosis import blame
 from gpuledger.diagnosis.evidence import Evidence
 from gpuledger.diagnosis.examples import example_at
 from gpuledger.diagnosis.host.advice import RECOMPILING
@@ -31,7 +32,7 @@ _NEXT_STEPS = {
     "kernel": "Find what gives the GPU more work in these iterations, such as a larger input, or slows it down.",
     "call": "Find why that call is slow, or is made, in just these iterations.",
     "scope": "Look at what the host does there in just these iterations, such as I/O, logging or garbage collection.",
-    "": "No scope, call or kernel stands out. NVTX ranges inside the iteration would show where its time goes.",
+    "": "No scope, call or kernel stands out. Ranges inside the iteration would show where its time goes.",
 }
 
 
@@ -79,9 +80,25 @@ def unstable_iterations(evidence: Evidence) -> Iterator[Proposal]:
             thresholds=("unstable_ratio", "min_iterations"),
             cause=f"In the slowest, {words[0]}." if words else "",
             differences=differences,
+            blame=_blame(evidence, differences, slowest, int(typical[0])),
             example=example_at(ledger, process, spans.start[slowest], evidence.finish_times[slowest])
             | {"iteration": index},
         )
+
+
+def _blame(evidence: Evidence, differences: list[Difference], slowest: int, typical: int) -> blame.Blame:
+    """The source whose time grew most, on the GPU if the kernels' did."""
+    ledger, operations, own = evidence.ledger, evidence.operations, evidence.ledger.iterations
+    if differences and differences[0]["kind"] == "kernel":
+        size, verb = len(ledger.sources) or 1, "is launched from"
+        slow, usual = (
+            sum_by(operations.source, operations.duration * (operations.iteration == row), size)
+            for row in (slowest, typical)
+        )
+    else:
+        spans, verb = Intervals(own.thread, own.start, own.end), "passes in"
+        slow, usual = (evidence.time_by_source(spans.take(np.array([row]))) for row in (slowest, typical))
+    return blame.heaviest_source(ledger, verb, np.maximum(slow - usual, 0))
 
 
 def _evened_out(indexes: Column, recording: Recording) -> Edit:

@@ -37,7 +37,7 @@ def _proposal(evidence: Evidence, place: Place, working: Spans, stalled: Spans |
     is_latent = stalled is None
     spans = working.shared_with(evidence.recording.in_scopes(place.scopes))
     activities = evidence.host_during(spans)
-    advice = about_host_work(evidence.ledger, place, activities)
+    advice = about_host_work(evidence.ledger, place, activities, evidence.recording.in_own_code(spans))
     observation = f"The run waits for the host for {evidence.share(place.time_ns)}."
     if is_latent:
         observation = f"The host works for {duration(place.time_ns)}, which the GPU's work hides for now."
@@ -76,8 +76,8 @@ def _with_calls(where: Where, recording: Recording) -> Edit:
 
 
 def _about_the_process(evidence: Evidence, spans: Spans) -> str:
-    operations, moments = evidence.operations, evidence.while_working(spans)
-    time = np.bincount(moments.lane, moments.lengths())
+    operations, moments = evidence.operations, evidence.recording.intervals(spans)
+    time = np.bincount(evidence.ledger.process_of(moments.lane), moments.lengths())
     if (operations.process == operations.process[0]).all() or time.max() < CONCENTRATED * time.sum():
         return ""
     return f" The critical path runs through process {evidence.ledger.processes.pid[time.argmax()]} there."

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuledger.columns.grouping import sum_by
+from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, counted, duration, percent, yaml_text
 from gpuledger.diagnosis.evidence import Evidence
+from gpuledger.diagnosis.kernels.headroom import headroom
 from gpuledger.diagnosis.kernels.launches import faster_kernels, label, launches_of, place_of, time_by_kernel
 from gpuledger.diagnosis.proposals import Insight, Proposal
 from gpuledger.names.kernel_categories import OTHER
@@ -56,7 +58,11 @@ def kernel_bound(evidence: Evidence) -> Iterator[Proposal]:
         subject = f"the {code(name)} kernels"
         cause = f"{code(name)} kernels take {percent(time[is_chosen].sum(), whole)} {of_all}."
         detail = f"{cause[:-1]}, led by {label(evidence, first)}."
-    step = f"To see what limits it, give the workload {code(_metrics_setting(evidence, first), 2000)}, which runs ncu."
+    left, assumption, step = 1 / 2, "ran twice as fast", _without_a_roofline(evidence, first, rows)
+    if limit := headroom(evidence, rows):
+        left, assumption, step = limit.left, limit.assumption, limit.next_step
+        cause, detail = f"{cause} {limit.words}", f"{detail} {limit.words}"
+        place.amounts.update(limit.evidence)
     if category[first] == "communication":
         step = "A collective's time includes waiting for its peers. Look at what the other ranks do meanwhile."
         cause = f"{cause[:-1]}, which includes waiting for peers."
@@ -70,13 +76,26 @@ def kernel_bound(evidence: Evidence) -> Iterator[Proposal]:
         insight=Insight.RESOURCE,
         observation=f"{opening} {detail}",
         subject=subject,
-        assumption=f"{'it' if is_chosen.sum() == 1 else 'they'} ran twice as fast",
-        change=faster_kernels(evidence, is_chosen, 1 / 2),
+        assumption=f"{'it' if is_chosen.sum() == 1 else 'they'} {assumption}",
+        change=faster_kernels(evidence, is_chosen, left),
         next_step=step,
         thresholds=("busy_share", "kernel_bound_share"),
         is_latent=is_latent,
+        is_a_fact=bool(limit) and not is_latent,
         cause=cause,
     )
+
+
+def _without_a_roofline(evidence: Evidence, kernel: int, rows: Column) -> str:
+    ledger = evidence.ledger
+    if ledger.source.profiler != "torch":
+        setting = code(_metrics_setting(evidence, kernel), 2000)
+        return f"To see what limits it, give the workload {setting}, which runs ncu."
+    if 2 * np.count_nonzero(evidence.operations.operator_call[rows]) < len(rows):
+        return "They have no operator, as in a CUDA graph. For their roofline, profile a run without graphs."
+    if not ledger.has_shapes:
+        return "To see how near the GPU's limit they are, record with `record_shapes=True`."
+    return "Their roofline is unknown. `gpuledger show --kernel` gives their operators, and the reason."
 
 
 def _metrics_setting(evidence: Evidence, kernel: int) -> str:

@@ -69,4 +69,5 @@ def exposed_communication(peers: Peers) -> Iterator[Proposal]:
         thresholds=THRESHOLDS,
         least_gain_ns=peers.least_gain_ns,
         cause=cause,
+        blame=peers.blame(rows, moving[rows]),
     )

@@ -11,6 +11,7 @@ from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import sum_by
 from gpuledger.columns.table import Column
 from gpuledger.config.analysis import Thresholds
+from gpuledger.diagnosis.blame import Blame, of_operations
 from gpuledger.formats.analysis import Analysis
 
 THRESHOLDS = ("min_communication_share",)
@@ -37,6 +38,11 @@ class Peers:
             devices = self.ledger_of(int(self.members.report[members[0]])).devices
             return f"GPU {devices.number[self.members.device[members[0]]]} of {members_in_words(self.analysis, rows)}"
         return members_in_words(self.analysis, rows)
+
+    def blame(self, rows: Column, time: Column) -> Blame:
+        """For these collectives of one member. Every collective has the same operator."""
+        ledger = self.ledger_of(int(self.members.report[self.collectives.member[rows[0]]]))
+        return of_operations(ledger, self.collectives.operation[rows], time)._replace(operator=None)
 
     def by_member(self, values: Column, rows: Column) -> Column:
         return sum_by(self.collectives.member[rows], values[rows], len(self.members))

@@ -138,6 +138,7 @@ def _late_rank(peers: Peers, first: int, blamed: Column, late: Column, waits: Co
         least_gain_ns=peers.least_gain_ns,
         cause=f"{cause}{doing}.",
         differences=why.differences,
+        blame=peers.blame(rows, late[rows])._replace(verb="comes before a collective of", module=()),
         ranks=ranks_of(peers.analysis, peers.waiting, blamed),
     )
 

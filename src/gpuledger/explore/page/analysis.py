@@ -7,11 +7,13 @@ from typing import Any
 from gpuledger.analyses.naming import find_scopes
 from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import code, printable
+from gpuledger.explore.page.code import code_data
 from gpuledger.explore.page.events import timeline_data
 from gpuledger.explore.records import Record, is_gpu_known, picked, scope_figures
 from gpuledger.explore.result import NoTablesError, Result, cumulative_time
 from gpuledger.formats.analysis import figure, finding_title, title
 from gpuledger.formats.communication import device_name, process_name
+from gpuledger.report.code import about_gpu_metrics
 from gpuledger.report.critical_path import plan_in_words, what_bounds
 from gpuledger.report.headline import LOUD_WARNINGS, headline
 from gpuledger.report.outline import TOP, Outline, longer_time
@@ -37,7 +39,7 @@ def analysis_data(result: Result) -> Record:
         "headline": headline(analysis, code),
         "plan": plan_in_words(analysis),
         "bounds": (path := analysis.get("critical_path")) and what_bounds(path, quote=code),
-        "notes": list(across_runs(analysis)),
+        "notes": [*across_runs(analysis), *filter(None, [about_gpu_metrics(analysis)])],
         "warnings": warnings_data(analysis["warnings"]),
         "provenance": picked(
             analysis["provenance"], "command", "git_commit", "git_dirty", "captured_at", "gpuledger_version"
@@ -53,6 +55,7 @@ def analysis_data(result: Result) -> Record:
             {**kernel, "name": printable(kernel["name"]), "label": printable(result.labels[kernel["name"]])}
             for kernel in analysis["kernels"]
         ],
+        "code": code_data(analysis),
         "processes": [_process(result, owner.process, owner.iterations) for owner in result.owners],
         "devices": [_device(device) for device in analysis["devices"]],
         "colours": {name: colour_of(name) for name in (*KINDS, *filter(None, result.categories.values()))},

@@ -7,6 +7,7 @@ from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import code, printable
 from gpuledger.explore.compared import comparison_title
 from gpuledger.explore.page.analysis import MOST_SCOPES, analysis_data, warnings_data
+from gpuledger.explore.page.code import changed_code_data
 from gpuledger.explore.records import Record, picked
 from gpuledger.explore.result import Compared, Result, opened
 from gpuledger.report.verdict import PHASES, explanations, timing_titles
@@ -30,6 +31,7 @@ def comparison_data(compared: Compared, sides: dict[str, Record | None]) -> Reco
     return {
         "title": printable(comparison_title(comparison)),
         "headline": headline,
+        "code": changed_code_data(comparison),
         "notes": notes + [f"{basis}: {statement}." for statement in comparison["overall"]["statements"]],
         "warnings": warnings_data(compared.warnings),
         **picked(comparison, "synthetic", "gates", "before", "after", "margin"),

@@ -21,7 +21,7 @@ from gpuledger.pipeline.publish.ownership import move_aside
 from gpuledger.pipeline.publish.pages import is_our_page
 
 ASSETS = Path(__file__).with_name("assets")
-SCRIPTS = "basics tables plots findings scopes events timeline iterations kernels comparison main"  # in this order
+SCRIPTS = "basics tables plots findings scopes events timeline iterations kernels code comparison main"  # in this order
 
 
 class Written(NamedTuple):

@@ -9,6 +9,7 @@ import pyarrow as pa
 from gpuledger.analyses.gpu.idle import find_gaps, parts_by_cause
 from gpuledger.attribution.launches import of_launch
 from gpuledger.columns.table import Column
+from gpuledger.columns.trees import ROOT
 from gpuledger.common.errors import InputError
 from gpuledger.explore.calls import place_calls
 from gpuledger.explore.records import require_calls
@@ -16,6 +17,7 @@ from gpuledger.explore.result import NoTablesError, Part, Result, cumulative_tim
 from gpuledger.formats.critical_path import KINDS as PATH_KINDS
 from gpuledger.formats.filenames import LEDGER, TABLES
 from gpuledger.store.ledger_file import read_ledger_file
+from gpuledger.trace.code import HOST_MEMORY
 from gpuledger.trace.model import DIRECTIONS, KERNEL, KINDS, MEMORY_KINDS, MEMSET, NONE, OS_CALL, TRANSFER
 
 if TYPE_CHECKING:
@@ -69,6 +71,30 @@ def _thread(part: Part, thread: Column) -> Columns:
     return _process(part, part.ledger.threads.process[thread]) | {"tid": part.ledger.threads.tid[thread]}
 
 
+def _operator(part: Part, calls: Column) -> Columns:
+    own, row = part.ledger.operators, part.ledger.operator_of(calls)
+    texts = {"operator": own.name, "shapes": own.shapes, "dtypes": own.dtypes}
+    return {name: _texts(row, (text or None for text in values)) for name, values in texts.items()}
+
+
+def _module(part: Part, module: Column) -> Columns:
+    return {"module": _texts(module, (".".join(path) or None for path in part.ledger.modules.paths))}
+
+
+def _code(part: Part, booked: Any) -> Columns:
+    """Of operations or allocations."""
+    sources, source = part.ledger.sources, booked.source
+    return (
+        _operator(part, booked.operator_call)
+        | _module(part, booked.module)
+        | {
+            "source_file": _texts(source - 1, sources.file[1:]),
+            "source_line": _known(np.append(np.int32(0), sources.line[1:])[source], source != ROOT),
+            "source_function": _texts(source - 1, sources.function[1:]),
+        }
+    )
+
+
 def _require_operations(part: Part) -> None:
     if not part.ledger.source.capabilities.operations:
         raise NoTablesError("list no GPU operations, since the input had none. The table `kernels` has any totals.")
@@ -100,11 +126,12 @@ def operations(result: Result, part: Part) -> Columns:
         "correlation_id": _known(own.correlation, own.correlation != 0),
         "followed": own.followed,
         "count": own.count,
-        "bytes": _known(own.bytes, moves_bytes),
+        "bytes": _known(own.bytes, moves_bytes & own.has_size),
         "direction": _texts(own.direction, DIRECTIONS, is_transfer),
         "src_memory": _texts(own.src_memory, MEMORY_KINDS, is_transfer),
         "dst_memory": _texts(own.dst_memory, MEMORY_KINDS, moves_bytes),
         **{name: _known(values, has_shape) for name, values in shape.items()},
+        **_code(part, own),
         "short_name": _texts(own.kernel, ledger.kernels.short_name, is_kernel),
         "name": _texts(own.kernel, names, is_kernel),
     }
@@ -201,8 +228,54 @@ def gpu_samples(result: Result, part: Part) -> Columns:
     }
 
 
+def operator_calls(result: Result, part: Part) -> Columns:
+    rows = np.arange(1, len(part.ledger.operator_calls))
+    own = part.ledger.operator_calls.take(rows)
+    flags = {"backward": own.is_backward.copy(), "outermost": own.parent == ROOT}
+    return _operator(part, rows) | _times(part, own.start, own.end) | flags | _thread(part, own.thread)
+
+
+def module_calls(result: Result, part: Part) -> Columns:
+    own = part.ledger.module_calls.take(part.ledger.module_calls.label != ROOT)
+    own = own.take(~own.is_backward)
+    return _module(part, own.label) | _times(part, own.start, own.end) | _thread(part, own.thread)
+
+
+def python_calls(result: Result, part: Part) -> Columns:
+    own, functions = part.ledger.python_calls, part.ledger.functions
+    return {
+        "function": _texts(own.label, functions.name),
+        "file": _texts(own.label, (file or None for file in functions.file)),
+        "line": _known(functions.line[own.label], (functions.file != "")[own.label]),
+        **_times(part, own.start, own.end),
+        **_thread(part, own.thread),
+    }
+
+
+def allocations(result: Result, part: Part) -> Columns:
+    own = part.ledger.allocations
+    return {
+        "time_ns": own.time + part.offset_ns,
+        "bytes": own.bytes,
+        **{
+            f"{name}_bytes": _known(total.copy(), total != NONE)
+            for name, total in (("allocated", own.allocated), ("reserved", own.reserved))
+        },
+        "address": _known(own.address, own.address != 0),
+        "device": _known(own.gpu, own.gpu != HOST_MEMORY),
+        **_scope(part, own.scope),
+        **_iteration(part, own.iteration),
+        **_code(part, own),
+        **_process(part, own.process),
+    }
+
+
 EVENT_TABLES: dict[str, Callable[[Result, Part], Columns]] = {
-    table.__name__: table for table in (operations, calls, ranges, idle, os_calls, gpu_samples, payloads)
+    table.__name__: table
+    for table in (
+        *(operations, calls, ranges, idle, os_calls, gpu_samples, payloads),
+        *(operator_calls, module_calls, python_calls, allocations),
+    )
 }
 
 

@@ -3,15 +3,18 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
+import orjson
 import pyarrow as pa
 
 from gpuledger.explore.records import is_gpu_known
 from gpuledger.explore.result import Result
 from gpuledger.formats.analysis import FIGURES, Idle
+from gpuledger.formats.code import Operator, Source
 from gpuledger.report.outline import TOP, Outline
 
 _TEXTS: tuple[str, ...] = ("scope", "name", "short_name", "label", "category", "kind", "code", "message", "next_step")
-_TEXTS += ("subject", "assumption")
+_TEXTS += ("subject", "assumption", "operator", "shapes", "dtypes", "precision", "bound", "unknown_because", "module")
+_TEXTS += ("class", "file", "function")
 _HOST_COSTS = ("launch_count", "launch_ns", "sync_count", "sync_ns", "blocking_copy_ns")
 
 
@@ -20,6 +23,7 @@ def _table(names: Iterable[str], rows: Iterable[Mapping[str, Any]]) -> pa.Table:
     given, kinds = (
         list(rows),
         {"path": pa.list_(pa.string()), "change": pa.list_(pa.string()), "warmup": pa.bool_()}
+        | dict.fromkeys(("share_of_peak", "flops"), pa.float64())
         | dict.fromkeys(_TEXTS, pa.string()),
     )
     return pa.table({name: pa.array([row.get(name) for row in given], kinds.get(name, pa.int64())) for name in names})
@@ -78,6 +82,35 @@ def kernels(result: Result) -> pa.Table:
     return _table((*names, "critical_ns"), rows)
 
 
+def operators(result: Result) -> pa.Table:
+    def row(own: Any) -> dict[str, Any]:
+        inputs = {key: None if own[key] is None else orjson.dumps(own[key]).decode() for key in ("shapes", "dtypes")}
+        return {
+            **own,
+            **inputs,
+            "operator": own["name"],
+            "flops": None if own["flops"] is None else float(own["flops"]),
+        }
+
+    names = ["operator", *(name for name in Operator.__annotations__ if name not in ("name", "settled_ns"))]
+    return _table(names, map(row, result.analysis.get("operators", [])))
+
+
+def modules(result: Result) -> pa.Table:
+    def row(own: Any) -> dict[str, Any]:
+        names = {"module": ".".join(own["path"]), "name": own["path"][-1], "depth": len(own["path"])}
+        return {**own, **names, **own["total"], **{f"self_{key}": value for key, value in own["self"].items()}}
+
+    names = ["module", "name", "class", "path", "depth", "count", "host_ns", "self_host_ns", "backward_kernel_ns"]
+    return _table(
+        [*names, *FIGURES, *(f"self_{name}" for name in FIGURES)], map(row, result.analysis.get("modules", []))
+    )
+
+
+def sources(result: Result) -> pa.Table:
+    return _table([name for name in Source.__annotations__ if name != "settled_ns"], result.analysis.get("sources", []))
+
+
 def findings(result: Result) -> pa.Table:
     names = ("position", "code", "scope", "path", "gain_ns", "message", "next_step", "assumption", "change")
     return _table(names, _numbered(result.analysis["findings"]))
@@ -104,5 +137,5 @@ def _numbered(rows: Iterable[Any]) -> Iterable[dict[str, Any]]:
 
 
 SUMMARY_TABLES: dict[str, Callable[[Result], pa.Table]] = {
-    table.__name__: table for table in (scopes, iterations, kernels, findings, plan)
+    table.__name__: table for table in (scopes, iterations, kernels, operators, modules, sources, findings, plan)
 }

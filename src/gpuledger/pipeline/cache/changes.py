@@ -70,12 +70,15 @@ def _of_files_and_packages(target: Target, present: Present, inputs: Inputs, is_
 
 
 def _of_the_machine(target: Target, present: Present, manifest: Manifest, is_scheduled: bool) -> Changes:
-    """Compares the versions of nsys and the driver, unless this machine lacks them, as a login node does."""
+    """Compares the versions of nsys and the driver, unless this machine lacks them, as a login node does.
+
+    torch is among the workload's packages.
+    """
     then, nsys = manifest["provenance"], manifest["nsys"]
     with suppress(InputError):
         if not (is_scheduled or target.device.setup):
             nsys = find_tool("nsys", target.config.nsys, os.environ | target.workload.env) or nsys
-    if (version := present.version(nsys)) and version != then["nsys_version"]:
+    if target.workload.profiler == "nsys" and (version := present.version(nsys)) and version != then["nsys_version"]:
         yield "nsys", version
     if not is_scheduled and (driver := target.project.equipment.machine.driver) and driver != then["driver"]:
         yield "the driver", driver

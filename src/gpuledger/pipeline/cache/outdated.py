@@ -24,7 +24,7 @@ def measurements_to_make(target: Target) -> list[Path]:
 
 
 def outputs_to_make(target: Target) -> list[Path]:
-    return measurements_to_make(target) + outdated([*_products_of(target, target.runs), target.reports])
+    return measurements_to_make(target) + outdated([*_products_of(target, target.analysed_runs), target.reports])
 
 
 def additions_to_make(job: ComparisonJob) -> list[Path]:

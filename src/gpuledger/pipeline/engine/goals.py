@@ -28,6 +28,8 @@ from gpuledger.pipeline.plan.paths import UNPROFILED, Run
 from gpuledger.pipeline.plan.targets import Target
 from gpuledger.pipeline.publish.publishing import is_published_and_checked
 
+_WITHOUT_SQLITE = {"csv": "CSV", "torch": "PyTorch's JSON"}
+
 
 class Goals:
     def __init__(self, session: Session) -> None:
@@ -64,7 +66,7 @@ class Goals:
         plan = self._session.plan
         targets = (t for t in plan.targets.values() if t.wants_event_csvs and t in plan.selected)
         runs = ((t, part) for t in targets if not why_not_run(plan, t) for run in t.repeats for part in t.parts(run))
-        return [target.event_csvs(run).output for target, run in runs if target.trace_kind(run) != "csv"]
+        return [target.event_csvs(run).output for target, run in runs if target.trace_kind(run) not in _WITHOUT_SQLITE]
 
     def rendered(self, wildcards: Any) -> Path:
         """A target's report, as it is built under raw/."""
@@ -85,9 +87,9 @@ class Goals:
         target, run = self.target(wildcards), self.run(wildcards)
         if run not in (parts := [part for whole in target.runs for part in target.parts(whole)]):
             raise InputError(f"{target.name} has no run {run.label}. Its first is {parts[0].label}.")
-        if target.trace_kind(run) == "csv":
+        if kind := _WITHOUT_SQLITE.get(target.trace_kind(run)):
             raise InputError(
-                f"The trace of {target.name} is CSV, so there is no SQLite file to take or to export from."
+                f"The trace of {target.name} is {kind}, so there is no SQLite file to take or to export from."
             )
         if not target.needs_export(run):
             return target.paths_for(run)[0]

@@ -28,6 +28,7 @@ SPARE_MINUTES, EXPORT_MINUTES = 10, 60
 MB_A_GPU, CORES_A_GPU = 12_000, 4
 # A job's memory, for each byte that it reads. docs/cluster.md has the measurements behind these.
 BASE_MB, MEMORY_FOR_A_BYTE = 1_000, {"export": 12, "attribute": 8, "export_csv": 8}
+ZIPPED = 2  # a PyTorch trace unzips to 15 times its size, and needs less than that in memory
 
 
 def capture_seconds(workload: Workload) -> float:
@@ -118,7 +119,7 @@ def fit_for_trace(target: Target, run: Run, stage: str) -> Resources:
         with suppress(InputError, LookupError):
             files = report_files(target.manifest(run), read_manifest(target.manifest(run)), run.rank)
     cores = 2 if stage == "attribute" else 1  # nsys exports with one thread
-    size = sum(file.stat().st_size for file in files if file.is_file())
+    size = sum(file.stat().st_size * (ZIPPED if file.suffix == ".gz" else 1) for file in files if file.is_file())
     return {"mem_mb": BASE_MB + MEMORY_FOR_A_BYTE[stage] * size // 10**6, "cpus_per_task": cores}
 
 

@@ -47,7 +47,7 @@ def with_revisions(config: Config, against: str | None, chosen: Collection[str])
 
 def at_commit(target: Target, commit: str) -> Target:
     """The same target at a commit. Its expectations describe the working tree, so they are left out."""
-    workload = target.workload.model_copy(update={"expect": [], "metrics": [], "backtraces": False})
+    workload = target.workload.model_copy(update={"expect": [], "metrics": [], "backtraces": target.borrows_code})
     return replace(target, workload=workload, commit=commit[:COMMIT_LENGTH])
 
 

@@ -29,7 +29,7 @@ from gpuledger.trace.rank_files import distinct_names
 _CAPTURE_KEYS = {
     *("command", "builtin", "env", "workdir", "capture_range", "graphs", "nsys_flags", "gpus", "unprofiled"),
     *("delay", "duration", "forks", "linger", "exit_codes", "ready", "warmup", "load", "gpu_metrics", "build"),
-    *("launcher", "ranks", "trace_ranks"),
+    *("launcher", "ranks", "trace_ranks", "profiler", "steps", "annotations", "memory"),
 }
 
 
@@ -130,6 +130,15 @@ class Target:
     def runs(self) -> list[Run]:
         return self.repeats + [self.run(STACKS)] * self.workload.backtraces
 
+    @property
+    def borrows_code(self) -> bool:
+        """Whether each run takes its shapes and stacks from the further run, which then has no analysis of its own."""
+        return self.workload.profiler == "torch" and self.workload.backtraces
+
+    @property
+    def analysed_runs(self) -> list[Run]:
+        return self.repeats if self.borrows_code else self.runs
+
     def parts(self, run: Run) -> list[Run]:
         """What is exported and attributed by itself: each traced rank, or else the whole run."""
         if not self.has_ranks:
@@ -150,13 +159,15 @@ class Target:
         return self.trace_paths if run.rank is None else [file.path for file in self.imported_for(run)]
 
     def trace_kind(self, run: Run) -> TraceKind:
+        if self.workload.profiler == "torch":
+            return "torch"
         try:
             return identify(self.paths_for(run))[0] if self.trace_paths else "report"
         except InputError:
             return "report"  # its export will say what is wrong with the file, and the other targets go on
 
     def needs_export(self, run: Run) -> bool:
-        """An imported SQLite or CSV trace is read where it lies."""
+        """Any other kind of trace is read where it lies."""
         return self.trace_kind(run) == "report"
 
     @cached_property
@@ -286,8 +297,12 @@ class Target:
         """The product that holds the run's ledger and tables. With ranks, they are whole only once merged."""
         return self.analysis(run) if self.has_ranks else self.tables(run)
 
+    def manifests_behind(self, run: Run) -> tuple[Path, ...]:
+        runs = (run, self.run(STACKS)) if self.borrows_code else (run,)
+        return tuple(map(self.manifest, runs)) if self.is_captured else ()
+
     def _product(self, run: Run, stage: str, main_file: str, key: str) -> Product:
-        return Product(run.built(stage, key), main_file, key, (self.manifest(run),) * self.is_captured, self.digests)
+        return Product(run.built(stage, key), main_file, key, self.manifests_behind(run), self.digests)
 
     @property
     def reports(self) -> Product:

@@ -17,10 +17,15 @@ from gpuledger.trace.reading import read_windows, with_reference_totals
 Reports = Sequence[Sequence[Path]]  # some files for each report. A capture range that repeats leaves several reports
 
 
-def attribute_trace(files: Reports, summarise: Callable[[], Reports], scopes: Scopes, shown_as: Path) -> Ledger:
-    """`summarise` gives the profiler's own totals, which can take as long as the rest. Errors name `shown_as`."""
+def attribute_trace(
+    files: Reports, summarise: Callable[[], Reports], scopes: Scopes, shown_as: Path, further: Reports | None = None
+) -> Ledger:
+    """`summarise` gives the profiler's own totals, which can take as long as the rest. Errors name `shown_as`.
+
+    `further` is the run that recorded shapes and stacks for this one.
+    """
     with naming(shown_as):
-        ledger, summaries = side_by_side(lambda: attribute(read_windows(files), scopes), summarise)
+        ledger, summaries = side_by_side(lambda: attribute(read_windows(files, further), scopes), summarise)
     return replace(ledger, source=with_reference_totals(ledger.source, *summaries))
 
 

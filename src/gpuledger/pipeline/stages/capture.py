@@ -16,6 +16,7 @@ from gpuledger.capture.profile import Profiled, profile, time_unprofiled
 from gpuledger.capture.profilers.ncu import measure_scope, scope_path
 from gpuledger.capture.profilers.nsys_export import export_sqlite
 from gpuledger.capture.profilers.nsys_flags import may_trace_forks
+from gpuledger.capture.profilers.torch import steps_for_a_short_program
 from gpuledger.capture.revisions.guard import check_stayed_inside, doubts
 from gpuledger.common.digests import signature
 from gpuledger.common.errors import InputError, RunError
@@ -35,8 +36,9 @@ from gpuledger.pipeline.stages.preparing import Prepared, about_not_lent, not_le
 
 # With its forks traced, a workload gets this many times as long as it took without, and these seconds more.
 FORKS_SLOWDOWN, FORKS_SPARE_SECONDS = 3, 10
+SHORT_SECONDS = 60
 _OF_AN_ATTEMPT = re.compile(
-    r"((manifest|metrics)-\w+|inputs|tree)\.json|(trace|rank\d+|metrics)(\.\d+)?\.(nsys-rep|qdrep|qdstrm|ncu-rep)"
+    r"((manifest|metrics)-\w+|inputs|tree)\.json|(trace|rank\d+|metrics)(\.\d+)?\.(nsys-rep|qdrep|qdstrm|ncu-rep|json)"
 )
 
 
@@ -71,7 +73,18 @@ def _profile(target: Target, workload: Workload, run: Run, folder: Path, log: Pa
             chosen, target.device, target.config, into, log, scheduled=scheduled, backtraces=stacks, size=size
         )
 
-    started, first = time.monotonic(), attempt(workload, folder, log)
+    started = time.monotonic()
+    try:
+        first = attempt(workload, folder, log)
+    except RunError as error:
+        # The whole of a long program would not fit in the profiler's memory.
+        if time.monotonic() - started > SHORT_SECONDS or not (
+            steps := steps_for_a_short_program(error, workload.steps)
+        ):
+            raise
+        if run == target.runs[0]:
+            say(f"Capturing {target.name} again, since it ended within the {workload.steps.skip} steps of warm-up.")
+        return attempt(workload.model_copy(update={"steps": steps}), folder, log)
     seconds = FORKS_SLOWDOWN * (time.monotonic() - started) + FORKS_SPARE_SECONDS
     if not (may_trace_forks(workload) and (cause := _why_trace_forks(first.manifest, workload, folder))):
         return first

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from gpuledger.capture.machine.tools import find_tool, require_tool
 from gpuledger.capture.process.environment import after_setup
-from gpuledger.capture.profilers.known import DEFAULT_PROFILER, PROFILERS
 from gpuledger.capture.profilers.nsys import Nsys
 from gpuledger.capture.profilers.nsys_export import SUMMARY_REPORTS, export_csv
 from gpuledger.common.errors import InputError, MachineError
@@ -34,9 +33,7 @@ def export_capture(target: Target, run: Run, folder: Path) -> list[TraceFile]:
     try:
         if deleted:
             raise MachineError(f"{deleted[0]} was deleted. To capture this run again, delete its whole folder.")
-        profiler = PROFILERS[manifest.get("profiler", DEFAULT_PROFILER)].for_export(
-            manifest, target.config, environment
-        )
+        profiler = Nsys.for_export(manifest, target.config, environment)
     except MachineError:
         if traces := _reuse_earlier_export(target.export(run).folder, [] if deleted else reports, folder):
             return traces
@@ -96,7 +93,14 @@ def copied_into(folder: Path, sqlite: Path) -> Iterator[None]:
 
 
 def readable_files(target: Target, run: Run) -> list[list[Path]]:
-    """What a reader is given, for each report: the export, or else the imported files themselves."""
+    """What a reader is given, for each report: the export, or else the trace's files themselves."""
+    if target.is_captured and not target.needs_export(run):
+        files = report_files(target.manifest(run), read_manifest(target.manifest(run)), run.rank)
+        if not files:
+            raise InputError("The profiler left no trace for this rank. See its log.")
+        if deleted := [file for file in files if not file.is_file()]:
+            raise MachineError(f"{deleted[0]} was deleted. To capture this run again, delete its whole folder.")
+        return [[file] for file in files]
     if not target.needs_export(run):
         return [identify(target.paths_for(run))[1]]
     return [[folder / SQLITE] for folder in report_folders(target.export(run).opened())]

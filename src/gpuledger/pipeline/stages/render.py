@@ -21,7 +21,7 @@ def render_target(target: Target) -> None:
     with target.reports.building() as built:
         first, *others = analyses = [_with_provenance(target, run) for run in target.repeats]
         folders = [Path(), *(Path(RUNS, run.repeat) for run in target.repeats[1:])]
-        if target.workload.backtraces:
+        if target.workload.backtraces and not target.borrows_code:
             _add_stacks(first, read_json(target.analysis(target.run(STACKS)).opened() / ANALYSIS))
         _add_metrics(first, target)
         first["runs"] = [_run_summary(analysis, folder) for analysis, folder in zip(analyses, folders, strict=True)]
@@ -87,7 +87,9 @@ def _with_provenance(target: Target, run: Run) -> Analysis:
             recorded["gpus"] = seen if len(seen) == len(used) else [_agreed(seen, name) for name in used]
         provenance |= {key: value for key, value in recorded.items() if value is not None}
         # Redacted anew, since an earlier release's manifest may hold secrets.
-        provenance |= public_commands(target) | {"nsys_flags": public_flags(recorded["nsys_flags"])}
+        provenance |= public_commands(target) | {
+            "nsys_flags": recorded["nsys_flags"] and public_flags(recorded["nsys_flags"])
+        }
     counts = ([gpu.get("other_processes") or 0 for gpu in provenance.get(key, [])] for key in ("gpus", "conditions"))
     if others := max(map(sum, counts)):
         processes = counted(others, "other process", "other processes")

@@ -1,59 +1,34 @@
-"""Small SVG pictures, drawn from analysis.json alone.
-
-They are rectangles and text, so a template draws them: importing matplotlib takes longer than a small analysis.
-"""
+"""Small SVG pictures, drawn from analysis.json alone."""
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
-from typing import NamedTuple
-
-import jinja2
 
 from gpuledger.common.formatting import duration, printable, shortened
-from gpuledger.common.locations import TEMPLATES
 from gpuledger.formats.analysis import CALLS_LANE, Analysis, Timeline, figure
 from gpuledger.formats.communication import device_name
 from gpuledger.formats.filenames import CHARTS
 from gpuledger.report.columns import telling_names
 from gpuledger.report.outline import Outline
-from gpuledger.report.pictures.colours import BLUE, CALL, GREY, GRID, ORANGE, SPLIT_PARTS, TEXT, colour_of
+from gpuledger.report.pictures.canvas import CHARACTER_WIDTH, TOP, WIDTH, Box, Chart, Label, as_svg, legend, ticks
+from gpuledger.report.pictures.colours import BLUE, CALL, GREY, GRID, ORANGE, SPLIT_PARTS, colour_of
+from gpuledger.report.pictures.limits import memory_chart, roofline_chart
 
-WIDTH, TOP, CHARACTER_WIDTH = 860, 44, 6.6
 MOST_SCOPES, MOST_COLUMNS = 12, 200
-
-
-class Box(NamedTuple):
-    x: float
-    y: float
-    width: float
-    height: float
-    colour: str
-
-
-class Label(NamedTuple):
-    x: float
-    y: float
-    text: str
-    anchor: str = "start"
-    colour: str = TEXT
-
-
-@dataclass
-class Chart:
-    title: str
-    height: int
-    width: int = WIDTH
-    boxes: list[Box] = field(default_factory=list)
-    labels: list[Label] = field(default_factory=list)
 
 
 def write_charts(analysis: Analysis, outline: Outline, folder: Path) -> list[str]:
     """Writes the charts that this analysis has data for, and returns their names."""
     written, first, median = [], _timeline(analysis["timeline"]), _timeline(analysis.get("median_timeline"))
-    drawn = first, _scopes(outline), _iterations(analysis), _ranks(analysis), median
+    drawn = (
+        first,
+        _scopes(outline),
+        _iterations(analysis),
+        _ranks(analysis),
+        median,
+        roofline_chart(analysis),
+        memory_chart(analysis),
+    )
     for name, chart in zip(CHARTS, drawn, strict=True):
         if chart:
             chart.title += " (synthetic)" if analysis["provenance"]["synthetic"] else ""
@@ -62,36 +37,8 @@ def write_charts(analysis: Analysis, outline: Outline, folder: Path) -> list[str
     return written
 
 
-@cache
-def _template() -> jinja2.Template:
-    loader = jinja2.FileSystemLoader(TEMPLATES)
-    return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template("chart.svg.j2")
-
-
-def as_svg(chart: Chart) -> str:
-    return _template().render(chart=chart) + "\n"
-
-
-def _ticks(limit: int) -> range:
-    power = 10 ** math.floor(math.log10(max(limit / 7, 1)))
-    step = next(power * factor for factor in (1, 2, 5, 10) if limit / (power * factor) <= 7)
-    return range(0, limit + 1, step)
-
-
-def _legend(chart: Chart, left: float, entries: dict[str, str], top: int = 24) -> int:
-    """Returns where it ends, which is further down if it took several lines."""
-    x = left
-    for text, colour in entries.items():
-        if x + 14 + CHARACTER_WIDTH * len(text) > WIDTH:
-            x, top = left, top + 16
-        chart.boxes.append(Box(x, top, 10, 10, colour))
-        chart.labels.append(Label(x + 14, top + 9, text))
-        x += 30 + CHARACTER_WIDTH * len(text)
-    return top + 14
-
-
 def _time_axis(chart: Chart, left: float, scale: float, limit: int, top: int = TOP) -> None:
-    for tick in _ticks(limit):
+    for tick in ticks(limit):
         chart.boxes.append(Box(left + tick * scale, top - 2, 1, chart.height - top - 16, GRID))
         chart.labels.append(Label(left + tick * scale, chart.height - 5, duration(tick), "middle"))
 
@@ -104,10 +51,10 @@ def _timeline(timeline: Timeline | None) -> Chart | None:
     on_gpu, time = [bar for lane in lanes if lane["on_gpu"] for bar in lane["bars"]], Counter[str]()
     for bar in on_gpu:
         time[bar.get("category", bar["label"])] += bar["end_ns"] - bar["start_ns"]
-    legend = {shortened(printable(work), 30): colour_of(work) for work, _ in time.most_common()}
+    colours = {shortened(printable(work), 30): colour_of(work) for work, _ in time.most_common()}
     if any("busy_share" in bar for bar in on_gpu):
-        legend["(a low bar is partly idle)"] = "none"
-    first_row = _legend(chart, left, legend) + 6
+        colours["(a low bar is partly idle)"] = "none"
+    first_row = legend(chart, left, colours) + 6
     chart.height = first_row + row * len(lanes) + 20
     _time_axis(chart, left, scale, timeline["length_ns"], first_row)
     for index, lane in enumerate(lanes):
@@ -147,7 +94,7 @@ def _scopes(outline: Outline) -> Chart | None:
     indents = [4 + 10 * min(scope["depth"], 12) for scope in scopes]
     left, row = 8 + max(x + CHARACTER_WIDTH * len(name) for x, name in zip(indents, names, strict=True)), 28
     chart, scale = Chart("Time by scope", TOP + row * len(scopes) + 20), (WIDTH - left - 26) / longest
-    _legend(chart, left, {name: colour for name, (colour, _) in series.items()})
+    legend(chart, left, {name: colour for name, (colour, _) in series.items()})
     _time_axis(chart, left, scale, longest)
     thickness = 21 / len(series)
     for index, name in enumerate(names):
@@ -174,8 +121,8 @@ def _iterations(analysis: Analysis) -> Chart | None:
     title += f" (cut at {duration(limit)}; the longest is {duration(totals[-1])})" if limit < totals[-1] else ""
     chart, left, bottom = Chart(title, 200), 64, 180
     scale, pitch = (bottom - TOP) / limit, min((WIDTH - left - 26) / len(shown), 60)
-    _legend(chart, left, {"elapsed": BLUE} | ({"before it, since the last": GREY} if any(gaps) else {}))
-    for tick in _ticks(limit):
+    legend(chart, left, {"elapsed": BLUE} | ({"before it, since the last": GREY} if any(gaps) else {}))
+    for tick in ticks(limit):
         chart.boxes.append(Box(left, bottom - tick * scale, pitch * len(shown), 1, GRID))
         chart.labels.append(Label(left - 6, bottom - tick * scale + 4, duration(tick), "end"))
     for index, (iteration, gap) in enumerate(zip(shown, gaps, strict=True)):
@@ -202,8 +149,8 @@ def _ranks(analysis: Analysis) -> Chart | None:
     title = "Each GPU's window" + f", for one GPU in {group}, an outlier if there is one" * (group > 1)
     chart, left, bottom = Chart(title, 214), 64, 194
     scale, pitch = (bottom - TOP - 14) / limit, min((WIDTH - left - 26) / len(shown), 90)
-    _legend(chart, left, dict(SPLIT_PARTS.values()))
-    for tick in _ticks(limit):
+    legend(chart, left, dict(SPLIT_PARTS.values()))
+    for tick in ticks(limit):
         chart.boxes.append(Box(left, bottom - tick * scale, pitch * len(shown), 1, GRID))
         chart.labels.append(Label(left - 6, bottom - tick * scale + 4, duration(tick), "end"))
     every = math.ceil((CHARACTER_WIDTH * max(len(device_name(device)) for device in shown.values()) + 12) / pitch)

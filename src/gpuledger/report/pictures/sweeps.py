@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from gpuledger.common.formatting import UNKNOWN, duration, printable, rate, shortened
 from gpuledger.formats.analysis import Analysis
-from gpuledger.report.pictures import charts, colours
-from gpuledger.report.pictures.charts import Box, Chart, Label
+from gpuledger.report.pictures import canvas, colours
+from gpuledger.report.pictures.canvas import Box, Chart, Label
 
 _TITLES = {
     "item_ns": "Throughput, and the time for an item",
@@ -74,7 +74,7 @@ def draw_sweep(sweep: Sweep) -> str | None:
     if not longest:
         return None
     names = [shortened(printable(row), 40) for row in sweep.rows]
-    left, pitch = 12 + charts.CHARACTER_WIDTH * max(map(len, names)), BAR * len(columns) + 8
+    left, pitch = 12 + canvas.CHARACTER_WIDTH * max(map(len, names)), BAR * len(columns) + 8
     is_synthetic = any(cell.analysis and cell.analysis["provenance"]["synthetic"] for cell in sweep.cells)
     title = "Throughput: longer is better" if sweep.measure == "item_ns" else f"{sweep.title}: shorter is better"
     chart = Chart(title + " (synthetic)" * is_synthetic, 30 + pitch * len(names))
@@ -83,8 +83,8 @@ def draw_sweep(sweep: Sweep) -> str | None:
         for place, column in enumerate(columns):
             if cell := sweep.cell(row, column):
                 top = 26 + pitch * number + BAR * place
-                width = (charts.WIDTH - left - ROOM_FOR_TEXT) * sweep.length(cell) / longest
+                width = (canvas.WIDTH - left - ROOM_FOR_TEXT) * sweep.length(cell) / longest
                 chart.boxes.append(Box(left, top, max(width, 1), BAR - 2, _COLOURS[place % len(_COLOURS)]))
                 text = sweep.text(cell) if cell.analysis else cell.state
                 chart.labels.append(Label(left + width + 6, top + 10, f"{shortened(column, 24)}: {text}"))
-    return charts.as_svg(chart)
+    return canvas.as_svg(chart)

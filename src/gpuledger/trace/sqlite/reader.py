@@ -13,6 +13,7 @@ from gpuledger.trace.calls import cuda_call_names
 from gpuledger.trace.damage import Events, without_damage
 from gpuledger.trace.model import NONE, ChildMarks, GraphNodes, Trace
 from gpuledger.trace.sqlite import details, events
+from gpuledger.trace.sqlite.allocations import read_allocations
 from gpuledger.trace.sqlite.database import DATABASE_ERRORS, Database
 from gpuledger.trace.sqlite.diagnostics import diagnose
 from gpuledger.trace.sqlite.gpu_samples import read_gpu_samples
@@ -89,6 +90,7 @@ def _read(database: Database) -> Trace:
     )
     marks = [mark._replace(thread=numbering.thread[thread_of(mark.thread)]) for mark in nvtx.child_marks]
     calling = dict(zip(api.threads.tolist(), numbering.thread_ids(call_threads).tolist(), strict=True))
+    calls = distinct_calls(calls, threads)
     origin = read_origin(database, {gpu.number for gpu in gpus})
     return Trace(
         source=details.read_source(database, about_damage + diagnosis.warnings, diagnosis.cut_off_events, origin),
@@ -98,7 +100,7 @@ def _read(database: Database) -> Trace:
         operations=in_time_order(operations),
         kernels=on_gpu.kernels,
         shapes=on_gpu.shapes,
-        calls=distinct_calls(calls, threads),
+        calls=calls,
         call_names=cuda_call_names(api.names),
         ranges=replace(ranges, thread=numbering.thread_ids(range_threads)[ranges.thread]),
         range_names=nvtx.names,
@@ -111,4 +113,5 @@ def _read(database: Database) -> Trace:
         gpu_samples=read_gpu_samples(database, numbering.device),
         orderings=read_orderings(database, numbering.process),
         streams=read_streams(database, numbering.process),
+        allocations=read_allocations(database, numbering.process, threads, calls, operations),
     )

@@ -10,6 +10,7 @@ function tabsOf(subject) {
       verdict: ["Verdict", verdictTab],
       scopes: ["Scopes", changedScopesTab],
       kernels: ["Kernels", changedKernelsTab],
+      ...(subject.code && { code: ["Code", changedCodeTab] }),
     };
   }
   const hasRanks =
@@ -21,6 +22,7 @@ function tabsOf(subject) {
     iterations: ["Iterations", iterationsTab],
     ...(hasRanks && { ranks: ["Ranks", ranksTab] }),
     kernels: ["Kernels", kernelsTab],
+    ...(subject.code && { code: ["Code and memory", codeTab] }),
     calls: ["Transfers and calls", callsTab],
   };
 }

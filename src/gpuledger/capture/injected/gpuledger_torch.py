@@ -1,0 +1,175 @@
+"""Records some steps of an unmodified program with torch.profiler. It runs in the workload's Python, from 3.8 on.
+
+A step ends when the optimiser has stepped. In a program without one, it ends when the model is called again.
+Each process leaves a trace, and a note of how far it got.
+"""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import json
+import os
+import sys
+import traceback
+import weakref
+from collections import Counter
+from typing import Any
+
+ORDER_VARIABLE = "GPULEDGER_TORCH"
+
+
+def install() -> None:
+    sys.meta_path.insert(0, _AfterTorch())
+
+
+class _AfterTorch:
+    """Importing torch here would come before the program has set its environment."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name != "torch":
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        if spec and spec.loader:
+            load = spec.loader.exec_module
+
+            def load_and_watch(module: Any) -> None:
+                load(module)
+                if module.__name__ == "torch" and self in sys.meta_path:
+                    sys.meta_path.remove(self)
+                    _Recorder(module, json.loads(os.environ[ORDER_VARIABLE])).watch()
+
+            spec.loader.exec_module = load_and_watch
+        return spec
+
+
+class _Recorder:
+    def __init__(self, torch: Any, order: dict[str, Any]) -> None:
+        self.torch, self.order, self.steps = torch, order, 0
+        self.calls: Counter[int] = Counter()  # by a module's id
+        self.model: int | None = None
+        self.optimizer: Any = None
+        self.profiler: Any = None
+        self.search: Any = None  # the hook on all modules
+        self.is_done, self.pid = False, 0
+        self.is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
+
+    def watch(self) -> None:
+        self.note("imported")
+        atexit.register(self.at_exit)
+        try:
+            if self.order["of"] == "program":
+                self.start(None)
+            if self.order["of"] in (None, "optimizer"):
+                __import__("torch.optim.optimizer")
+                sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(self.after_optimizer)
+            if self.order["of"] in (None, "model"):
+                self.search = self.torch.nn.modules.module.register_module_forward_pre_hook(self.before_any_module)
+        except Exception:
+            self.give_up()
+
+    def after_optimizer(self, optimizer: Any, *_: Any) -> None:
+        if self.is_compiling() or self.is_done or self.model:
+            return
+        # Of several optimisers, as in a GAN, one marks the steps.
+        if self.optimizer is None or self.optimizer() is None:
+            self.optimizer = weakref.ref(optimizer)
+            self.end_search()
+        if self.optimizer() is optimizer:
+            self.end_step()
+
+    def before_any_module(self, module: Any, *_: Any) -> None:
+        """The model is the first module with weights that the program itself calls often enough.
+
+        A hook on the model alone would be cheaper, but would be saved with it when the program pickles it.
+        """
+        if self.is_compiling():
+            return
+        if self.model is None and not _is_inside_a_module() and next(module.parameters(), None) is not None:
+            self.calls[id(module)] += 1
+            if self.calls[id(module)] < max(self.order["skip"], 2):
+                return
+            base = self.torch.optim.Optimizer
+            if self.order["of"] != "model" and any(issubclass(type(own), base) for own in gc.get_objects()):
+                self.end_search()  # it accumulates gradients, or evaluates before it trains
+                return
+            self.model, self.steps = id(module), self.calls[id(module)] - 2
+        if self.model == id(module):
+            self.end_step()
+
+    def end_search(self) -> None:
+        if self.search:
+            self.search.remove()  # it slows every module's call
+            self.search = None
+
+    def end_step(self) -> None:
+        if self.torch.utils.data.get_worker_info():
+            return
+        self.steps += 1
+        steps, skip, record = self.steps, self.order["skip"], self.order["record"]
+        try:
+            if self.profiler:
+                self.label()
+                self.profiler.step()
+            elif steps >= skip - 1:
+                # The profiler's own first step is slow, and is thrown away.
+                self.start(self.torch.profiler.schedule(wait=0, warmup=skip - steps, active=record, repeat=1))
+            if steps == skip + record:
+                self.finish()
+        except Exception:
+            self.give_up()
+        if self.is_done and self.order["stop"]:
+            sys.exit(0)
+
+    def start(self, schedule: Any) -> None:
+        details = dict.fromkeys(("record_shapes", "with_stack", "profile_memory"), self.order["details"])
+        self.profiler, self.pid = (
+            self.torch.profiler.profile(schedule=schedule, on_trace_ready=self.save, **details),
+            os.getpid(),
+        )
+        self.profiler.start()
+
+    def label(self) -> None:
+        """The reader leaves out what follows the whole steps, such as the end of the program."""
+        if (whole := self.steps - self.order["skip"]) > 0 or self.order["of"] == "program":
+            self.profiler.add_metadata_json("gpuledger_steps", str(max(whole, 0)))
+            self.profiler.add_metadata("gpuledger_torch", str(self.torch.__version__))
+
+    def save(self, profiler: Any) -> None:
+        if self.steps > self.order["skip"] or self.order["of"] == "program":
+            rank = os.environ.get("RANK", "")
+            name = f"trace.{rank.zfill(7) if rank.isdigit() else 'x'}.{os.getpid():07}"
+            partial = os.path.join(self.order["folder"], f"{name}.partial")
+            profiler.export_chrome_trace(partial)
+            os.rename(partial, os.path.join(self.order["folder"], f"{name}.json"))
+
+    def finish(self) -> None:
+        self.is_done = True
+        self.end_search()
+        self.profiler.stop()
+
+    def at_exit(self) -> None:
+        try:
+            if self.profiler and not self.is_done and self.pid == os.getpid():
+                self.label()
+                self.finish()
+            self.note(f"steps {self.steps or max(self.calls.values(), default=1) - 1}")
+        except Exception:
+            self.give_up()
+
+    def give_up(self) -> None:
+        """The program goes on without the profiler."""
+        self.is_done = True
+        self.end_search()
+        traceback.print_exc()
+        self.note("failed")
+
+    def note(self, text: str) -> None:
+        with open(os.path.join(self.order["folder"], "notes"), "a") as file:
+            file.write(f"{text}\n")
+
+
+def _is_inside_a_module() -> bool:
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return sum(frame.f_code.co_name == "_call_impl" for frame in frames) > 1

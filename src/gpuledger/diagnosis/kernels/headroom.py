@@ -1,0 +1,70 @@
+"""How much faster some kernels could run, by the rooflines of their operators, and what would get them there."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuledger.columns.table import Column
+from gpuledger.common.formatting import code, percent
+from gpuledger.diagnosis.evidence import Evidence
+
+LEAST_KNOWN = 0.5  # of the kernels' time
+SHORTEST_KERNEL_NS = 2_000  # one with next to no work still takes about this long
+NEAR_THE_LIMIT = 0.85  # so much of the time would remain
+
+
+class Headroom(NamedTuple):
+    left: float  # the share of their time that would remain
+    words: str
+    assumption: str
+    next_step: str
+    evidence: dict[str, int]
+
+
+def headroom(evidence: Evidence, rows: Column) -> Headroom | None:
+    """None if the rooflines of most of these kernels are unknown. Any whose roofline is unknown keep their time."""
+    if not evidence.ledger.has_shapes:
+        return None
+    uses, limits = evidence.groundwork.uses, evidence.limits
+    use, time = uses.of_operation[rows], evidence.operations.duration[rows]
+    share = np.array([*((own.roofline_ns or 0) / own.kernel_ns if own.bound else np.nan for own in uses.rows), np.nan])[
+        use
+    ]
+    is_known, by_compute = ~np.isnan(share), np.array([*(own.bound == "compute" for own in uses.rows), False])[use]
+    if not (known_ns := int(time[is_known].sum())) or known_ns < LEAST_KNOWN * time.sum():
+        return None
+    reachable = np.where(by_compute, limits.reachable_compute_share, limits.reachable_memory_share)
+    tuned = np.where(is_known, np.clip(time * share / reachable, np.minimum(time, SHORTEST_KERNEL_NS), time), time)
+    # Rounded, so that `whatif` can be given the very same factor.
+    left = 1 / float(f"{time.sum() / tuned.sum():.3g}")
+    roofline_ns, is_compute = int((time * share)[is_known].sum()), 2 * time[by_compute].sum() > known_ns
+    names = Counter[str]()
+    for row, spent in enumerate(np.bincount(use[is_known], time[is_known]).tolist()):
+        names[evidence.ledger.operators.name[uses.rows[row].operator]] += int(spent)
+    leading = ", ".join(code(name) for name, spent in names.most_common(3) if 10 * spent >= known_ns)
+    limit, target = (
+        ("compute", limits.reachable_compute_share) if is_compute else ("memory", limits.reachable_memory_share)
+    )
+    is_matrix = np.array([*(bool(own.work and own.work.is_matrix) for own in uses.rows), False])[use]
+    return Headroom(
+        left,
+        f"The operators behind the heaviest kernels{f' ({leading})' * bool(leading)} are bound by {limit}, "
+        f"at {percent(roofline_ns, known_ns)} of the GPU's peak.",
+        f"reached {target:.0%} of the GPU's peak, or kept what they reach above that",
+        _next_step(is_compute, 2 * time[is_matrix].sum() > known_ns, left >= NEAR_THE_LIMIT),
+        {"roofline_ns": roofline_ns, "with_roofline_ns": known_ns},
+    )
+
+
+def _next_step(is_compute: bool, is_matrix: bool, is_near_the_limit: bool) -> str:
+    if not is_matrix:
+        return "They only move data. Fuse them, as `torch.compile` does, so that it is read once and not by each."
+    if not is_compute:
+        return "They wait for memory, mostly for weights. Use a larger batch, or a smaller data type."
+    if is_near_the_limit:
+        return "They are near the GPU's limit. Only fewer FLOPs, a lower precision or a faster GPU gains much."
+    return (
+        "Look at their shapes with `gpuledger show --operator`. Larger ones, in multiples of 64, reach more; so may "
+        "autotuning, as with `torch.compile(mode='max-autotune')`."
+    )

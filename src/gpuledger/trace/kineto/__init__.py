@@ -1,0 +1,1 @@
+"""Reads the JSON traces of the PyTorch profiler, whose tracing library is Kineto."""
