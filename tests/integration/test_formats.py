@@ -121,8 +121,16 @@ def test_stored_tables_of_a_rank():
 
 def test_stored_tables_with_what_waited_for_what():
     """Two branches and their join. Only the stored event ties the shorter branch to it."""
-    analysis = describe(read_tables(FIRST.with_name("4") / "tables"), Settings())
+    analysis = describe(read_tables(FIRST.with_name("5") / "tables"), Settings())
     assert (analysis["critical_path"]["notes"], analysis["findings"][0]["gain_ns"] // 10**5) == ([], 29)
+
+
+def test_stored_tables_of_code():
+    """Of `training(steps=2)` in support/torch_trace.py."""
+    analysis = describe(read_tables(FIRST.with_name("5") / "torch" / "tables"), Settings())
+    first = [analysis[key][0] for key in ("operators", "modules", "sources")]
+    assert [first[0]["flops"], first[1]["path"], first[2]["file"]] == [8 * 4096**3, ["Net_0"], "net.py"]
+    assert analysis["memory"]["peak_allocated_bytes"] == 11_000_000
 
 
 def test_the_record_of_a_published_folder():

@@ -33,4 +33,4 @@ def test_waiting_for_kernels_launched_from_the_device_is_no_stall(analyze):
     """The GPU runs two 5 ms children in each sync. nsys records neither, so it looks idle."""
     result = analyze(CAPTURES / "device_launch.sqlite", iteration="iteration", warmup=1)
     assert codes(result["findings"]) == ["startup_cost"]
-    assert "for GPU work that nsys did not record" in analyze.report and "start with the kernel" not in analyze.report
+    assert "for GPU work that was not recorded" in analyze.report and "start with the kernel" not in analyze.report

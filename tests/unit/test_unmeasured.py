@@ -296,8 +296,8 @@ def test_a_few_events_cut_off_by_the_stop_are_routine(analyze, dropped, warnings
 @pytest.mark.parametrize(
     ("name", "content", "told"),
     [
-        ("t.json", json.dumps({"schemaVersion": 1, "traceEvents": []}, indent=1).encode(), "PyTorch profiler"),
-        ("t.pt.trace.json.gz", gzip.compress(b'{"traceEvents": [{"name": "Total Duration"}]}'), "PyTorch profiler"),
+        ("t.json", json.dumps([{"name": "gc", "ph": "X"}], indent=1).encode(), "Chrome trace of another tool"),
+        ("t.pt.trace.json.gz", gzip.compress(b'{"traceEvents": [{"name": "Total Duration"}]}'), "of another tool"),
         ("k.ncu-rep", b"NVR\0\2\0\0\0", "Nsight Compute report"),
         ("renamed.nsys-rep", b"NVR\0\2\0\0\0", "Nsight Compute report"),
     ],

@@ -1,7 +1,7 @@
 """Gives a light run the shapes, modules, Python frames and allocations of a further run of the same program.
 
-Recording those slows the host, so that run's times are not used. Its operator calls are matched with the light
-run's, and all between two of them is stretched to fit:
+Recording those slows the host, so that run's times are not used. Its operator calls and annotations are matched
+with the light run's, and all between two of them is stretched to fit:
 
     further run   [ forward  [ aten::mm ]          [ aten::relu ]    ]
     light run     [ forward [ aten::mm ]   [ aten::relu ] ]
@@ -18,7 +18,7 @@ from gpuledger.common.formatting import percent
 from gpuledger.formats.analysis import ResultWarning
 from gpuledger.names.recorded import PROFILER_STEP
 from gpuledger.trace.building import renumbering
-from gpuledger.trace.code import HostSpans, OperatorCalls
+from gpuledger.trace.code import HostSpans
 from gpuledger.trace.model import KERNEL, NONE, Trace
 
 LEAST_MATCHED = 0.9
@@ -26,13 +26,14 @@ LEAST_MATCHED = 0.9
 
 def with_code_of(light: Trace, further: Trace) -> Trace:
     """Each is of one process."""
-    ours, theirs = light.code.operator_calls, further.code.operator_calls
-    names = sorted({*light.code.operators.name, *further.code.operators.name})
-    twin = matching_rows(_identities(further, names), _identities(light, names))
-    rows = np.flatnonzero(twin != NONE)
+    names = sorted({*_names(light), *_names(further)})
+    our_marks, their_marks, ours = _landmarks(light, names), _landmarks(further, names), light.code.operator_calls
+    twin = matching_rows(_identities(their_marks, names), _identities(our_marks, names))
+    matched, theirs = np.flatnonzero(twin != NONE), further.code.operator_calls
+    rows = matched[(matched < len(ours)) & (twin[matched] < len(theirs))]
     if len(rows) < LEAST_MATCHED * len(ours) or not rows.size:
         return without_code(light, f"only {percent(len(rows), max(len(ours), 1))} of its operator calls are the same")
-    stretch = _Stretch(theirs.take(twin[rows]), ours.take(rows), len(further.threads))
+    stretch = _Stretch(their_marks.take(twin[matched]), our_marks.take(matched), len(further.threads))
     # Inputs can differ from run to run, as with batches of unlike length. The kernels then mostly do too.
     rows = rows[_launch_digests(light)[rows] == _launch_digests(further)[twin[rows]]]
     label = ours.label.copy()
@@ -61,14 +62,24 @@ def without_code(light: Trace, why: str) -> Trace:
     return replace(light, source=replace(light.source, warnings=warnings))
 
 
-def _identities(trace: Trace, names: list[str]) -> tuple[Column, ...]:
-    """What makes two runs' calls the same: thread, step, name, and which one of how many such calls it is."""
+def _names(trace: Trace) -> list[str]:
+    return [*trace.code.operators.name, *trace.range_names.to_pylist()]
+
+
+def _landmarks(trace: Trace, names: list[str]) -> HostSpans:
+    """The operator calls, and then the annotations. Each label is a position in `names`."""
     calls, ranges = trace.code.operator_calls, trace.ranges
-    first_call = min_by(calls.thread, calls.start, len(trace.threads))
-    role = np.argsort(np.argsort(first_call, kind="stable"))[calls.thread]
-    is_step = np.array([name.startswith(PROFILER_STEP) for name in trace.range_names.to_pylist()], bool)
-    step = np.searchsorted(np.sort(ranges.start[is_step[ranges.name]]), calls.start, "right")
-    name = renumbering(trace.code.operators.name, names)[calls.label]
+    start, end, thread = (np.append(getattr(calls, name), getattr(ranges, name)) for name in ("start", "end", "thread"))
+    label = np.append(calls.label, len(trace.code.operators) + ranges.name)
+    return HostSpans(start, end, thread, renumbering(_names(trace), names)[label])
+
+
+def _identities(calls: HostSpans, names: list[str]) -> tuple[Column, ...]:
+    """What makes two runs' calls the same: thread, step, name, and which one of how many such calls it is."""
+    first_call = min_by(calls.thread, calls.start, calls.thread.max(initial=0) + 1)
+    role, name = np.argsort(np.argsort(first_call, kind="stable"))[calls.thread], calls.label
+    is_step = np.array([text.startswith(PROFILER_STEP) for text in names], bool)[name]
+    step = np.searchsorted(np.sort(calls.start[is_step]), calls.start, "right")
     group, order = group_rows(role, step, name).codes, sort_order(calls.start, calls.end)
     order = order[np.argsort(group[order], kind="stable")]
     position = np.empty(len(calls), np.int64)
@@ -91,7 +102,7 @@ def _launch_digests(trace: Trace) -> Column:
 class _Stretch:
     """From the further run's clock to the light run's, for each thread."""
 
-    def __init__(self, theirs: OperatorCalls, ours: OperatorCalls, thread_count: int) -> None:
+    def __init__(self, theirs: HostSpans, ours: HostSpans, thread_count: int) -> None:
         self.thread_of = np.full(thread_count, NONE, np.int32)
         self.thread_of[theirs.thread] = ours.thread
         self._anchors = {}
