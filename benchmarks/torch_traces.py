@@ -47,9 +47,8 @@ def main() -> bool:
     seconds = {name: statistics.median(cost.seconds for cost in own) for name, own in costs.items() if own}
     peak = {name: max(cost.megabytes for cost in own) for name, own in costs.items() if own}
     for name, time in seconds.items():
-        print(
-            f"{name}: {time:.1f} s, the median of {', '.join(f'{cost.seconds:.1f}' for cost in costs[name])}; {peak[name]:,.0f} MB"
-        )
+        each = ", ".join(f"{cost.seconds:.1f}" for cost in costs[name])
+        print(f"{name}: {time:.1f} s, the median of {each}; {peak[name]:,.0f} MB")
     passed = [
         verdict("analyze: time over json.load's", seconds["analyze"] / seconds["json.load"], at_most=MOST_TIME),
         verdict(

@@ -16,7 +16,7 @@ from support import ROOT, needs
 from support.browser import CHROMIUM, Reader, chromium
 from support.loops import GEMM, HOSTILE, as_cloned, hostile, training
 from support.ranks import data_parallel, split
-from support.torch_trace import training
+from support.torch_trace import training as torch_training
 
 pytestmark = needs(CHROMIUM, "Chromium is not installed")
 # What GitHub's style sheet does to the width of a table, in a comment of 780 pixels.
@@ -144,14 +144,13 @@ def test_kernels_have_their_full_names_and_lead_to_their_scopes(view, result):
 
 
 def test_the_code_tab_of_an_analysis_and_of_a_comparison(view, analyze, compare, tmp_path):
-    before = analyze(training().save(tmp_path / "a.json")) and analyze.out
-    analyze(training(width=2048).save(tmp_path / "b.json"))
+    before = analyze(torch_training().save(tmp_path / "a.json")) and analyze.out
+    analyze(torch_training(width=2048).save(tmp_path / "b.json"))
     compare(before, analyze.out)
     reader = view(tmp_path / "comparison")
     reader.open_tab("Code")
     assert "aten::mm(bfloat16 2048×2048, 2048×2048)" in reader.text("main")
-    reader.click("After")
-    reader.open_tab("Code and memory")
+    reader.click("After", "header")
     assert all(text in reader.text("main") for text in ("net.py:7 forward", "Net_0.Linear_0", "11.0 MB allocated"))
     assert reader.page.evaluate("[...document.images].map((image) => image.naturalWidth)") == [860, 860]
 
@@ -177,6 +176,7 @@ def test_before_against_after(view, result, analyze, compare, tmp_path):
     texts = every_tab(reader)
     assert reader.text(".headline") == comparison["headline"]
     assert "18.0 ms\t45.0 ms\t+27.0 ms\t+150.0%" in texts["Kernels"] and "+3.00 ms" in texts["Scopes"]
+    reader.open_tab("Kernels")
     reader.click("After", "header")
     assert reader.column(4) == ["45.0 ms", "9.00 ms"]
 

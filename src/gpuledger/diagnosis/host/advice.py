@@ -11,6 +11,7 @@ from gpuledger.columns.spans import Spans
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code
 from gpuledger.diagnosis.places import Place
+from gpuledger.diagnosis.proposals import Insight
 from gpuledger.formats.analysis import HostActivity
 from gpuledger.names.recorded import COMPILING_RANGE
 from gpuledger.replay.edges.waits import Wait
@@ -53,6 +54,7 @@ class Advice(NamedTuple):
     next_step: str
     cause: str = ""  # for the headline
     subject: str = ""  # for the plan
+    insight: Insight = Insight.RESOURCE
 
 
 def has_os_calls(ledger: Ledger) -> bool:
@@ -88,6 +90,7 @@ def about_host_work(ledger: Ledger, place: Place, activities: list[HostActivity]
             "Give the DataLoader `num_workers`, so that it loads while the GPU works.",
             "It waits for a data loader that has no worker processes.",
             "the loader",
+            Insight.PATTERN,
         )
     if place.path and COMPILING_RANGE.search(place.path[-1]):
         return Advice(RECOMPILING)

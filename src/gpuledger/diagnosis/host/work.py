@@ -57,7 +57,7 @@ def _proposal(evidence: Evidence, place: Place, working: Spans, stalled: Spans |
         "host_bound",
         place,
         evidence.while_working(spans),
-        insight=Insight.RESOURCE,
+        insight=Insight.RESOURCE if is_latent else advice.insight,
         observation=observation,
         subject=(advice.subject or "the host's work") + place.words,
         assumption=f"the host's work{' and CUDA calls' * in_calls}{place.words} took no time",

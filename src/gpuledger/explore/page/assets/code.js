@@ -64,7 +64,7 @@ function changedCodeTab({ code }) {
   ];
   return [
     note(code.measure === "kernel_time" ? "Cumulative kernel time." : "The host's time.", " A module's is its own."),
-    Object.entries(code.lists).map(([title, rows]) => [
+    Object.entries(code.lists).flatMap(([title, rows]) => [
       make("h2", title),
       table(rows, columns, { search: `Search ${title.toLowerCase()}`, text: (row) => row.label, most: 15 }),
     ]),
