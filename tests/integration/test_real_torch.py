@@ -94,7 +94,10 @@ def test_training_against_a_revision_with_no_nsys(inside, monkeypatch):
     ) == ("cpu_only", 4, 4)
     assert analysis["roofline"]["model_flops"] == 2 * (3 * FORWARD_FLOPS - 2 * 4 * 8 * 16)
     assert [row["path"] for row in analysis["modules"]] == [["Net_0"], ["Net_0", "Linear_0"], ["Net_0", "Linear_1"]]
-    assert ("train.py", 9, "forward") in [(row["file"], row["line"], row["function"]) for row in analysis["sources"]]
+    sources = {(row["file"], row["line"], row["function"]) for row in analysis["sources"]}
+    # The lines of calls, and for the time between those each function's first line.
+    lines = {"forward": (9, 10), "<module>": (1, 19, 20, 22, 23, 24)}
+    assert sources == {("train.py", line, function) for function, own in lines.items() for line in own}
     assert analysis["provenance"]["further_run"] and "host_time_inflated" not in codes(analysis["warnings"])
     assert "finished" in next(results.glob("train/local/raw/logs/capture-1-*.log")).read_text()
     comparison = json.loads(next(results.glob("comparisons/*/local/comparison.json")).read_text())

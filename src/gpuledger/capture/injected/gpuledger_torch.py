@@ -13,7 +13,7 @@ import os
 import sys
 import traceback
 import weakref
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 ORDER_VARIABLE = "GPULEDGER_TORCH"
@@ -52,6 +52,7 @@ class _Recorder:
         self.optimizer: Any = None
         self.profiler: Any = None
         self.search: Any = None  # the hook on all modules
+        self.first_lines: dict[tuple[str, int], int] = {}  # by function and line, of the frames that were running
         self.is_done, self.pid = False, 0
         self.is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
 
@@ -84,17 +85,17 @@ class _Recorder:
 
         A hook on the model alone would be cheaper, but would be saved with it when the program pickles it.
         """
-        if self.is_compiling():
+        if self.is_compiling() or self.is_done:
             return
         if self.model is None and not _is_inside_a_module() and next(module.parameters(), None) is not None:
             self.calls[id(module)] += 1
-            if self.calls[id(module)] < max(self.order["skip"], 2):
-                return
-            base = self.torch.optim.Optimizer
-            if self.order["of"] != "model" and any(issubclass(type(own), base) for own in gc.get_objects()):
-                self.end_search()  # it accumulates gradients, or evaluates before it trains
-                return
-            self.model, self.steps = id(module), self.calls[id(module)] - 2
+            is_first = len(self.calls) == self.calls[id(module)] == 1
+            is_model = self.calls[id(module)] >= max(self.order["skip"], 2)
+            # Removing the hook makes torch.compile compile again, so it goes before the first call if it can.
+            if (is_first or is_model) and self.order["of"] != "model" and _has_one(self.torch.optim.Optimizer):
+                self.end_search()
+            elif is_model:
+                self.model, self.steps = id(module), self.calls[id(module)] - 2
         if self.model == id(module):
             self.end_step()
 
@@ -109,6 +110,8 @@ class _Recorder:
         self.steps += 1
         steps, skip, record = self.steps, self.order["skip"], self.order["record"]
         try:
+            if steps == skip:
+                self.note_frames()
             if self.profiler:
                 self.label()
                 self.profiler.step()
@@ -122,7 +125,13 @@ class _Recorder:
         if self.is_done and self.order["stop"]:
             sys.exit(0)
 
+    def note_frames(self) -> None:
+        """Torch names a function by its first line; but one that is running already, by the line that it is at."""
+        for frame, line in traceback.walk_stack(sys._getframe()):
+            self.first_lines[frame.f_code.co_name, line] = frame.f_code.co_firstlineno
+
     def start(self, schedule: Any) -> None:
+        self.note_frames()
         details = dict.fromkeys(("record_shapes", "with_stack", "profile_memory"), self.order["details"])
         self.profiler, self.pid = (
             self.torch.profiler.profile(schedule=schedule, on_trace_ready=self.save, **details),
@@ -142,11 +151,12 @@ class _Recorder:
             name = f"trace.{rank.zfill(7) if rank.isdigit() else 'x'}.{os.getpid():07}"
             partial = os.path.join(self.order["folder"], f"{name}.partial")
             profiler.export_chrome_trace(partial)
+            if self.order["details"]:
+                _add_to_trace(partial, "gpuledger_lines", _lines(self.torch, profiler, self.first_lines))
             os.rename(partial, os.path.join(self.order["folder"], f"{name}.json"))
 
     def finish(self) -> None:
         self.is_done = True
-        self.end_search()
         self.profiler.stop()
 
     def at_exit(self) -> None:
@@ -168,6 +178,36 @@ class _Recorder:
     def note(self, text: str) -> None:
         with open(os.path.join(self.order["folder"], "notes"), "a") as file:
             file.write(f"{text}\n")
+
+
+def _lines(torch: Any, profiler: Any, first_lines: dict[tuple[str, int], int]) -> dict[str, Any]:
+    """As trace/kineto/lines.py reads them."""
+    kinds, calls, renamed = torch._C._profiler._EventType, defaultdict(list), {}
+    pending = list(profiler.profiler.kineto_results.experimental_event_tree())
+    while pending:
+        pending += (event := pending.pop()).children
+        if event.tag not in (kinds.PyCall, kinds.PyCCall):
+            continue
+        caller = event.extra_fields.caller
+        file, line, function = caller.file_name, caller.line_number, caller.function_name
+        # The outermost frame is given as its own caller.
+        if not file.startswith("torch/") and (name := f"{file}({line}): {function}") != event.name:
+            calls[name].append(event.start_time_ns)
+            if (function, line) in first_lines:
+                renamed[name] = f"{file}({first_lines[function, line]}): {function}"
+    return {"calls": calls, "renamed": renamed}
+
+
+def _add_to_trace(path: str, key: str, value: Any) -> None:
+    with open(path, "r+b") as file:
+        start = file.seek(-min(64, os.path.getsize(path)), os.SEEK_END)
+        file.seek(start + file.read().rindex(b"}"))
+        file.write(f', "{key}": {json.dumps(value)}}}'.encode())
+        file.truncate()
+
+
+def _has_one(kind: type) -> bool:
+    return any(issubclass(type(own), kind) for own in gc.get_objects())
 
 
 def _is_inside_a_module() -> bool:

@@ -12,6 +12,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
@@ -49,6 +50,13 @@ class Distributed(msgspec.Struct):
     world_size: int | None = None
 
 
+class Lines(msgspec.Struct):
+    """Both are by the name of a frame."""
+
+    calls: dict[str, list[Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]]]  # when the calls from that line began
+    renamed: dict[str, str]
+
+
 class Piece(msgspec.Struct):
     """The top-level keys that we know. Any other can hold a secret, and is skipped unread."""
 
@@ -59,9 +67,10 @@ class Piece(msgspec.Struct):
     distributed: Distributed | None = msgspec.field(default=None, name="distributedInfo")
     host_name: str | None = None
     cuda_driver_version: int | None = None
-    # Of our own capture: how many whole steps it has, and torch's version.
+    # Of our own capture: how many whole steps it has, torch's version, and the lines of calls.
     gpuledger_steps: int | None = None
     gpuledger_torch: str | None = None
+    gpuledger_lines: Lines | None = None
 
 
 _PIECE = msgspec.json.Decoder(Piece, strict=False)

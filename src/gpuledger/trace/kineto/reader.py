@@ -24,6 +24,7 @@ from gpuledger.trace.damage import ABSURD_TIME, LONGEST_CAPTURE_NS, Events, with
 from gpuledger.trace.kineto import gpu
 from gpuledger.trace.kineto.events import Collected, Columns
 from gpuledger.trace.kineto.host import STEP, read_host
+from gpuledger.trace.kineto.lines import with_lines
 from gpuledger.trace.kineto.pieces import Distributed, Piece, not_torchs, read_pieces
 from gpuledger.trace.model import NO_TIME, NONE, Calls, Capabilities, ChildMarks, Origin, Source, StackFrames, Trace
 
@@ -42,6 +43,8 @@ def read_kineto(path: Path) -> Trace:
         raise InputError(
             f"{path}: holds no events. Check that the profiler's schedule reached its `active` steps, and record again."
         )
+    if lines := about.gpuledger_lines:
+        tables["frames"] = with_lines(tables["frames"], collected.labels["frames"], lines, about.base_ns or 0)
     first_ns = _count_from_the_first(tables)
     _keep_whole_steps(collected, tables, about.gpuledger_steps or 0)
     threads = _number_threads(collected, tables)
