@@ -133,6 +133,16 @@ def test_stored_tables_of_code():
     assert analysis["memory"]["peak_allocated_bytes"] == 11_000_000
 
 
+def test_a_capture_with_the_pytorch_profiler(analyze, tmp_path):
+    """The one sample that is real: the further run of `PROGRAM` in test_real_torch.py."""
+    analysis = analyze(FIRST / "torch-capture.json.gz")
+    assert (len(analysis["iterations"]), analysis["provenance"]["torch_version"]) == (2, "2.13.0")
+    assert {row["line"] for row in analysis["sources"] if row["function"] == "forward"} == {9, 10}
+    (tmp_path / "newer.json").write_text('{"gpuledger_keys_version": 2, "traceEvents": []}')
+    with pytest.raises(gpuledger.InputError, match="Upgrade gpuledger"):
+        analyze(tmp_path / "newer.json")
+
+
 def test_the_record_of_a_published_folder():
     folder = OwnedFolder(FIRST / "published")
     assert folder.is_ours("report.md")

@@ -19,7 +19,7 @@ _LIMIT = click.option("--limit", type=click.IntRange(min=1), metavar="N", help="
 @click.option("--kernel", metavar="PATTERN", help="A kernel's label, a part of its name, or a regular expression.")
 @click.option("--operator", metavar="PATTERN", help="A PyTorch operator, such as mm or aten::addmm, by its shapes.")
 @click.option("--module", metavar="PATTERN", help="A module's name, class or dotted path, with its descendants.")
-@click.option("--source", metavar="FILE[:LINE]", help="Your functions in this file, or the one that has this line.")
+@click.option("--source", metavar="FILE[:LINE]", help="Your code in this file, or at this line of it.")
 @click.option("--process", type=int, metavar="N", help="With --iteration: a rank or pid. The slowest by default.")
 @_JSON
 @_LIMIT

@@ -12,7 +12,7 @@ Unknown = Literal["shapes", "operator", "gpu", "precision", "cache", "over_peak"
 
 
 class SourceLine(TypedDict):
-    """torch records the line at which a function begins; in traces of 2021, the line of the call."""
+    """The line is that of the call where the trace has it, and else the function's first."""
 
     file: str
     line: int

@@ -142,6 +142,7 @@ class _Recorder:
     def label(self) -> None:
         """The reader leaves out what follows the whole steps, such as the end of the program."""
         if (whole := self.steps - self.order["skip"]) > 0 or self.order["of"] == "program":
+            self.profiler.add_metadata_json("gpuledger_keys_version", "1")
             self.profiler.add_metadata_json("gpuledger_steps", str(max(whole, 0)))
             self.profiler.add_metadata("gpuledger_torch", str(self.torch.__version__))
 

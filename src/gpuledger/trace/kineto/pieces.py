@@ -68,6 +68,7 @@ class Piece(msgspec.Struct):
     host_name: str | None = None
     cuda_driver_version: int | None = None
     # Of our own capture: how many whole steps it has, torch's version, and the lines of calls.
+    gpuledger_keys_version: int | None = None
     gpuledger_steps: int | None = None
     gpuledger_torch: str | None = None
     gpuledger_lines: Lines | None = None

@@ -94,6 +94,8 @@ def _collect(path: Path) -> tuple[Collected, Piece]:
     """The events, and the top-level keys, which can stand before or after them."""
     collected, about, seen = Collected(), Piece(), 0
     for piece in read_pieces(path):
+        if piece.gpuledger_keys_version not in (None, 1):
+            raise InputError(f"{path}: was captured by a newer gpuledger. Upgrade gpuledger.")
         try:
             collected.add(piece.events)
         except (msgspec.DecodeError, UnicodeError, pa.ArrowInvalid) as error:
