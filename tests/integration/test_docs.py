@@ -81,7 +81,7 @@ def test_the_documented_thresholds_are_the_defaults_and_the_gates_parse():
     assert documented.keys() == analysis.Thresholds.model_fields.keys()
     assert analysis.Thresholds(**documented).model_dump() == analysis.Thresholds().model_dump()
     gates = re.findall(r"(?m)^\| `(.*?)` \|", PAGES["docs/comparing.md"].partition("## Gates")[2])
-    assert len([parse_gate(gate) for gate in gates]) == 7
+    assert len([parse_gate(gate) for gate in gates]) == 8
 
 
 @needs_nsys
