@@ -24,6 +24,7 @@ from support.project import Project
 from support.revisions import SAYS
 
 gc.set_threshold(100_000)  # with Snakemake and pandas loaded, each full collection is slow
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or its idle threads spin in each process that a test starts
 ADDED_LATER = ("provenance", "checks", "warnings")
 
 

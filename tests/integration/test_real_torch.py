@@ -102,9 +102,8 @@ def test_training_against_a_revision_with_no_nsys(inside, monkeypatch):
     assert "finished" in next(results.glob("train/local/raw/logs/capture-1-*.log")).read_text()
     comparison = json.loads(next(results.glob("comparisons/*/local/comparison.json")).read_text())
     assert "aten::addmm" in [row["name"] for row in comparison["code"]["reshaped"]]
-    assert (
-        comparison["memory"]["peak_allocated_bytes"]["after"] > comparison["memory"]["peak_allocated_bytes"]["before"]
-    )
+    # The weights are older than the trace, and torch gives no total of the host's memory.
+    assert "memory" not in comparison and analysis["memory"]["above_start_bytes"] > 4 * 8 * 32
 
 
 def test_inference_in_a_sweep_and_under_torchrun(inside):
@@ -124,6 +123,7 @@ def test_inference_in_a_sweep_and_under_torchrun(inside):
     short, once = (inside.analysis(f"sweep/local/variants/n-{count}") for count in (8, 1))
     assert [(row["name"], row["count"]) for row in short["operators"] if "mm" in row["name"]] == [("aten::addmm", 4)]
     assert (len(short["iterations"]), len(once["iterations"]), "no_steps" in codes(once["warnings"])) == (2, 0, True)
+    assert "steps_of_model" in codes(short["warnings"])
     job = inside.analysis("job/local")
     assert [(own["rank"], own["iteration_summary"]["measured"]) for own in job["processes"]] == [(0, 3), (1, 3)]
     captured = {file: file.stat().st_mtime_ns for file in inside.folder.glob("results/**/capture/*.json")}

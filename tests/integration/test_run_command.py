@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -143,3 +145,10 @@ def test_a_second_pipeline_goes_on_when_the_first_ends(project):
             first.terminate()
             assert second.wait(120) == 0, output.read_text()
     assert project.analysis("b/local")["totals"]["transfer_count"] == 6
+
+
+def test_it_ends_when_nobody_reads_its_output(project):
+    project.configure("workloads: [{name: w, command: sh work.sh}]")
+    command = f"'{sys.executable}' -m gpuledger run 2>&1 | true"
+    subprocess.run(command, shell=True, cwd=project.folder, env=project.environment(), timeout=60, check=True)
+    assert project.processes() == []

@@ -141,5 +141,5 @@ def test_bad_options(cli, good, tmp_path):
     bad_pattern = cli("analyze", good, "--out", tmp_path / "out", "--iteration", "step (")
     assert bad_pattern.exit_code == 2 and "not a regular expression" in bad_pattern.stderr
     two = cli("analyze", good, small_trace().save(tmp_path / "b.sqlite"), "--out", tmp_path / "out")
-    assert two.exit_code == 2 and "only CSV reports can be combined" in two.stderr
+    assert two.exit_code == 2 and "these are separate traces" in two.stderr
     assert cli("analyze", good, "--out", good).exit_code == 2

@@ -328,6 +328,81 @@ def test_a_further_run_that_did_other_work_lends_nothing_wrong(tmp_path):
     assert "stacks_missing" in codes(other["warnings"]) and other["modules"] == []
 
 
+def test_shapes_that_change_are_lent_only_if_the_grids_change_alike(tmp_path):
+    def run(rows, grids):
+        trace = TorchTrace()
+        for step, (size, grid) in enumerate(zip(rows, grids, strict=True)):
+            with trace.step(step):
+                trace.launch("aten::mm", us(200), [[size, 4096], SQUARE])["args"]["grid"] = [grid, 1, 1]
+                trace.launch("aten::relu", us(40), [SQUARE])
+        return trace
+
+    def lent(first, second):
+        analysis = borrowed(tmp_path, (light(run(*first)), run(*second)))
+        assert operator(analysis, "aten::relu")["shapes"] == [SQUARE]
+        sizes = {row["shapes"] and row["shapes"][0][0] for row in analysis["operators"] if row["name"] == "aten::mm"}
+        return sizes, "shapes_differ" in codes(analysis["warnings"])
+
+    ours, shuffled, one_grid = [8, 64, 8, 64], [8, 8, 64, 64], [132] * 4
+    assert lent((ours, ours), (ours, ours)) == ({8, 64}, False)
+    assert lent((ours, ours), (shuffled, shuffled)) == lent((ours, one_grid), (shuffled, one_grid)) == ({None}, True)
+
+
+def test_the_cost_of_recording_comes_off_the_many_calls_and_not_off_the_sleep(tmp_path):
+    def run(each_call):
+        trace = TorchTrace()
+        for step in range(2):
+            with trace.step(step):
+                for _ in range(200):
+                    trace.add("python_function", "a.py(1): token", trace.now, trace.now + each_call, {})
+                    trace.work(each_call)
+                with trace.frames("a.py(5): fetch"):
+                    trace.work(ms(1))
+                trace.launch("aten::relu", us(40), [SQUARE])
+        return trace
+
+    times = {row["function"]: row["host_ns"] for row in borrowed(tmp_path, (light(run(us(1))), run(us(20))))["sources"]}
+    assert times == pytest.approx({"fetch": ms(2), "token": us(400)}, abs=us(50))
+
+
+def test_without_a_gpu_every_operator_is_listed_and_unknown_flops_are_not_summed(read):
+    trace = TorchTrace(gpu=None)
+    for step in range(2):
+        with trace.step(step):
+            with trace.operator("aten::linear", [SQUARE, SQUARE]), trace.operator("aten::mm", [SQUARE, SQUARE]):
+                trace.work(ms(1))
+            with trace.operator("aten::mkldnn_rnn_layer", [SQUARE]):
+                trace.work(ms(3))
+    analysis = read(trace)
+    times = [(row["name"].removeprefix("aten::"), row["host_ns"]) for row in analysis["operators"]]
+    assert times == [("mkldnn_rnn_layer", us(6_004)), ("mm", us(2_004)), ("linear", us(4))]
+    assert analysis["roofline"]["model_flops"] is None and "75.0%" in analysis["roofline"]["unknown_because"]
+
+
+def test_peaks_add_to_the_built_in_ones_and_a_partial_name_is_told(read, result):
+    share = gpuledger.read_analysis(result)["roofline"]["model_flop_utilization"]
+    doubled = read(training(), config="peaks: {'NVIDIA H100.*': {bfloat16: 1978}}")["roofline"]
+    assert (doubled["model_flop_utilization"], doubled["memory_bytes_per_second"]) == (pytest.approx(share / 2), 3350e9)
+    assert "peaks_unused" in codes(read(training(), config="peaks: {H100: {bfloat16: 1978}}")["warnings"])
+
+
+def test_queued_work_and_a_graph_are_no_change_of_the_program(result, read, analyze, compare):
+    trace = training()
+    first = min(event["ts"] for event in trace.events if event["cat"] == "kernel")
+    args = {"device": 0, "stream": 7, "correlation": 10**6, "grid": [1, 1, 1]}
+    for start in range(first - 5_000, first, 1_000):
+        trace.add("kernel", "gemm<128>(int)", start, start + 900, args, pid=0, tid=7)
+    read(trace)
+    comparison = compare(result, analyze.out, fail_on="kernel_count")
+    assert comparison["gates"][0]["passed"] and {row["change"] for row in comparison["kernels"]} == {0}
+    trace.events = [
+        event for event in trace.events if event["name"] != "aten::linear" and "Backward" not in event["name"]
+    ]
+    trace.events = [event for event in trace.events if event["name"] != "aten::mm"]
+    read(trace)
+    assert compare(result, analyze.out)["code"]["operators"] == []
+
+
 def test_an_nsight_capture_has_them_as_far_as_its_ranges_allow(trace, analyze):
     trace = type(trace)("NVIDIA H100 80GB HBM3")
     sizes = "sizes = [[4096, 4096], [4096, 4096]], input_op_ids = [(1,0), (0,-1)]"

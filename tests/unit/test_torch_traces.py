@@ -209,6 +209,30 @@ def test_work_queued_before_the_trace_is_not_the_first_steps_time(read):
     assert read(trace)["iterations"][0]["elapsed_ns"] == ms(2)
 
 
+def test_a_trace_that_begins_in_mid_run_has_no_start_up(read):
+    trace = TorchTrace()
+    trace.gpu_free += ms(8)  # with work that the trace lacks
+    with trace.annotation("decode"):
+        trace.work(ms(1))
+        for _ in range(5):
+            trace.kernel("decode", ms(2))
+    analysis = read(trace)
+    assert codes(analysis["findings"]) == ["kernel_bound"]
+    assert analysis["margins"]["before_first_operation"]["host_ns"] < ms(1.2)
+
+
+def test_a_comparison_names_torchs_own_ranges_in_a_step(read, analyze, compare):
+    results = []
+    for optimiser, lasts in (("SGD", ms(1)), ("Adam", ms(9))):
+        trace = TorchTrace()
+        for step in range(3):
+            with trace.step(step), trace.annotation(f"Optimizer.step#{optimiser}.step"):
+                trace.work(lasts)
+                trace.kernel("update", us(10))
+        results.append(read(trace) and analyze.out)
+    assert compare(*results)["account"]["scopes"][0]["path"][-1] == "Optimizer.step#Adam.step"
+
+
 def test_a_step_that_ends_inside_an_annotation_lasts_until_that_ends(read):
     trace, start = TorchTrace(), us(5_000_000)
     for step in range(3):

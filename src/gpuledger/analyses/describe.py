@@ -72,7 +72,7 @@ REASONS = ("outside_ranges", "launch_not_recorded", "unified_memory")
 def conclude(analysis: Analysis, settings: Settings) -> None:
     """Adds what follows from the other figures, be they of one report or of a job."""
     analysis["warnings"] += about_many_scopes(analysis["scopes"], settings.scopes)
-    analysis["warnings"] += [*about_peaks(analysis["operators"]), *about_growth(analysis["memory"])]
+    analysis["warnings"] += [*about_peaks(analysis, settings.peaks), *about_growth(analysis["memory"])]
     if splits := [device["split"] for device in analysis["devices"] if "split" in device]:
         analysis["split"], analysis["outliers"] = whole_split(splits), find_outliers(analysis["devices"])
     if settings.items and (pace := throughput(analysis, settings.items)):

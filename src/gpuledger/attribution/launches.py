@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuledger.attribution.ledger import Ledger
-from gpuledger.columns.grouping import EARLIEST, group_rows, positions_in, run_starts
+from gpuledger.columns.grouping import EARLIEST, LATEST, group_rows, min_by, positions_in, run_starts
 from gpuledger.columns.intervals import Intervals, merge
 from gpuledger.columns.table import Column
 from gpuledger.trace.model import FIRST_UNIFIED_DIRECTION, NONE, TRANSFER, CallKind, Trace
@@ -47,6 +47,21 @@ def launch_mask(ledger: Ledger) -> Column:
     is_launch, launch = np.zeros(len(ledger.calls), bool), ledger.operations.launch
     is_launch[launch[launch != NONE]] = True
     return is_launch
+
+
+def backlog(ledger: Ledger) -> Column:
+    """The operations that were queued before the capture began: ahead of all on their stream that have a launch."""
+    own = ledger.operations
+    is_launched = (own.launch != NONE) & own.timed
+    rows = np.flatnonzero((own.launch == NONE) & own.timed & (own.direction < FIRST_UNIFIED_DIRECTION))
+    if not rows.size:
+        return rows
+    first = np.full(len(rows), LATEST)
+    for keys in ((own.process,), (own.process, own.device, own.stream)):
+        group, example = group_rows(*keys)
+        since = min_by(group[is_launched], own.start[is_launched], len(example))[group[rows]]
+        first = np.where(since == LATEST, first, since)
+    return np.compress((first != LATEST) & (own.start[rows] < first), rows)
 
 
 def has_timestamps(trace: Trace, launch: Column) -> Column:

@@ -44,7 +44,12 @@ def run_pipeline(arguments: Sequence[str], folder: Path = Path()) -> int:
         ) as pipeline,
         _passing_on_signals(pipeline) as received,
     ):
-        results, unexplained = _follow(pipeline.stderr or (), shows_all=bool(options & _ASKS_FOR_OUTPUT))
+        try:
+            results, unexplained = _follow(pipeline.stderr or (), shows_all=bool(options & _ASKS_FOR_OUTPUT))
+        except BrokenPipeError:  # as under `| head`. Snakemake hangs unless its output is read to the end
+            pipeline.send_signal(signal.SIGINT)
+            pipeline.communicate()
+            raise
         status = pipeline.wait()
     if received:
         print("Interrupted. What was finished is kept: run the same command to go on.", file=sys.stderr)

@@ -7,7 +7,7 @@ from typing import TypeVar
 from gpuledger.comparison.scope_stats import AnalysedRun, Sides
 from gpuledger.formats.analysis import Idle, Phase, ScopePath, figure
 from gpuledger.formats.comparison import Account, CausePart, Part, ScopePart
-from gpuledger.names.recorded import LIBRARY_RANGE
+from gpuledger.names.recorded import LIBRARY_RANGE, PROFILER_STEP
 
 Key = TypeVar("Key", bound=Hashable)
 Place = tuple[Phase, ScopePath]
@@ -57,6 +57,7 @@ def _by_scope(sides: Sides, change: int) -> list[ScopePart]:
 
 def _is_inside_library(path: ScopePath) -> bool:
     """Below a range of the user's own, which is the name that tells them something."""
+    path = tuple(name for name in path if not name.startswith(PROFILER_STEP))
     return not (path and LIBRARY_RANGE.match(path[0])) and any(map(LIBRARY_RANGE.match, path))
 
 

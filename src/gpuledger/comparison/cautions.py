@@ -19,7 +19,7 @@ _PASSED_ON = {
     *("iterations_inferred", "excerpt", "revision_unverified", "items_without_iterations"),
     *("ranks_missing", "rank_damaged", "ranks_apart", "ranks_not_traced", "waiting_unknown", "waiting_partial"),
     *("ranks_identical", "dates_differ", "forks_used_gpu", "forks_traced", "installed_copy", "data_not_lent"),
-    *("host_time_inflated", "sizes_missing"),
+    *("host_time_inflated", "sizes_missing", "began_mid_run", "shapes_differ"),
 }
 
 

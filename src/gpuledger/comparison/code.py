@@ -3,12 +3,16 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from gpuledger.common.formatting import dotted, scope_label
 from gpuledger.comparison.kernels import Timed, changes_in_time
 from gpuledger.comparison.scope_stats import AnalysedRun, Sides
+from gpuledger.formats.analysis import figure
 from gpuledger.formats.code import inputs_in_words, operator_name
 from gpuledger.formats.comparison import CodeChanges, KernelChange, Pair, ShapeChange
 
+MOST_HIDDEN_APART = 0.2
 # For each list of the comparison: the analysis's list that it comes from, and what tells its rows apart.
 _SUBJECTS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "operators": ("operators", lambda row: row["name"]),
@@ -24,6 +28,12 @@ def code_changes(sides: Sides, margin: float) -> CodeChanges | None:
     analyses: list[Any] = [run.analysis for run in sides.runs]
     known = {name: all(analysis.get(key) for analysis in analyses) for name, (key, _) in _SUBJECTS.items()}
     known["shapes"] &= all(analysis.get("roofline") for analysis in analyses)
+    # A CUDA graph hides its kernels' operators and modules.
+    if (
+        all(known["operators"] and own["kernels"] for own in analyses)
+        and np.ptp(list(map(_hidden_share, analyses))) > MOST_HIDDEN_APART
+    ):
+        known |= dict.fromkeys(("operators", "shapes", "modules"), False)
     if not any(known.values()):
         return None
     on_gpu = any(analysis["kernels"] for analysis in analyses)
@@ -55,6 +65,19 @@ def code_changes(sides: Sides, margin: float) -> CodeChanges | None:
         change["label"] = labels[change["name"]]
     changes["reshaped"] = list(_reshaped(sides, changes["operators"])) if known["shapes"] else []
     return changes
+
+
+def _hidden_share(analysis: Any) -> float:
+    """Of the time of the kernels whose launch was recorded, the share that has no operator."""
+    whole, outside, unlaunched = (
+        figure(figures, "cumulative_kernel_ns")
+        for figures in (
+            analysis["totals"],
+            analysis["outside_code"]["operators"],
+            analysis["unattributed_by_reason"]["launch_not_recorded"],
+        )
+    )
+    return (outside - unlaunched) / max(whole - unlaunched, 1)
 
 
 def peak_memory(sides: Sides) -> dict[str, Pair] | None:

@@ -165,14 +165,14 @@ def _count(gate: Gate, path: ScopePath, sides: Sides) -> tuple[bool, str]:
     if any(value is None for side in totals for value in side):
         return False, "Cannot be decided: the CSV reports do not hold this figure."
     judged = {"per iteration": each} if sides.all_loop and any(run.loops(path) for run in sides.runs) else {}
-    if judged and sides.differ_in_length and not sides.has_window:
+    if judged and sides.differ_in_length and not sides.cuts_iterations:
         # Work outside the loop counts too. So each run is cut back to the length of the shortest.
         shortest = min(run.length for run in sides.runs)
         judged[f"in total, at {counted(shortest, 'iteration')}"] = [
             [total - run.iterations_beyond(shortest) * rate for run, total, rate in zip(*side, strict=True)]
             for side in zip(sides, totals, each, strict=True)
         ]
-    elif not (judged and sides.has_window):
+    elif not (judged and sides.cuts_iterations):
         judged["in total"] = totals
     reasons, passed = [], True
     for basis_name, (old, new) in judged.items():
@@ -188,8 +188,9 @@ def _count(gate: Gate, path: ScopePath, sides: Sides) -> tuple[bool, str]:
 def _peak_memory(gate: Gate, comparison: Comparison) -> tuple[bool, str]:
     if "memory" not in comparison:
         return False, (
-            "Cannot be decided: a run did not record its peak. Capture with `profiler: torch`, torch's "
-            "`profile_memory=True`, or `memory: true` from the program's start."
+            "Cannot be decided: a run did not record its peak. On a GPU, capture with `profiler: torch`, today's "
+            "torch with `profile_memory=True`, or `memory: true` from the program's start. On a CPU it needs "
+            "`steps: {of: program}`."
         )
     old, new = (comparison["memory"]["peak_allocated_bytes"][side] or 0 for side in ("before", "after"))
     return not _grows(gate, old, new), f"{size(old)} became {size(new)} ({new - old:+,.0f} bytes)."

@@ -68,11 +68,11 @@ def changes_in_time(
         surplus = sides.surplus(run)
         for row in rows_of(run):
             counts[run][row.name] += row.calls
-            times[run][row.name] += _time(row, run, surplus, sides.has_window)
+            times[run][row.name] += _time(row, run, surplus, sides.cuts_iterations)
             knows_its_loop &= row.settled_ns is not None
     names, changes = list(dict.fromkeys(name for own in counts.values() for name in own)), []
     # Runs of unlike lengths can be compared only if each says which kernels belong to its loop.
-    is_comparable = not (sides.has_window or sides.differ_in_length) or knows_its_loop
+    is_comparable = not (sides.cuts_iterations or sides.differ_in_length) or knows_its_loop
     is_comparable &= not sides.changes_over_time
     for name in names:
         old, new = ([times[run][name] for run in side] for side in sides)

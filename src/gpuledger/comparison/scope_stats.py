@@ -104,6 +104,11 @@ class Sides:
         return any(run.has_warning("timed_window") for run in self.runs)
 
     @cached_property
+    def cuts_iterations(self) -> bool:
+        """Whether totals hold parts of iterations, so that only the whole ones can be compared."""
+        return self.has_window or (self.all_loop and any(run.has_warning("began_mid_run") for run in self.runs))
+
+    @cached_property
     def differ_in_length(self) -> bool:
         return self.all_loop and len({run.length for run in self.runs}) > 1
 

@@ -57,6 +57,8 @@ def headline(times: Times, sides: Sides, margin: float) -> str:
         opening += f" for {subject_of(decider)}"
     elif doubts and times.verdict == "inconclusive" and (leaning := _leaning(times.timing[decider], margin)):
         opening += f": the loop may be {leaning}"
+        if all(f" {leaning} (" in doubt for doubt in doubts):
+            return f"{opening}, and {', and '.join(doubts)}."
     elif doubts:
         opening += " in the loop"
     return f"{opening}, but {', and '.join(doubts)}." if doubts else f"{opening}."

@@ -138,9 +138,9 @@ class Thresholds(Section):
 
 
 class Peaks(Section):
-    """Of one GPU. Rates are in TFLOP/s, without sparsity; one that is left out is unknown."""
+    """Of one GPU. Rates are in TFLOP/s, without sparsity; one that is left out is as built in, or unknown."""
 
-    memory_gb_per_s: PositiveFloat | None = None
+    memory_gb_per_s: Annotated[float, Field(ge=20)] | None = None
     float64: PositiveFloat | None = None
     float32: PositiveFloat | None = None
     """Without tensor cores."""

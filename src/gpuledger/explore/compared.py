@@ -95,7 +95,7 @@ def _part(part: Any) -> Record:
 
 
 def _work(change: Any, key: str) -> Record:
-    counts = {f"{side}_count": count for side, count in change["count"].items()}
+    counts = {f"{side}_count": count for side, count in change["count"].items() if key != "source"}
     verdict = change["verdict"] if change["presence"] == "both" else change["presence"]
     return picked(change, "before_ns", "after_ns", "change") | counts | {"verdict": verdict, key: change["label"]}
 

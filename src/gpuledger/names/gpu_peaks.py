@@ -32,10 +32,11 @@ def _built_in() -> dict[str, Rates]:
 
 
 def peaks_of(gpu: str, own: Mapping[str, Rates]) -> Peaks | None:
-    rates = next((rates for pattern, rates in (*own.items(), *_built_in().items()) if re.fullmatch(pattern, gpu)), None)
-    if rates is None:
+    """A rate that the user leaves out stays as it is built in."""
+    found = (next((known[key] for key in known if re.fullmatch(key, gpu)), {}) for known in (_built_in(), own))
+    if not (rates := {name: rate for given in found for name, rate in given.items() if rate}):
         return None
-    flops = {precision: rate * 1e12 for precision, rate in rates.items() if rate and precision != _MEMORY}
+    flops = {precision: rate * 1e12 for precision, rate in rates.items() if precision != _MEMORY}
     return Peaks((bandwidth := rates.get(_MEMORY)) and bandwidth * 1e9, flops)
 
 

@@ -79,7 +79,7 @@ def about_memory(memory: Memory | None, quote: Callable[[str], str] = str) -> st
         peak = f"{size(memory['above_start_bytes'])} above its level when the trace began, which was not recorded"
     elif memory["peak_reserved_bytes"]:
         peak += f" and {size(memory['peak_reserved_bytes'])} reserved"
-    subject = "GPU memory" if memory["gpu"] is not None else "The host's tensor memory, counted from the trace's start,"
+    subject = "GPU memory" if memory["gpu"] is not None else "The host's tensor memory"
     rank = f" on rank {memory['rank']}" if memory["rank"] is not None else ""
     growth = f" It grows by {size(grown)} an iteration." if (grown := memory["growth_bytes"] or 0) > 0 else ""
     return f"{subject} peaks{rank} at {peak}{_where(memory, quote)}.{growth}"

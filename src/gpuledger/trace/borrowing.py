@@ -1,12 +1,10 @@
 """Gives a light run the shapes, modules, Python frames and allocations of a further run of the same program.
 
 Recording those slows the host, so that run's times are not used. Its operator calls and annotations are matched
-with the light run's, and all between two of them is stretched to fit:
-
-    further run   [ forward  [ aten::mm ]          [ aten::relu ]    ]
-    light run     [ forward [ aten::mm ]   [ aten::relu ] ]
+with the light run's, and stretching.py fits the rest between them.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +18,7 @@ from gpuledger.names.recorded import PROFILER_STEP
 from gpuledger.trace.building import renumbering
 from gpuledger.trace.code import HostSpans
 from gpuledger.trace.model import KERNEL, NONE, Trace
+from gpuledger.trace.stretching import Stretch
 
 LEAST_MATCHED = 0.9
 
@@ -28,14 +27,17 @@ def with_code_of(light: Trace, further: Trace) -> Trace:
     """Each is of one process."""
     names = sorted({*_names(light), *_names(further)})
     our_marks, their_marks, ours = _landmarks(light, names), _landmarks(further, names), light.code.operator_calls
-    twin = matching_rows(_identities(their_marks, names), _identities(our_marks, names))
+    identities = _identities(our_marks, names)
+    twin = matching_rows(_identities(their_marks, names), identities)
     matched, theirs = np.flatnonzero(twin != NONE), further.code.operator_calls
     rows = matched[(matched < len(ours)) & (twin[matched] < len(theirs))]
     if len(rows) < LEAST_MATCHED * len(ours) or not rows.size:
         return without_code(light, f"only {percent(len(rows), max(len(ours), 1))} of its operator calls are the same")
-    stretch = _Stretch(their_marks.take(twin[matched]), our_marks.take(matched), len(further.threads))
-    # Inputs can differ from run to run, as with batches of unlike length. The kernels then mostly do too.
-    rows = rows[_launch_digests(light)[rows] == _launch_digests(further)[twin[rows]]]
+    frames = stacked([further.code.module_calls, further.code.python_calls])
+    stretch = Stretch(their_marks.take(twin[matched]), our_marks.take(matched), frames, len(further.threads))
+    place = group_rows(*(values[rows] for values in identities[1:])).codes
+    has_same_inputs = _has_same_inputs(light, further, rows, twin[rows], place)
+    rows, warnings = rows[has_same_inputs], [*light.source.warnings, *_about_inputs(has_same_inputs)]
     label = ours.label.copy()
     label[rows] = len(light.code.operators) + theirs.label[twin[rows]]
     code = replace(
@@ -50,7 +52,36 @@ def with_code_of(light: Trace, further: Trace) -> Trace:
     # The totals hold only in the recorded order, so an event on a thread without operators keeps its place in that.
     time = np.maximum.accumulate(np.where(stretch.thread_of[recorded.thread] == NONE, ours.start.min(), time))
     allocations = replace(recorded, time=time, thread=stretch.thread_of[recorded.thread])
-    return replace(light, code=code, allocations=allocations, source=replace(light.source, is_code_borrowed=True))
+    source = replace(light.source, is_code_borrowed=True, warnings=warnings)
+    return replace(light, code=code, allocations=allocations, source=source)
+
+
+def _has_same_inputs(light: Trace, further: Trace, ours: Column, theirs: Column, place: Column) -> Column:
+    """For each pair of calls. `place` is the same for the calls that stand at one place in each step.
+
+    Inputs can differ from run to run, as with shuffled batches of unlike length. Those that change from step to step
+    are taken only if the kernels' grids show that they change in the same way in both runs.
+    """
+
+    def varies(values: Column) -> Column:
+        is_uneven: Column = np.bincount(place[group_rows(place, values).example]) > 1
+        return is_uneven[place]
+
+    grids, code = _launch_digests(light)[ours], further.code
+    has_same_grids: Column = grids == _launch_digests(further)[theirs]
+    if has_same_grids.all() and varies(grids).any():
+        return has_same_grids
+    shapes = np.unique(code.operators.shapes, return_inverse=True)[1]
+    return has_same_grids & ~varies(shapes[code.operator_calls.label[theirs]])
+
+
+def _about_inputs(are_the_same: Column) -> Iterator[ResultWarning]:
+    if not are_the_same.all():
+        message = (
+            f"The inputs of {percent(int((~are_the_same).sum()), len(are_the_same))} of the operator calls may differ "
+            "in the further run, so their shapes and FLOPs are unknown. Use a fixed seed, or inputs of one size."
+        )
+        yield ResultWarning(code="shapes_differ", message=message)
 
 
 def without_code(light: Trace, why: str) -> Trace:
@@ -75,7 +106,7 @@ def _landmarks(trace: Trace, names: list[str]) -> HostSpans:
 
 
 def _identities(calls: HostSpans, names: list[str]) -> tuple[Column, ...]:
-    """What makes two runs' calls the same: thread, step, name, and which one of how many such calls it is."""
+    """What makes two runs' calls the same: step, thread, name, and which one of how many such calls it is."""
     first_call = min_by(calls.thread, calls.start, calls.thread.max(initial=0) + 1)
     role, name = np.argsort(np.argsort(first_call, kind="stable"))[calls.thread], calls.label
     is_step = np.array([text.startswith(PROFILER_STEP) for text in names], bool)[name]
@@ -84,7 +115,7 @@ def _identities(calls: HostSpans, names: list[str]) -> tuple[Column, ...]:
     order = order[np.argsort(group[order], kind="stable")]
     position = np.empty(len(calls), np.int64)
     position[order] = np.arange(len(calls)) - run_starts(group[order])[group[order]]
-    return role, step, name, position, np.bincount(group)[group]
+    return step, role, name, position, np.bincount(group)[group]
 
 
 def _launch_digests(trace: Trace) -> Column:
@@ -97,30 +128,3 @@ def _launch_digests(trace: Trace) -> Column:
     running, lookup = np.append(np.cumsum(grid[order]), 0), Lookup(launches.thread[order], launches.start[order])
     first, last = lookup.first(own.thread, own.start), lookup.last(own.thread, own.end)
     return np.where((first != NONE) & (last >= first), running[last] - running[np.maximum(first, 0) - 1], 0)
-
-
-class _Stretch:
-    """From the further run's clock to the light run's, for each thread."""
-
-    def __init__(self, theirs: HostSpans, ours: HostSpans, thread_count: int) -> None:
-        self.thread_of = np.full(thread_count, NONE, np.int32)
-        self.thread_of[theirs.thread] = ours.thread
-        self._anchors = {}
-        for thread in np.flatnonzero(self.thread_of != NONE).tolist():
-            own = theirs.thread == thread
-            old, new = (np.concatenate([calls.start[own], calls.end[own]]) for calls in (theirs, ours))
-            order = np.lexsort((new, old))
-            self._anchors[thread] = old[order], np.maximum.accumulate(new[order])
-
-    def times(self, thread: Column, time: Column) -> Column:
-        moved = np.zeros(len(time), np.int64)
-        for own, (old, new) in self._anchors.items():
-            moved[thread == own] = np.rint(np.interp(time[thread == own], old, new))
-        return moved
-
-    def spans(self, spans: HostSpans) -> HostSpans:
-        """In order, since calls that were nested can come to have the same times."""
-        spans = spans.take(sort_order(spans.start, spans.end))
-        start, end = self.times(spans.thread, spans.start), self.times(spans.thread, spans.end)
-        thread = self.thread_of[spans.thread]
-        return HostSpans(start, end, thread, spans.label).take((thread != NONE) & (end > start))

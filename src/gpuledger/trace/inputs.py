@@ -34,7 +34,7 @@ def identify(paths: Sequence[Path]) -> tuple[TraceKind, list[Path]]:
     kinds = [_kind_of(file) for file in files]
     if len(files) > 1 and set(kinds) != {"csv"}:
         raise InputError(
-            f"{files[0]} and {files[1]}: only CSV reports can be combined. "
+            f"{files[0]} and {files[1]}: these are separate traces. "
             "If these are the ranks of one job, add `--ranks` (`ranks: true` in a config). "
             "Else analyse each capture by itself, then use `gpuledger compare`."
         )

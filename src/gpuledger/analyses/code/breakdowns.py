@@ -1,6 +1,7 @@
 """The ledger by operator, by module and by source. With what lies outside them, each adds up to the totals."""
 
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,8 @@ from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import sum_by
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT
-from gpuledger.common.formatting import listed
-from gpuledger.formats.analysis import Figures, Module, ResultWarning
+from gpuledger.common.formatting import code, listed
+from gpuledger.formats.analysis import Analysis, Figures, Module, ResultWarning
 from gpuledger.formats.code import Operator, Source, SourceLine
 from gpuledger.trace.model import KERNEL
 
@@ -40,9 +41,9 @@ def outside_code(ledger: Ledger, sums: OperationSums) -> dict[str, Figures]:
 def describe_operators(ledger: Ledger, uses: Uses, sums: OperationSums, settled: SettledTime) -> list[Operator]:
     if not uses.rows:
         return []
-    calls, group, size = ledger.operator_calls, uses.of_operation + 1, len(uses.rows) + 1
+    group, size = uses.of_operation + 1, len(uses.rows) + 1
     figures: dict[str, Any] = {name: values[1:] for name, values in sums.by(group, size).items() if name in _SUMS}
-    figures["host_ns"] = sum_by(uses.of_call, calls.end[uses.calls] - calls.start[uses.calls], size - 1)
+    figures["host_ns"] = sum_by(uses.of_call, uses.host_ns, size - 1)
     figures |= {"settled_ns": settled(group, size)[1:]} if settled else {}
     return merged_operators(_operator(ledger, use, own) for use, own in zip(uses.rows, records(figures), strict=True))
 
@@ -99,8 +100,13 @@ def _merged(rows: list[Any]) -> Any:
     return row | {"roofline_ns": least, "share_of_peak": round(least / row["cumulative_kernel_ns"], 6)}
 
 
-def about_peaks(operators: list[Operator]) -> Iterator[ResultWarning]:
-    if names := sorted({row["name"] for row in operators if row["unknown_because"] == "over_peak"}):
+def about_peaks(analysis: Analysis, patterns: Collection[str]) -> Iterator[ResultWarning]:
+    """`patterns` are the keys of the config's `peaks`."""
+    gpu = (analysis.get("roofline") or {"gpu": None})["gpu"]
+    if gpu and any(re.search(key, gpu) for key in patterns) and not any(re.fullmatch(key, gpu) for key in patterns):
+        message = f"Your `peaks` are not used: a key must match the whole name, which is {code(gpu)}."
+        yield ResultWarning(code="peaks_unused", message=message)
+    if names := sorted({row["name"] for row in analysis["operators"] if row["unknown_because"] == "over_peak"}):
         message = (
             f"By gpuledger's count, {listed(names[:3])} would have run faster than the GPU's peak. So the count or the "
             "peak is wrong, and no share is given. Winograd and FFT convolutions need fewer FLOPs; else check `peaks`."

@@ -35,13 +35,14 @@ class Uses:
     rows: list[Use]
     calls: Column  # the operator calls that count
     of_call: Column  # for each of those, a position in `rows`
+    host_ns: Column  # of each of those
     of_operation: Column  # the same for each operation; or NONE
     peaks: list[Peaks | None]  # by device; empty without shapes
 
 
 def find_uses(ledger: Ledger, own_peaks: Mapping[str, Rates]) -> Uses:
     operations, has_shapes, count = ledger.operations, ledger.has_shapes, len(ledger.operator_calls)
-    calls = np.flatnonzero(np.bincount(operations.operator_call)[1:]) + 1 if len(operations) else _on_the_host(ledger)
+    calls, host_ns = _launching(ledger) if len(operations) or not count else _on_the_host(ledger)
     kernels = np.flatnonzero(operations.kind == KERNEL)
     time = sum_by(operations.operator_call[kernels], operations.duration[kernels], max(count, 1))[calls]
     device, kernel = np.full((2, max(count, 1)), NONE, np.int32)
@@ -62,21 +63,29 @@ def find_uses(ledger: Ledger, own_peaks: Mapping[str, Rates]) -> Uses:
     ]
     use = np.full(max(count, 1), NONE, np.int32)
     use[calls] = of_call
-    return Uses(rows, calls, of_call, use[operations.operator_call], peaks)
+    return Uses(rows, calls, of_call, host_ns, use[operations.operator_call], peaks)
 
 
-def _on_the_host(ledger: Ledger) -> Column:
-    """With no GPU work to go by: the innermost matrix calls, and the outermost of the others that have a model."""
+def _launching(ledger: Ledger) -> tuple[Column, Column]:
+    calls, rows = ledger.operator_calls, np.flatnonzero(np.bincount(ledger.operations.operator_call)[1:]) + 1
+    return rows, calls.end[rows] - calls.start[rows]
+
+
+def _on_the_host(ledger: Ledger) -> tuple[Column, Column]:
+    """With no GPU work to go by: the calls that count, and the time of each without that of the others inside it.
+
+    The innermost matrix calls count whole, and so do the outermost of the others that have a model.
+    """
     calls, operators = ledger.operator_calls, ledger.operators
-    if not len(calls):
-        return np.zeros(0, np.intp)
     works = [work_of(name, Inputs(*inputs)) if name in MODELS else None for name, *inputs in operators.rows()]
     is_matrix = np.array([bool(work and work.is_matrix) for work in works])[calls.label]
     has_model = np.array([name in MODELS for name in operators.name])[calls.label]
     is_matrix[ROOT] = has_model[ROOT] = False
-    counts = is_matrix | (has_model & (nearest_marked(calls.parent, has_model)[calls.parent] == ROOT))
-    counts[nearest_marked(calls.parent, is_matrix)[calls.parent[is_matrix]]] = False
-    return np.flatnonzero(counts & (calls.end > calls.start))
+    counts = (is_matrix | (nearest_marked(calls.parent, has_model)[calls.parent] == ROOT)) & (calls.end > calls.start)
+    counts[nearest_marked(calls.parent, is_matrix)[calls.parent[is_matrix]]] = counts[ROOT] = False
+    rows = np.flatnonzero(counts)
+    time = calls.end[rows] - calls.start[rows]
+    return rows, time - sum_by(nearest_marked(calls.parent, counts)[calls.parent[rows]], time, len(calls))[rows]
 
 
 def _with_roofline(use: Use, ledger: Ledger, peaks: Peaks | None, named: str | None) -> Use:

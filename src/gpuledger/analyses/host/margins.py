@@ -4,10 +4,12 @@ import numpy as np
 
 from gpuledger.analyses.host.startup import main_thread, process_extents
 from gpuledger.attribution.clock import HostClock
+from gpuledger.attribution.launches import of_launch
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.attribution.scopes import most_specific
 from gpuledger.columns.grouping import EARLIEST, LATEST
 from gpuledger.formats.analysis import Margin, Margins
+from gpuledger.replay.links import LONGEST_LATENCY_NS
 from gpuledger.trace.model import NONE
 
 
@@ -29,6 +31,11 @@ def describe_margins(ledger: Ledger, clock: HostClock) -> Margins | None:
     opener, closer = int(active[began[active].argmin()]), int(active[ended[active].argmax()])
     has_operations = bool(operations.timed.any())
     gpu_start = int(operations.start.min(where=operations.timed, initial=LATEST))
+    # Work that stands in the queue for longer waits for earlier work, which the trace lacks.
+    queued = of_launch(ledger.calls.end, operations.launch, operations.start).min(
+        where=operations.timed, initial=gpu_start
+    )
+    gpu_start = min(gpu_start, int(queued) + LONGEST_LATENCY_NS) if has_operations else gpu_start
     gpu_end = int(operations.end.max(where=operations.timed, initial=EARLIEST))
     return Margins(
         elapsed_ns=last - first,

@@ -35,6 +35,7 @@ EARLY, FEWEST_LATER_LAUNCHES, LONG_PAUSE = 0.25, 10, 10
 # The first turn of a loop also waits for its input. Up to this many times a usual wait, that is no start-up.
 USUAL_WAIT = 1.5
 MUCH_EARLIER_WORK = 0.25  # of kernel time. That much before a loop is a phase of the program, and no set-up
+SIGN_OF_A_START_NS = 1_000_000  # in one-off calls
 _UPLOAD = DIRECTIONS.index("HtoD")
 
 
@@ -241,11 +242,14 @@ def _describe(
     waits = Layer(_by_process(ledger, os_calls.intervals.take(rows)), os_calls.doing[rows], os_calls.doings)
 
     set_up_ended = settled if loop_began is None else min(loop_began, settled)
-    # What an excerpt happens to begin with is not the program's beginning.
-    set_up_calls = _set_up_calls(ledger, process, began if ledger.is_excerpt else set_up_ended)
+    # What an excerpt happens to begin with is not the program's beginning. PyTorch's traces mostly are excerpts.
+    at_first = time_spent(span(began, set_up_ended), layers)
+    shows_a_start = at_first.total() - at_first[OWN_CODE] >= SIGN_OF_A_START_NS
+    is_mid_run = ledger.is_excerpt or (ledger.source.profiler == "torch" and not shows_a_start)
+    set_up_calls = _set_up_calls(ledger, process, began if is_mid_run else set_up_ended)
     spent = time_spent(span(began, set_up_ended), [*layers[:-1], set_up_calls, layers[-1], waits])
     unnamed = {doing: time for doing, time in spent.items() if doing.kind in ("own_code", "os_call")}
-    if ledger.is_excerpt or sum(unnamed.values()) <= USUAL_WAIT * _usual_wait(ledger, state.gaps, process):
+    if is_mid_run or sum(unnamed.values()) <= USUAL_WAIT * _usual_wait(ledger, state.gaps, process):
         spent -= Counter(unnamed)
     if settled > set_up_ended:
         spent += _warm_up_costs(time_spent(span(set_up_ended, settled), layers), warmups[process])

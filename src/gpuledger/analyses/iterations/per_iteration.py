@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuledger.analyses.iterations.summaries import Warmup
 from gpuledger.analyses.records import sparse_records
-from gpuledger.attribution.launches import of_launch
+from gpuledger.attribution.launches import backlog, of_launch
 from gpuledger.attribution.ledger import Ledger, Visits
 from gpuledger.columns.grouping import blocks, max_by, run_starts, sum_by
 from gpuledger.columns.table import Column
@@ -70,6 +70,7 @@ def per_iteration(ledger: Ledger, warmups: Mapping[int, Warmup]) -> LoopFigures:
         return LoopFigures([None] * len(tree), [None] * len(tree), None)
     scope, kind, count = operations.scope, operations.kind, operations.count
     launched = of_launch(calls.start, operations.launch, operations.start)
+    launched[backlog(ledger)] = ledger.axis.origin - 1
 
     def mean(loop: _Loop, scope: Column, phase: Column, values: Column) -> Column:
         return loop.mean(*map(tree.with_descendants, loop.sums(scope, phase, values, len(tree))))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuledger.analyses.quality.status import capture_status
-from gpuledger.attribution.launches import is_call
+from gpuledger.attribution.launches import backlog, is_call
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.capture.machine.tools import OLD_NVTX_ADVICE, needs_old_nvtx
 from gpuledger.columns.table import Column
@@ -135,6 +135,12 @@ def _about_iterations(ledger: Ledger, settings: Scopes) -> Iterator[ResultWarnin
             "Check their number against the program; a range around each would make them certain."
         )
         yield ResultWarning(code="iterations_inferred", message=message)
+    if len(warmup) and (queued := len(backlog(ledger))):
+        message = (
+            f"The capture began with {counted(queued, 'operation')} in the queue. Figures for one iteration leave "
+            "that work out, and comparisons go by those."
+        )
+        yield ResultWarning(code="began_mid_run", message=message)
     if ledger.range_counts.cut_iterations and not len(warmup):
         message = "The capture stopped before any iteration had ended. Capture for longer."
         if ledger.is_excerpt:

@@ -49,6 +49,7 @@ class _Recorder:
         self.torch, self.order, self.steps = torch, order, 0
         self.calls: Counter[int] = Counter()  # by a module's id
         self.model: int | None = None
+        self.model_class: str | None = None
         self.optimizer: Any = None
         self.profiler: Any = None
         self.search: Any = None  # the hook on all modules
@@ -96,6 +97,7 @@ class _Recorder:
                 self.end_search()
             elif is_model:
                 self.model, self.steps = id(module), self.calls[id(module)] - 2
+                self.model_class = type(module).__name__
         if self.model == id(module):
             self.end_step()
 
@@ -131,6 +133,8 @@ class _Recorder:
             self.first_lines[frame.f_code.co_name, line] = frame.f_code.co_firstlineno
 
     def start(self, schedule: Any) -> None:
+        if self.torch.autograd._profiler_enabled():
+            raise RuntimeError("Profiler is already enabled")
         self.note_frames()
         details = dict.fromkeys(("record_shapes", "with_stack", "profile_memory"), self.order["details"])
         self.profiler, self.pid = (
@@ -145,6 +149,7 @@ class _Recorder:
             self.profiler.add_metadata_json("gpuledger_keys_version", "1")
             self.profiler.add_metadata_json("gpuledger_steps", str(max(whole, 0)))
             self.profiler.add_metadata("gpuledger_torch", str(self.torch.__version__))
+            self.profiler.add_metadata_json("gpuledger_model", json.dumps(self.model_class))
 
     def save(self, profiler: Any) -> None:
         if self.steps > self.order["skip"] or self.order["of"] == "program":

@@ -11,6 +11,7 @@ from gpuledger.diagnosis.evidence import Evidence
 
 LEAST_KNOWN = 0.5  # of the kernels' time
 SHORTEST_KERNEL_NS = 2_000  # one with next to no work still takes about this long
+LARGE_CALL_NS = 200_000  # a call that would take this long at the peak fills any GPU
 NEAR_THE_LIMIT = 0.85  # so much of the time would remain
 
 
@@ -47,23 +48,33 @@ def headroom(evidence: Evidence, rows: Column) -> Headroom | None:
         ("compute", limits.reachable_compute_share) if is_compute else ("memory", limits.reachable_memory_share)
     )
     is_matrix = np.array([*(bool(own.work and own.work.is_matrix) for own in uses.rows), False])[use]
+    is_large = np.array([*((own.roofline_ns or 0) > LARGE_CALL_NS * own.calls for own in uses.rows), False])[use]
     return Headroom(
         left,
         f"The operators behind the heaviest kernels{f' ({leading})' * bool(leading)} are bound by {limit}, "
         f"at {percent(roofline_ns, known_ns)} of the GPU's peak.",
         f"reached {target:.0%} of the GPU's peak, or kept what they reach above that",
-        _next_step(is_compute, 2 * time[is_matrix].sum() > known_ns, left >= NEAR_THE_LIMIT),
+        _next_step(
+            is_compute,
+            *(2 * time[own].sum() > known_ns for own in (is_matrix, is_large)),
+            is_near_the_limit=left >= NEAR_THE_LIMIT,
+        ),
         {"roofline_ns": roofline_ns, "with_roofline_ns": known_ns},
     )
 
 
-def _next_step(is_compute: bool, is_matrix: bool, is_near_the_limit: bool) -> str:
+def _next_step(is_compute: bool, is_matrix: bool, is_large: bool, *, is_near_the_limit: bool) -> str:
     if not is_matrix:
         return "They only move data. Fuse them, as `torch.compile` does, so that it is read once and not by each."
     if not is_compute:
         return "They wait for memory, mostly for weights. Use a larger batch, or a smaller data type."
     if is_near_the_limit:
         return "They are near the GPU's limit. Only fewer FLOPs, a lower precision or a faster GPU gains much."
+    if is_large:
+        return (
+            "Their shapes are large already. Try other kernels, as with `torch.compile(mode='max-autotune')`; and "
+            "check that the GPU holds its clock."
+        )
     return (
         "Look at their shapes with `gpuledger show --operator`. Larger ones, in multiples of 64, reach more; so may "
         "autotuning, as with `torch.compile(mode='max-autotune')`."

@@ -43,21 +43,36 @@ def roofline_chart(analysis: Analysis) -> Chart | None:
     for tick in y_ticks:
         chart.boxes.append(Box(left, y_of(tick), WIDTH - 26 - left, 1, GRID))
         chart.labels.append(Label(left - 6, y_of(tick) + 4, f"{flops(tick)}/s", "end"))
-    for name, peak in roofs.items():
+    for peak in sorted(set(roofs.values())):
         first = max(x_ticks[0], y_ticks[0] / bandwidth)
         corners = (first, first * bandwidth), (peak / bandwidth, peak), (x_ticks[-1], peak)
         chart.lines.append(Line([(x_of(x), y_of(y)) for x, y in corners], TEXT))
-        chart.labels.append(Label(WIDTH - 28, y_of(peak) - 4, name, "end"))
-    named: dict[str, tuple[float, float]] = {}
+        chart.labels.append(Label(WIDTH - 28, y_of(peak) - 4, ", ".join(n for n in roofs if roofs[n] == peak), "end"))
     for row, x, y in zip(rows, map(x_of, intensities), map(y_of, rates), strict=True):
         radius = max(12 * math.sqrt(row["cumulative_kernel_ns"] / rows[0]["cumulative_kernel_ns"]), 2)
         chart.dots.append(Dot(x, y, radius, BLUE if row["bound"] == "compute" else ORANGE))
-        is_free = all(abs(y - other_y) > 12 or abs(x - other_x) > 150 for other_x, other_y in named.values())
-        if is_free and len(named) < MOST_NAMED and row["name"] not in named:
-            named[row["name"]], side = (x, y), 1 if x < WIDTH / 2 else -1
-            text = shortened(printable(row["name"].removeprefix("aten::")), 28)
-            chart.labels.append(Label(x + side * (radius + 3), y + 4, text, "start" if side > 0 else "end"))
+    # Its precision tells which roof a dot is held to.
+    _name_dots(
+        chart,
+        [row["name"].removeprefix("aten::") + f", {row['precision']}" * (row["bound"] == "compute") for row in rows],
+    )
     return chart
+
+
+def _name_dots(chart: Chart, names: list[str]) -> None:
+    """The first of each name, at the first place beside it that no dot or other name takes."""
+    taken = [(dot.x, dot.y, dot.radius, dot.radius) for dot in chart.dots]  # a centre, and half the width and height
+    for name in list(dict.fromkeys(names))[:MOST_NAMED]:
+        dot, text = chart.dots[names.index(name)], shortened(printable(name), 34)
+        half = 3.1 * len(text)
+        beside, below = dot.radius + half + 3, dot.radius + 8
+        for x, y in ((dot.x + beside, dot.y), (dot.x - beside, dot.y), (dot.x, dot.y + below), (dot.x, dot.y - below)):
+            if 96 + half < x < WIDTH - half and all(
+                abs(x - a) > half + c or abs(y - b) > 6 + d for a, b, c, d in taken
+            ):
+                chart.labels.append(Label(x, y + 4, text, "middle"))
+                taken.append((x, y, half, 6))
+                break
 
 
 def _log_axis(values: list[float], first: float, last: float) -> tuple[Callable[[float], float], list[float]]:

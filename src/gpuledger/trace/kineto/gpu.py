@@ -139,8 +139,8 @@ def read_orderings(syncs: Columns) -> Orderings:
     return both.take(both.correlation > 0)
 
 
-def read_allocations(events: Columns, uses_gpu: bool) -> Allocations:
-    """The GPUs' memory; or the host's, for a program that used no GPU."""
+def read_allocations(events: Columns, uses_gpu: bool, is_whole_program: bool) -> Allocations:
+    """The GPUs' memory; or the host's, for a program that used no GPU. Its total counts only what was recorded."""
     is_on_gpu = np.isin(events["device_type"], _GPU_DEVICE_TYPES)
     kept = is_on_gpu if uses_gpu or is_on_gpu.any() else events["device_type"] == _CPU_DEVICE_TYPE
     allocations = Allocations(
@@ -150,7 +150,7 @@ def read_allocations(events: Columns, uses_gpu: bool) -> Allocations:
         gpu=np.where(is_on_gpu, events["gpu"].clip(0, _MOST_INT32), HOST_MEMORY),
         address=events["address"],
         bytes=events["bytes"],
-        allocated=events["allocated"],
+        allocated=np.where(is_on_gpu | is_whole_program, events["allocated"], NONE),
         reserved=np.where(is_on_gpu, events["reserved"], NONE),
     ).take(kept)
     return allocations.take(np.argsort(allocations.time, kind="stable"))

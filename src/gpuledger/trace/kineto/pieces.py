@@ -71,6 +71,7 @@ class Piece(msgspec.Struct):
     gpuledger_keys_version: int | None = None
     gpuledger_steps: int | None = None
     gpuledger_torch: str | None = None
+    gpuledger_model: str | None = None  # the class whose calls mark the steps
     gpuledger_lines: Lines | None = None
 
 

@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 
 from gpuledger.columns.grouping import factorize
 from gpuledger.columns.table import Column
+from gpuledger.common import formatting
 from gpuledger.common.digests import data_digest
 from gpuledger.common.errors import InputError
-from gpuledger.common.formatting import counted
 from gpuledger.formats.analysis import ResultWarning
 from gpuledger.trace.building import DeviceKey, Numbering, ProcessKey, ThreadKey, distinct_calls, in_time_order
 from gpuledger.trace.calls import call_name, cuda_call_names
@@ -82,7 +82,9 @@ def read_kineto(path: Path) -> Trace:
         child_marks=ChildMarks.from_rows(),
         orderings=gpu.read_orderings(tables["syncs"]),
         code=code,
-        allocations=gpu.read_allocations(tables["allocations"], bool(len(operations) or len(calls))),
+        allocations=gpu.read_allocations(
+            tables["allocations"], bool(len(operations) or len(calls)), about.gpuledger_steps == 0
+        ),
         collective_facts=on_gpu.collectives,
     )
     has_steps = pc.any(pc.match_substring_regex(range_names.take(ranges.name), f"^{STEP}$")).as_py()
@@ -205,8 +207,14 @@ def _warnings(trace: Trace, about: Piece) -> Iterator[ResultWarning]:
     if not trace.source.capabilities.calls:
         message = "The trace has no launch calls, so its GPU work is in no scope, and nothing is known of the host."
         yield ResultWarning(code="launch_not_recorded", message=message)
+    if about.gpuledger_model:
+        message = (
+            f"A step is one call of {formatting.code(about.gpuledger_model)}, with all up to its next call. If your "
+            "loop calls it several times, put `record_function` around a turn, and name that as the `iteration`."
+        )
+        yield ResultWarning(code="steps_of_model", message=message)
     if count := int((~operations.has_size).sum()):
-        message = f"The trace gives no size for {counted(count, 'copy or memset', 'copies and memsets')}."
+        message = f"The trace gives no size for {formatting.counted(count, 'copy or memset', 'copies and memsets')}."
         yield ResultWarning(code="sizes_missing", message=f"{message} Sums of bytes leave those out.")
     extras = ["stacks"] * bool(len(code.python_calls)) + ["shapes"] * bool((code.operators.shapes != "").any())
     if extras:
