@@ -73,7 +73,7 @@ def test_flops_equal_torchs_own_count_and_its_invalid_json_is_read(tmp_path, ana
     assert scope(awkward, "ProfilerStep#N", 'say "hi"')["instances"] == 1
     # One forward product and two backward ones count. The one that is recomputed does not.
     assert awkward["roofline"]["model_flops"] == 3 * 2 * 3 * 7 * 5
-    assert sum(row["count"] for row in awkward["operators"] if "mm" in row["name"]) == 4
+    assert sum(row["count"] for row in awkward["operators"] if row["name"] in ("aten::mm", "aten::addmm")) == 4
 
 
 def test_training_against_a_revision_with_no_nsys(inside, monkeypatch):
