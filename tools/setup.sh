@@ -15,7 +15,9 @@ make_environment() {
     fi
     echo "Installing gpuledger in .venv" >&2
     "$python" -m venv .venv
-    .venv/bin/python -m pip install --quiet --disable-pip-version-check --requirement requirements.lock --editable .
+    .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --requirement requirements.lock --editable .
+    # On all cores, where pip would use one. Some packages hold files that are no valid Python.
+    .venv/bin/python -m compileall -qq -j 0 .venv/lib || true
     echo "$wanted" >.venv/installed
 }
 

@@ -123,6 +123,7 @@ def test_a_sweep_with_a_variant_that_fails(project, profile):
     assert "local: out of memory" in ElementTree.fromstring(project.text("work.sweep.svg")).itertext()
 
 
+@pytest.mark.slow
 def test_a_sweep_against_a_revision_on_a_cluster_then_here(project):
     def compared():
         return json.loads(project.text("comparisons/w-vs-main/local/variants/n-2/comparison.json"))

@@ -63,6 +63,7 @@ def test_two_devices_through_cluster_generic(project):
 
 @pytest.mark.capture
 @needs_nsys
+@pytest.mark.slow
 def test_a_server_as_a_cluster_job_under_the_real_nsys(real):
     submit, jobs = executable(real.tools / "submit", SUBMIT), real.tools / "jobs"
     real.write(

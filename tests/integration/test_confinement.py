@@ -148,6 +148,7 @@ class TestUnderTheRealNsys:
         assert scope(report(job.before), "step")["instances"] > 1 and spoiled() == []
 
     @needs_mpi
+    @pytest.mark.parametrize("tmp_path", [pytest.param("/tmp", marks=pytest.mark.slow), "/var/tmp"], indirect=True)
     def test_ranks(self, lent, real, monkeypatch):
         for name, value in VARIABLES.items():
             monkeypatch.setenv(name, value)

@@ -54,7 +54,7 @@ def link_requirements(library):
     assert (library / "snakemake").exists() and not (library / "scipy").exists()
 
 
-@pytest.mark.parametrize("package", [wheel_of, git_url_of])
+@pytest.mark.parametrize("package", [wheel_of, pytest.param(git_url_of, marks=pytest.mark.slow)])
 def test_init_then_run_from_a_clean_install(package, project, tmp_path):
     source = copy_of_the_source(tmp_path / "source")
     venv.create(tmp_path / "venv")

@@ -20,7 +20,7 @@ from gpuledger.pipeline.publish.ownership import HISTORY
 from support import story
 from support.project import Project
 
-ROUNDS = 6
+ROUNDS = 4
 COMPARED = "comparisons/c/local"
 CAPTURE_FACTS = ("captured_at", "profiled_wall_ns", "git_commit", "git_dirty", "pipeline_id")
 

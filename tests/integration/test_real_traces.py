@@ -78,6 +78,7 @@ def test_nsys_csv_gives_the_same_ledger(name, analyze, tmp_path):
 
 
 @needs_nsys
+@pytest.mark.slow
 def test_the_pipeline_on_every_trace(project):
     files = [file for file in REAL_TRACES.iterdir() if file.is_file() and file.suffix != ".md"]
     project.configure("workloads:\n" + "".join(f"- {{name: {file.name}, trace: '{file}'}}\n" for file in files))

@@ -104,7 +104,7 @@ def test_event_csvs_are_optional_off_the_reports_way_and_never_stale(project, wi
         ("gpuledger", os.kill, signal.SIGKILL),
         ("snakemake", os.kill, signal.SIGTERM),
         ("snakemake", os.kill, signal.SIGKILL),
-        ("snakemake", os.killpg, signal.SIGKILL),
+        pytest.param("snakemake", os.killpg, signal.SIGKILL, marks=pytest.mark.slow),
     ],
 )
 def test_stopping_the_pipeline_stops_its_workload_and_the_next_run_works(project, program, send, number):

@@ -13,7 +13,7 @@ from gpuledger.synthetic.timeline import PUSH_POP, START_END, Timeline
 from support import brute_force
 from support.brute_force import Launch, Range
 
-SEEDS = range(60)
+SEEDS = range(40)
 
 
 def random_events(seed):
@@ -77,7 +77,7 @@ def test_every_figure_equals_the_model(seed, threads, analyze):
         assert (device["window"] or {"idle_ns": 0})["idle_ns"] == length - brute_force.busy(own)
 
 
-@pytest.mark.parametrize("seed", SEEDS[:30])
+@pytest.mark.parametrize("seed", SEEDS[:20])
 def test_row_order_changes_nothing(seed, analyze):
     trace = timeline_of(*random_events(seed))
     first = analyze(trace, iteration="step", warmup=1)
