@@ -49,14 +49,19 @@ def launch_mask(ledger: Ledger) -> Column:
     return is_launch
 
 
+def lacks_launch(ledger: Ledger) -> Column:
+    """For each operation, whether its launch was not recorded. A migration has none to record."""
+    lacks: Column = (ledger.operations.launch == NONE) & (ledger.operations.direction < FIRST_UNIFIED_DIRECTION)
+    return lacks
+
+
 def backlog(ledger: Ledger) -> Column:
     """The operations that were queued before the capture began: ahead of all on their stream that have a launch."""
     own = ledger.operations
-    is_launched = (own.launch != NONE) & own.timed
-    rows = np.flatnonzero((own.launch == NONE) & own.timed & (own.direction < FIRST_UNIFIED_DIRECTION))
+    rows = np.flatnonzero(lacks_launch(ledger) & own.timed)
     if not rows.size:
         return rows
-    first = np.full(len(rows), LATEST)
+    is_launched, first = (own.launch != NONE) & own.timed, np.full(len(rows), LATEST)
     for keys in ((own.process,), (own.process, own.device, own.stream)):
         group, example = group_rows(*keys)
         since = min_by(group[is_launched], own.start[is_launched], len(example))[group[rows]]

@@ -207,6 +207,11 @@ class Ledger:
         """For each of these operator calls, its row in `operators`; NONE for the root."""
         return np.where(calls == ROOT, NONE, self.operator_calls.label_of(calls))
 
+    def is_named(self, kernels: Collection[str]) -> Column:
+        """For each operation, whether it is a kernel with one of these full names."""
+        is_named: Column = np.array([*(name in kernels for name in self.kernels.name), False])
+        return is_named[self.operations.kernel]
+
     def launched_by(self, operators: Collection[str]) -> Column:
         """For each operation, whether its operator has one of these names."""
         is_named: Column = np.array([*(name in operators for name in self.operators.name), False])

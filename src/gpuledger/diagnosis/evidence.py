@@ -102,11 +102,11 @@ class Evidence:
         running = Intervals(self.operations.process, self.operations.start, self.operations.end).take(rows)
         return Moments(running, blame.of_operations(self.ledger, rows))
 
-    def while_working(self, spans: Spans) -> Moments:
-        """Of these stretches of the host."""
+    def while_working(self, spans: Spans, culprit: blame.Blame | None = None) -> Moments:
+        """Of these stretches of the host. Without a `culprit`, it is the code that ran in them."""
         on_threads = self.recording.intervals(spans)
         working = on_threads._replace(lane=self.ledger.process_of(on_threads.lane))
-        return Moments(working, blame.of_host_time(self.ledger, self.time_by_source(on_threads)))
+        return Moments(working, culprit or blame.of_host_time(self.ledger, self.time_by_source(on_threads)))
 
     @cached_property
     def _source_clock(self) -> HostClock | None:

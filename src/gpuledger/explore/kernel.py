@@ -7,7 +7,6 @@ import numpy as np
 
 from gpuledger.analyses.gpu.idle import find_gaps, parts_by_cause
 from gpuledger.analyses.naming import about_other_kernels, find_kernels
-from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import counted, dotted
 from gpuledger.explore.answers import Answer, Rows, from_tables, rows_of
@@ -49,12 +48,7 @@ def about_kernels(result: Result, pattern: str) -> Answer:
     if "needs_tables" in answer:
         return answer
     names = {kernel["name"] for kernel in kernels}
-    return with_breakdowns(answer, result, lambda ledger: _is_named(ledger, names))
-
-
-def _is_named(ledger: Ledger, names: set[str]) -> Column:
-    is_named: Column = np.array([*(name in names for name in ledger.kernels.name), False])[ledger.operations.kernel]
-    return is_named
+    return with_breakdowns(answer, result, lambda ledger: ledger.is_named(names))
 
 
 def _described(result: Result, kernel: Any) -> Record:
@@ -93,7 +87,7 @@ def _from_tables(result: Result, kernels: list[Any]) -> Answer:
     for part in result.parts():
         if not part.ledger.source.capabilities.operations:
             raise NoTablesError("list no launches, since the input had only summaries. Analyse the report itself.")
-        operations, is_chosen = part.ledger.operations, _is_named(part.ledger, names)
+        operations, is_chosen = part.ledger.operations, part.ledger.is_named(names)
         idle.update(_idle_before(part, is_chosen))
         add_calls(by_name, part, np.unique(operations.launch[is_chosen & (operations.launch != NONE)]))
         launches += _longest_launches(result, part, np.flatnonzero(is_chosen & operations.timed), len(kernels) > 1)

@@ -82,7 +82,7 @@ def _edit_of_terms(terms: Sequence[Term], recording: Recording) -> Edit:
 
 def _operations(recording: Recording, term: Term) -> Column:
     if term.kernels is not None:
-        return recording.is_named(term.kernels)
+        return recording.ledger.is_named(term.kernels)
     if term.operators is not None:
         chosen: Column = recording.computes & recording.ledger.launched_by(term.operators)
         return chosen

@@ -122,13 +122,6 @@ class Recording:
     def computes(self) -> Column:
         return computes(self.ledger)
 
-    def is_named(self, names: frozenset[str]) -> Column:
-        """For each operation, whether it is a kernel with one of these full names."""
-        chosen: Column = np.array([*(name in names for name in self.ledger.kernels.name), False])[
-            self.ledger.operations.kernel
-        ]
-        return chosen
-
     @cached_property
     def scope_of_path(self) -> dict[tuple[str, ...], int]:
         return {tuple(path): scope for scope, path in enumerate(self.ledger.scopes.paths)}

@@ -58,7 +58,7 @@ def find_modules(analysis: Analysis, pattern: str) -> list[Module]:
 
 
 def find_sources(analysis: Analysis, place: str) -> list[Source]:
-    """FILE or FILE:LINE. A line means the function that it lies in: the last one to begin by then."""
+    """FILE or FILE:LINE. A line means the nearest recorded one at or before it."""
     file, line = (found[1], int(found[2])) if (found := re.fullmatch(r"(.+):([0-9]{1,9})", place)) else (place, None)
     sources = analysis.get("sources", [])
     # The trace's paths start at an entry of the import path, and the user's may start above or below that.

@@ -36,7 +36,7 @@ class Uses:
     calls: Column  # the operator calls that count
     of_call: Column  # for each of those, a position in `rows`
     host_ns: Column  # of each of those
-    of_operation: Column  # the same for each operation; or NONE
+    of_operation: Column  # for each operation, a position in `rows`; or NONE
     peaks: list[Peaks | None]  # by device; empty without shapes
 
 

@@ -243,9 +243,10 @@ def _describe(
 
     set_up_ended = settled if loop_began is None else min(loop_began, settled)
     # What an excerpt happens to begin with is not the program's beginning. PyTorch's traces mostly are excerpts.
-    at_first = time_spent(span(began, set_up_ended), layers)
-    shows_a_start = at_first.total() - at_first[OWN_CODE] >= SIGN_OF_A_START_NS
-    is_mid_run = ledger.is_excerpt or (ledger.source.profiler == "torch" and not shows_a_start)
+    is_mid_run = ledger.is_excerpt
+    if ledger.source.profiler == "torch":
+        at_first = time_spent(span(began, set_up_ended), layers)
+        is_mid_run |= at_first.total() - at_first[OWN_CODE] < SIGN_OF_A_START_NS
     set_up_calls = _set_up_calls(ledger, process, began if is_mid_run else set_up_ended)
     spent = time_spent(span(began, set_up_ended), [*layers[:-1], set_up_calls, layers[-1], waits])
     unnamed = {doing: time for doing, time in spent.items() if doing.kind in ("own_code", "os_call")}

@@ -7,12 +7,13 @@ import numpy as np
 
 from gpuledger.analyses.figures import OperationSums, operation_counts
 from gpuledger.analyses.records import records
+from gpuledger.attribution.launches import lacks_launch
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import EARLIEST, max_by, min_by, run_starts, spread_by, sum_by
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT
 from gpuledger.formats.analysis import Iteration, IterationKind, IterationSummary, Summary, figure
-from gpuledger.trace.model import FIRST_UNIFIED_DIRECTION, NONE
+from gpuledger.trace.model import NONE
 
 # A warm-up is proposed only up to this many iterations, or this share of them if that is more.
 MOST_WARMUP, MOST_WARMUP_SHARE = 3, 0.1
@@ -74,9 +75,7 @@ def _end_of_backlog(ledger: Ledger, first: Column, last: Column) -> Column:
     `first` and `last` are the start and the end of each iteration's own work.
     """
     operations, iterations, ends = ledger.operations, ledger.iterations, np.full(len(first), EARLIEST)
-    queued = operations.take(
-        (operations.launch == NONE) & operations.timed & (operations.direction < FIRST_UNIFIED_DIRECTION)
-    )
+    queued = operations.take(lacks_launch(ledger) & operations.timed)
     for row in np.flatnonzero((iterations.index == 0) & (last >= first)).tolist():
         is_ahead = (queued.process == iterations.process[row]) & (queued.start <= first[row])
         ends[row] = min(queued.end.max(where=is_ahead, initial=EARLIEST), first[row])

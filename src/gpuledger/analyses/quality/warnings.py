@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuledger.analyses.quality.status import capture_status
-from gpuledger.attribution.launches import backlog, is_call
+from gpuledger.attribution.launches import backlog, is_call, lacks_launch
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.capture.machine.tools import OLD_NVTX_ADVICE, needs_old_nvtx
 from gpuledger.columns.table import Column
@@ -14,7 +14,7 @@ from gpuledger.common.formatting import code, counted, listed, percent
 from gpuledger.config.analysis import Scopes
 from gpuledger.formats.analysis import ResultWarning
 from gpuledger.trace.damage import is_more_than_a_few
-from gpuledger.trace.model import FIRST_UNIFIED_DIRECTION, GRAPH, NONE, CallKind
+from gpuledger.trace.model import GRAPH, NONE, CallKind
 
 
 def collect_warnings(ledger: Ledger, settings: Scopes) -> list[ResultWarning]:
@@ -86,7 +86,7 @@ def _about_operations(ledger: Ledger) -> Iterator[ResultWarning]:
                 f"{percent(lost, lost + len(operations))} of the launched work was not recorded, so counts are too low."
             )
             yield ResultWarning(code="work_not_recorded", message=message)
-    is_orphan = (operations.launch == NONE) & (operations.direction < FIRST_UNIFIED_DIRECTION)
+    is_orphan = lacks_launch(ledger)
     if orphans := int(is_orphan.sum()):
         yield ResultWarning(
             code="launch_not_recorded",

@@ -47,7 +47,7 @@ class Modules(ScopeTree):
 
     def under(self, tops: Collection[tuple[str, ...]]) -> Column:
         """For each module, whether it has one of these paths or lies within one that has."""
-        return np.array([any(tuple(path[: n + 1]) in tops for n in range(len(path))) for path in self.paths])
+        return self.subtrees((row for row, path in enumerate(self.paths) if path and tuple(path) in tops), ())
 
 
 @dataclass(frozen=True, eq=False)

@@ -111,7 +111,7 @@ def _proposal(evidence: Evidence, place: Place, stalls: Stalls, is_after_each: b
     return evidence.propose(
         "sync_stall",
         place,
-        evidence.while_working(spans)._replace(blame=culprit),
+        evidence.while_working(spans, culprit),
         insight=Insight.WAIT,
         observation=observation + f" Meanwhile the host spent {spent_in_words(activities)}." * bool(activities),
         subject=f"the syncs{where}",

@@ -88,6 +88,8 @@ def _filled_share(recording: Recording, rows: Column) -> Column:
 
 
 def _filling(names: frozenset[str], share: float, recording: Recording) -> Edit:
-    rows = _too_small(recording, np.flatnonzero(recording.is_named(names) & recording.ledger.operations.timed), share)
+    rows = _too_small(
+        recording, np.flatnonzero(recording.ledger.is_named(names) & recording.ledger.operations.timed), share
+    )
     filled = _filled_share(recording, rows)
     return scaling(recording, rows[filled <= share], filled[filled <= share])

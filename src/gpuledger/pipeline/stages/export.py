@@ -32,7 +32,7 @@ def export_capture(target: Target, run: Run, folder: Path) -> list[TraceFile]:
     deleted = [report for report in reports if not report.is_file()]
     try:
         if deleted:
-            raise MachineError(f"{deleted[0]} was deleted. To capture this run again, delete its whole folder.")
+            raise _was_deleted(deleted[0])
         profiler = Nsys.for_export(manifest, target.config, environment)
     except MachineError:
         if traces := _reuse_earlier_export(target.export(run).folder, [] if deleted else reports, folder):
@@ -43,6 +43,10 @@ def export_capture(target: Target, run: Run, folder: Path) -> list[TraceFile]:
         of_report.mkdir(exist_ok=True)
         profiler.export(report, of_report, environment)
     return trace_files(reports)
+
+
+def _was_deleted(report: Path) -> MachineError:
+    return MachineError(f"{report} was deleted. To capture this run again, delete its whole folder.")
 
 
 def _reuse_earlier_export(earlier: Path, reports: list[Path], folder: Path) -> list[TraceFile]:
@@ -99,7 +103,7 @@ def readable_files(target: Target, run: Run) -> list[list[Path]]:
         if not files:
             raise InputError("The profiler left no trace for this rank. See its log.")
         if deleted := [file for file in files if not file.is_file()]:
-            raise MachineError(f"{deleted[0]} was deleted. To capture this run again, delete its whole folder.")
+            raise _was_deleted(deleted[0])
         return [[file] for file in files]
     if not target.needs_export(run):
         return [identify(target.paths_for(run))[1]]

@@ -1,6 +1,7 @@
 """What the pictures are made of. A template draws them: importing matplotlib takes longer than a small analysis."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from typing import NamedTuple
 import jinja2
 
 from gpuledger.common.locations import TEMPLATES
-from gpuledger.report.pictures.colours import TEXT
+from gpuledger.report.pictures.colours import GRID, TEXT
 
 WIDTH, TOP, CHARACTER_WIDTH = 860, 44, 6.6
 
@@ -66,6 +67,15 @@ def ticks(limit: int) -> range:
     power = 10 ** math.floor(math.log10(max(limit / 7, 1)))
     step = next(power * factor for factor in (1, 2, 5, 10) if limit / (power * factor) <= 7)
     return range(0, limit + 1, step)
+
+
+def value_axis(
+    chart: Chart, left: float, bottom: float, width: float, scale: float, limit: int, in_words: Callable[[int], str]
+) -> None:
+    """Lines across the chart, with their values at the left."""
+    for tick in ticks(limit):
+        chart.boxes.append(Box(left, bottom - tick * scale, width, 1, GRID))
+        chart.labels.append(Label(left - 6, bottom - tick * scale + 4, in_words(tick), "end"))
 
 
 def legend(chart: Chart, left: float, entries: dict[str, str], top: int = 24) -> int:

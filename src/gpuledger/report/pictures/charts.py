@@ -10,7 +10,18 @@ from gpuledger.formats.communication import device_name
 from gpuledger.formats.filenames import CHARTS
 from gpuledger.report.columns import telling_names
 from gpuledger.report.outline import Outline
-from gpuledger.report.pictures.canvas import CHARACTER_WIDTH, TOP, WIDTH, Box, Chart, Label, as_svg, legend, ticks
+from gpuledger.report.pictures.canvas import (
+    CHARACTER_WIDTH,
+    TOP,
+    WIDTH,
+    Box,
+    Chart,
+    Label,
+    as_svg,
+    legend,
+    ticks,
+    value_axis,
+)
 from gpuledger.report.pictures.colours import BLUE, CALL, GREY, GRID, ORANGE, SPLIT_PARTS, colour_of
 from gpuledger.report.pictures.limits import memory_chart, roofline_chart
 
@@ -122,9 +133,7 @@ def _iterations(analysis: Analysis) -> Chart | None:
     chart, left, bottom = Chart(title, 200), 64, 180
     scale, pitch = (bottom - TOP) / limit, min((WIDTH - left - 26) / len(shown), 60)
     legend(chart, left, {"elapsed": BLUE} | ({"before it, since the last": GREY} if any(gaps) else {}))
-    for tick in ticks(limit):
-        chart.boxes.append(Box(left, bottom - tick * scale, pitch * len(shown), 1, GRID))
-        chart.labels.append(Label(left - 6, bottom - tick * scale + 4, duration(tick), "end"))
+    value_axis(chart, left, bottom, pitch * len(shown), scale, limit, duration)
     for index, (iteration, gap) in enumerate(zip(shown, gaps, strict=True)):
         x = left + index * pitch
         for time, colour in ((iteration["elapsed_ns"] + gap, GREY), (iteration["elapsed_ns"], BLUE))[not gap :]:
@@ -150,9 +159,7 @@ def _ranks(analysis: Analysis) -> Chart | None:
     chart, left, bottom = Chart(title, 214), 64, 194
     scale, pitch = (bottom - TOP - 14) / limit, min((WIDTH - left - 26) / len(shown), 90)
     legend(chart, left, dict(SPLIT_PARTS.values()))
-    for tick in ticks(limit):
-        chart.boxes.append(Box(left, bottom - tick * scale, pitch * len(shown), 1, GRID))
-        chart.labels.append(Label(left - 6, bottom - tick * scale + 4, duration(tick), "end"))
+    value_axis(chart, left, bottom, pitch * len(shown), scale, limit, duration)
     every = math.ceil((CHARACTER_WIDTH * max(len(device_name(device)) for device in shown.values()) + 12) / pitch)
     for index, (row, device) in enumerate(shown.items()):
         x, top = left + index * pitch, float(bottom)

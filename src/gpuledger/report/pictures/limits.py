@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from gpuledger.common.formatting import duration, flops, printable, shortened, size
 from gpuledger.formats.analysis import Analysis
-from gpuledger.report.pictures.canvas import TOP, WIDTH, Box, Chart, Dot, Label, Line, legend, ticks
+from gpuledger.report.pictures.canvas import TOP, WIDTH, Box, Chart, Dot, Label, Line, legend, ticks, value_axis
 from gpuledger.report.pictures.colours import BLUE, GREY, GRID, ORANGE, TEXT
 
 MOST_DOTS, MOST_NAMED = 60, 6
@@ -97,9 +97,7 @@ def memory_chart(analysis: Analysis) -> Chart | None:
     length = curve[-1][0] * len(curve) // (len(curve) - 1) + 1
     scale, pitch = (bottom - TOP) / limit, (WIDTH - left - 26) / length
     legend(chart, left, {"allocated": BLUE} | ({"reserved": GREY} if memory["peak_reserved_bytes"] else {}))
-    for tick in ticks(limit):
-        chart.boxes.append(Box(left, bottom - tick * scale, WIDTH - left - 26, 1, GRID))
-        chart.labels.append(Label(left - 6, bottom - tick * scale + 4, size(tick), "end"))
+    value_axis(chart, left, bottom, WIDTH - left - 26, scale, limit, size)
     chart.labels += (Label(left + tick * pitch, bottom + 14, duration(tick), "middle") for tick in ticks(length))
     edges = [left + time * pitch for time in (*(point[0] for point in curve), length)]
     for column, colour in ((1, BLUE), (2, GREY))[: 1 + bool(memory["peak_reserved_bytes"])]:

@@ -65,10 +65,10 @@ def read_kineto(path: Path) -> Trace:
     (operations, calls, ranges), warnings = without_damage(Events(on_gpu.operations, calls, ranges))
     device, numbers = factorize(operations.device)
     numbering = Numbering(threads, [ProcessKey(0, 0)] * (not threads), [DeviceKey(0, n) for n in numbers.tolist()])
-    is_cuda, rank = not any(name.startswith("hip") for name in call_names), _origin(about, first_ns).rank
+    is_cuda, origin = not any(name.startswith("hip") for name in call_names), _origin(about, first_ns)
     trace = Trace(
-        source=_source(about, first_ns, bool(len(calls) or not len(operations)), len(tables["syncs"]["start"]) > 0),
-        processes=replace(numbering.processes(), rank=np.array([NONE if rank is None else rank])),
+        source=_source(about, origin, bool(len(calls) or not len(operations)), len(tables["syncs"]["start"]) > 0),
+        processes=replace(numbering.processes(), rank=np.array([NONE if origin.rank is None else origin.rank])),
         threads=numbering.threads(),
         devices=numbering.devices(lambda key: gpu.gpu_model(about.gpus or [], key.number, is_cuda)),
         operations=in_time_order(replace(operations, device=device)),
@@ -182,8 +182,8 @@ def _origin(about: Piece, first_ns: int) -> Origin:
     )
 
 
-def _source(about: Piece, first_ns: int, has_calls: bool, has_syncs: bool) -> Source:
-    origin, cuda = _origin(about, first_ns), about.cuda_driver_version
+def _source(about: Piece, origin: Origin, has_calls: bool, has_syncs: bool) -> Source:
+    cuda = about.cuda_driver_version
     is_dated = origin.started_ns is not None and origin.started_ns > _YEAR_2000_NS
     return Source(
         capabilities=Capabilities(operations=True, calls=has_calls, every_range=False, orderings=has_syncs),
