@@ -61,7 +61,7 @@ def analyze(
     chosen = {"iteration": iteration, "warmup": warmup, "threads": threads, "raw_names": raw_names or None}
     chosen |= {"find_iterations": find_iterations or None, "from_ns": from_ns, "to_ns": to_ns}
     chosen = {name: value for name, value in chosen.items() if value is not None}
-    scopes = validated(Scopes, settings.scopes.model_dump() | chosen, "the options")
+    scopes = validated(Scopes, settings.scopes.model_dump(exclude_defaults=True) | chosen, "the options")
 
     ranks = ranks or bool(workload and workload.ranks) or is_torch_job(_paths(trace))
     options = ["--ranks"] * ranks

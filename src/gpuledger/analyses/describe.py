@@ -16,6 +16,7 @@ from gpuledger.analyses.code.breakdowns import (
 )
 from gpuledger.analyses.code.memory import about_growth, describe_memory
 from gpuledger.analyses.code.utilization import describe_roofline
+from gpuledger.analyses.communication.members import listed_processes
 from gpuledger.analyses.communication.outliers import find_outliers
 from gpuledger.analyses.communication.split import split_windows, whole_split
 from gpuledger.analyses.figures import OperationSums
@@ -121,6 +122,7 @@ def draft(groundwork: Groundwork, report: int | None = None) -> Analysis:
         iteration_kinds=summarize_kinds(iterations),
         suggested_iteration=None if iterations or _loop(ledger) else find_iteration_pattern(ledger),
         suggested_warmup=warmup if warmup > settings.scopes.warmup else None,
+        found_warmup=ledger.loop.found_warmup,
         suggested_renames=groundwork.stages.renames,
         runs=[],
         checks=[],
@@ -253,8 +255,8 @@ def _by_reason(ledger: Ledger, sums: OperationSums) -> dict[str, Figures]:
 
 
 def _processes(ledger: Ledger, sums: OperationSums, iterations: list[Iteration]) -> dict[int, Process]:
-    """Those that have operations or iterations, by their row in the ledger."""
-    iterations_of = by_process(ledger, iterations)
+    """By their row in the ledger."""
+    iterations_of, listed = by_process(ledger, iterations), set(listed_processes(ledger).tolist())
     totals = records(sums.by(ledger.operations.process, len(ledger.processes)))
     return {
         process: Process(
@@ -264,7 +266,7 @@ def _processes(ledger: Ledger, sums: OperationSums, iterations: list[Iteration])
             iteration_summary=summarize_iterations(iterations_of.get(process, [])),
         )
         for process, ((_, pid, rank), total) in enumerate(zip(ledger.processes.rows(), totals, strict=True))
-        if operation_count(total) or process in iterations_of
+        if process in listed
     }
 
 

@@ -8,7 +8,7 @@ from gpuledger.analyses.communication.members import Communicating, find_members
 from gpuledger.analyses.figures import OperationSums
 from gpuledger.analyses.gpu.categories import Categories
 from gpuledger.analyses.gpu.idle import IdleTime, split_idle_time
-from gpuledger.analyses.host.startup import SteadyState, find_steady_state
+from gpuledger.analyses.host.startup import SteadyState, find_steady_state, steady_periods
 from gpuledger.analyses.iterations.kinds import iteration_kinds
 from gpuledger.analyses.iterations.summaries import Warmup, by_process, describe_iterations, find_warmup
 from gpuledger.analyses.numbered import Stages, fold_numbered
@@ -48,7 +48,7 @@ def lay_groundwork(ledger: Ledger, settings: Settings) -> Groundwork:
     ratio = settings.thresholds.unstable_ratio
     warmups = {process: find_warmup(own, ratio) for process, own in by_process(ledger, iterations).items()}
     steady = find_steady_state(ledger, idle, warmups, blocked)
-    found = find_members(ledger, steady.is_steady, steady.window_ns)
+    found = find_members(ledger, steady.is_steady, steady.window_ns, steady_periods([steady.periods], [0]))
     return Groundwork(
         ledger, settings, sums, blocked, categories, labels, iterations, warmups, stages, idle, steady, found
     )

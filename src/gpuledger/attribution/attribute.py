@@ -14,27 +14,38 @@ from gpuledger.attribution.code.tables import BookedAllocations
 from gpuledger.attribution.collectives import with_nccl
 from gpuledger.attribution.excerpt import take_excerpt, within_period
 from gpuledger.attribution.launches import NO_WAIT, find_launches, find_waits, has_timestamps, of_launch
-from gpuledger.attribution.ledger import BookedCalls, BookedOperations, BookedRanges, Ledger, LoopSearch, Names, Visits
-from gpuledger.attribution.loops.inferring import with_inferred_iterations
+from gpuledger.attribution.ledger import (
+    BookedCalls,
+    BookedOperations,
+    BookedRanges,
+    Iterations,
+    Ledger,
+    LoopSearch,
+    Names,
+    Visits,
+)
+from gpuledger.attribution.loops.inferring import booked_by_time, infer_iterations
 from gpuledger.attribution.loops.named import find_iteration_pattern
 from gpuledger.attribution.nesting import Axis, make_axis
+from gpuledger.attribution.ranges.background import find_background_threads
 from gpuledger.attribution.ranges.operators import code_in_ranges
-from gpuledger.attribution.ranges.placing import Events, place
+from gpuledger.attribution.ranges.placing import Events, Following, place
 from gpuledger.attribution.ranges.sorting import NestedRanges, nest_ranges
 from gpuledger.attribution.ranges.visits import VisitTree
 from gpuledger.attribution.replays import Replays, book_replays
 from gpuledger.attribution.scopes import ScopeTree, build_scopes
-from gpuledger.columns.grouping import max_by, min_by
+from gpuledger.columns.grouping import max_by, min_by, run_ends, run_starts
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT, depths, levels, nearest_marked
 from gpuledger.common.threads import side_by_side
 from gpuledger.config.analysis import Scopes
-from gpuledger.trace.model import NONE, HostEvents, Operations, Ranges, Trace
+from gpuledger.trace.model import NONE, PEER_CALL, HostEvents, Operations, Ranges, Trace
+from gpuledger.trace.mpi import with_mpi_ranges
 
 
 def attribute(trace: Trace, settings: Scopes) -> Ledger:
     """`trace` is left as it is. Pass the only reference to it, and its ranges' memory is freed halfway."""
-    period = None
+    trace, period = with_mpi_ranges(trace), None
     if settings.from_ns is not None or settings.to_ns is not None:
         trace, period = take_excerpt(trace, settings)
     trace, nccl_launches = with_nccl(trace)
@@ -78,12 +89,25 @@ def _with_found_loop(trace: Trace, settings: Scopes) -> Ledger:
         del ledger
         ledger = _book(trace, settings.model_copy(update={"iteration": pattern}))
         return replace(ledger, loop=LoopSearch("ranges", pattern))
-    return with_inferred_iterations(ledger, settings.warmup)
+    iterations, search = infer_iterations(ledger, settings.warmup)
+    if not len(iterations):
+        return replace(ledger, loop=search)
+    is_background = find_background_threads(ledger, ledger.operations.launch, iterations)
+    has_helpers = np.count_nonzero(np.bincount(ledger.calls.thread)) > len(set(iterations.thread.tolist()))
+    if has_helpers and len(ledger.ranges) > 1 and settings.threads == "follow":
+        del ledger
+        ledger = _book(trace, settings, Following(_whole_loops(iterations), is_background))
+    return replace(booked_by_time(ledger, iterations, is_background), loop=search)
 
 
-def _book(trace: Trace, settings: Scopes) -> Ledger:
+def _whole_loops(iterations: Iterations) -> Iterations:
+    """One row for each process. Inferred iterations may be cut in the middle of a helper's work."""
+    return replace(iterations.take(run_starts(iterations.process)), end=iterations.end[run_ends(iterations.process)])
+
+
+def _book(trace: Trace, settings: Scopes, following: Following | None = None) -> Ledger:
     axis = _axis_of(trace)
-    ranges = nest_ranges(trace.ranges, trace.range_names, trace.threads, axis, settings)
+    ranges = nest_ranges(trace, axis, settings)
     # The recorded names were most of the trace's memory.
     trace = replace(trace, ranges=Ranges.from_rows(), range_names=pa.chunked_array([], pa.large_string()))
     launch = find_launches(trace)
@@ -92,7 +116,9 @@ def _book(trace: Trace, settings: Scopes) -> Ledger:
     is_placed[launch[launch != NONE]] = True
     placed = np.flatnonzero(is_placed)
     nodes, allocating = _recorded_nodes(trace, axis), np.flatnonzero(trace.allocations.thread != NONE)
-    placement = place(_events(trace, placed, nodes, allocating), ranges, trace.threads, axis, settings)
+    leading = ranges.leading.take(slice(None if settings.threads == "follow" else 0))
+    following = following or Following(leading, find_background_threads(trace, launch, leading))
+    placement = place(_events(trace, placed, nodes, allocating), ranges, following, trace.threads, axis, settings)
 
     call_visit, leader = np.full(len(trace.calls), ROOT, np.int32), np.full(len(trace.calls), NONE, np.int32)
     call_visit[placed], leader[placed] = placement.event_visit[: len(placed)], placement.leader[: len(placed)]
@@ -165,6 +191,7 @@ def _axis_of(trace: Trace) -> Axis:
         trace.operations,
         trace.calls,
         trace.ranges,
+        trace.host_events.take(trace.host_events.kind == PEER_CALL),
         code.operator_calls,
         code.module_calls,
         code.python_calls,

@@ -15,9 +15,10 @@ import numpy as np
 
 from gpuledger.attribution.launches import find_launches
 from gpuledger.attribution.ledger import Ledger, NcclLaunches
+from gpuledger.columns.grouping import group_rows
 from gpuledger.columns.lookup import matching_rows
 from gpuledger.columns.table import Column
-from gpuledger.trace.model import GRAPH, KERNEL, NONE, Trace
+from gpuledger.trace.model import GRAPH, KERNEL, NONE, PEER_CALL, HostEvents, Trace
 from gpuledger.trace.nccl import (
     GROUP_END,
     GROUP_START,
@@ -28,20 +29,36 @@ from gpuledger.trace.nccl import (
     nccl_calls,
 )
 
+MPI_WORLD = 1  # stands for the communicator that MPI's ranks come from
 # By process and communicator: the number of ranks, and which of them are this process's.
 Places = dict[tuple[int, int], tuple[int, set[int]]]
 
 
-def in_nccl(ledger: Ledger | Trace) -> Column:
-    """For each operation, whether it is an NCCL kernel."""
-    is_nccl: Column = np.append(is_nccl_kernel(ledger.kernels), False)[ledger.operations.kernel]
+def in_nccl(trace: Trace) -> Column:
+    is_nccl: Column = np.append(is_nccl_kernel(trace.kernels), False)[trace.operations.kernel]
     return is_nccl
+
+
+def in_collective(ledger: Ledger) -> Column:
+    """For each operation, whether it is a kernel in which ranks meet: NCCL's, or one that behaves so."""
+    meets = is_nccl_kernel(ledger.kernels) | np.array(
+        [name in ledger.meeting_kernels for name in ledger.kernels.name], bool
+    )
+    chosen: Column = np.append(meets, False)[ledger.operations.kernel]
+    return chosen
+
+
+def peer_calls(ledger: Ledger) -> tuple[HostEvents, HostEvents, Column]:
+    """Each call of MPI's once, by thread and time. Also all their rows, and for each of those its call."""
+    events = ledger.host_events.take(ledger.host_events.kind == PEER_CALL)
+    call, example = group_rows(events.thread, events.start)
+    return events.take(example), events, call
 
 
 def computes(ledger: Ledger) -> Column:
     """For each operation, whether it is any other kernel, or a graph that was traced whole."""
     kind = ledger.operations.kind
-    chosen: Column = ((kind == KERNEL) | (kind == GRAPH)) & ~in_nccl(ledger)
+    chosen: Column = ((kind == KERNEL) | (kind == GRAPH)) & ~in_collective(ledger)
     return chosen
 
 
@@ -69,10 +86,12 @@ def _from_facts(trace: Trace) -> NcclLaunches:
 
 
 def _with_ranks(trace: Trace, places: Places) -> Trace:
-    """A launcher's word counts for the one process that it started. Of several, only NCCL can tell."""
-    origin, rank = trace.source.origin, np.full(len(trace.processes), NONE)
+    """A launcher's word counts for the one process that it started. Of several, only MPI or NCCL can tell."""
+    origin, rank = trace.source.origin, trace.processes.rank.copy()
     users = np.flatnonzero(np.bincount(trace.operations.process)) if len(rank) > 1 else np.arange(len(rank))
-    if origin.rank is not None and len(users) <= 1:
+    if (rank != NONE).sum() > 1:
+        origin = replace(origin, world=MPI_WORLD)
+    elif origin.rank is not None and len(users) <= 1:
         rank[users] = origin.rank
     elif places:
         # A process is in many communicators. The first of the largest is taken for that of all ranks.

@@ -144,6 +144,8 @@ class RangeCounts:
     cut_iterations: int = 0
     interleaved: int = 0
     handed_over_left_out: int = 0
+    never_popped: int = 0
+    open_families: list[str] = field(default_factory=list)  # as `name_family` gives them
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,7 @@ class LoopSearch:
     found_in: Literal["ranges", "launches"] | None = None
     pattern: str | None = None
     why_not: str | None = None
+    found_warmup: int = 0  # the most iterations of a process that were set apart for being slow
 
     @property
     def is_inferred(self) -> bool:
@@ -196,11 +199,17 @@ class Ledger:
     allocations: BookedAllocations = field(default_factory=BookedAllocations.from_rows)
     loop: LoopSearch = LoopSearch()
     is_excerpt: bool = False  # it covers only the time from `from_ns` to `to_ns`
+    meeting_kernels: frozenset[str] = frozenset()  # collectives by their behaviour. It takes all ranks to tell
 
     def with_ranks(self, ranks: Column) -> "Ledger":
         """As its job numbers its processes. Tables that are read on first use stay unread."""
         ledger = copy(self)
         vars(ledger)["processes"] = replace(self.processes, rank=ranks)
+        return ledger
+
+    def with_meeting_kernels(self, names: Collection[str]) -> "Ledger":
+        ledger = copy(self)
+        vars(ledger)["meeting_kernels"] = frozenset(names)
         return ledger
 
     def operator_of(self, calls: Column) -> Column:

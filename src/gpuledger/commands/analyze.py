@@ -12,6 +12,7 @@ from gpuledger.capture.profilers.nsys_export import KERNEL_SUMMARY, export_csv, 
 from gpuledger.commands.sharing import check_not_the_pipelines, publish_analysis
 from gpuledger.common.errors import MachineError
 from gpuledger.common.files import scratch_folder
+from gpuledger.common.messages import say
 from gpuledger.common.privacy import public_command
 from gpuledger.common.threads import side_by_side
 from gpuledger.config.analysis import Settings
@@ -97,4 +98,4 @@ def _ledger_of(files: list[Path], settings: Settings, nsys: str | None, built: P
             readable = [export_sqlite(tool, files[0], Path(exports))]
             summaries = export_csv(tool, Path(exports), [KERNEL_SUMMARY])
         announce("Reading the trace, and booking operations to scopes")
-        return attribute_trace([readable], lambda: [summaries], settings.scopes, files[0])
+        return attribute_trace([readable], lambda: [summaries], settings.scopes, files[0], tell=say)

@@ -32,6 +32,8 @@ class Scopes(Section):
     """Where `iteration` is not given, find the loop: in the ranges, or else in the sequence of launches."""
     warmup: NonNegativeInt = 0
     """How many of each process's first iterations to set apart."""
+    find_warmup: bool = True
+    """Set slow first iterations apart. It is off wherever `warmup` is given, even as 0."""
     threads: Literal["follow", "strict"] = "follow"
     """`follow` books a helper thread's launches under the thread that is in an iteration."""
     raw_names: bool = False
@@ -54,6 +56,11 @@ class Scopes(Section):
     @property
     def books_as_nsys_does(self) -> bool:
         return self.threads == "strict" and self.raw_names
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_a_given_warmup(cls, data: Any) -> Any:
+        return {"find_warmup": False} | data if isinstance(data, dict) and "warmup" in data else data
 
     @model_validator(mode="after")
     def _check_period(self) -> Self:
@@ -111,7 +118,7 @@ class Thresholds(Section):
     transfer_bound_share: Share = 0.3
     """The share of the window in which transfers must run to bound it."""
     min_kernel_share: Share = 0.1
-    """The share of kernel time that layout conversions, GEMMs without tensor cores or small grids must take."""
+    """The share of kernel time that the kernels with a fault, such as layout conversions or small grids, must take."""
     small_grid_share: Share = 0.5
     """A grid is small if it has blocks for at most this share of the GPU's SMs."""
     reachable_compute_share: Annotated[float, Field(gt=0, le=1)] = 0.7
@@ -120,6 +127,8 @@ class Thresholds(Section):
     """The same of the peak memory bandwidth."""
     min_communication_share: Share = 0.02
     """The share of the steady state that waiting for a late rank, or exposed communication, must take."""
+    min_drift: Share = 0.05
+    """By how much the same kernels must slow down in the course of a run."""
     unstable_ratio: Annotated[float, Field(gt=1)] = 1.5
     """Iterations are unstable when p95 is this many times the median."""
     min_iterations: PositiveInt = 5

@@ -13,7 +13,7 @@ from gpuledger.formats.critical_path import KINDS, CriticalPath, KernelOnPath, K
 from gpuledger.replay.edits import Edit
 from gpuledger.replay.links import Link
 from gpuledger.replay.pieces import Kind, OwnPath
-from gpuledger.trace.model import KERNEL
+from gpuledger.trace.model import KERNEL, NONE
 
 NOTABLY_UNEXPLAINED = 0.05
 
@@ -30,7 +30,7 @@ class PathSums:
         ledger, time, pieces = own.recording.ledger, own.time_by_scope(edit), own.others
         for kind, scope in zip(*(rows.tolist() for rows in np.nonzero(time)), strict=True):
             self.scopes[tuple(ledger.scopes.paths[scope])][KINDS[kind]] += int(time[kind, scope])
-        runs = np.isin(pieces.kind, (Kind.KERNEL, Kind.COMMUNICATION))
+        runs = np.isin(pieces.kind, (Kind.KERNEL, Kind.COMMUNICATION)) & (pieces.operation != NONE)
         is_kernel = ledger.operations.kind[pieces.operation[runs]] == KERNEL
         kernel = ledger.operations.kernel[pieces.operation[runs][is_kernel]]
         by_kernel = sum_by(kernel, pieces.time[runs][is_kernel], len(ledger.kernels))
@@ -83,8 +83,8 @@ def _about_peers(analysis: Analysis) -> Iterator[str]:
     working = sum(figure(process["total"], "gpu_busy_ns") > 0 for process in analysis["processes"])
     if working > 1 and "communication" not in analysis:
         yield (
-            f"No NCCL joins the {working:,} processes, so each is replayed by itself. If they wait for each other, as "
-            "in MPI or a kernel of their own, those waits pass for work, and predictions can be far off."
+            f"No collective joins the {working:,} processes, so each is replayed by itself. If they wait for each "
+            "other, that passes for work, and predictions can be far off. For MPI, add `mpi` to nsys's `--trace`."
         )
 
 

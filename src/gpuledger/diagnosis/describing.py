@@ -1,22 +1,24 @@
 """From a ledger to the content of analysis.json: its figures, and what follows from the replay."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from gpuledger.analyses.communication.figures import add_figures
 from gpuledger.analyses.communication.matching import own_times
+from gpuledger.analyses.communication.meeting_kernels import find_meeting_kernels
 from gpuledger.analyses.communication.waiting import Waiting
 from gpuledger.analyses.describe import conclude, draft, from_summary
 from gpuledger.analyses.groundwork import Groundwork, lay_groundwork
 from gpuledger.analyses.host.startup import steady_periods
 from gpuledger.analyses.quality.agreement import nsys_checks
 from gpuledger.analyses.quality.checks import balance_checks
+from gpuledger.analyses.quality.short_runs import is_too_short
 from gpuledger.analyses.timeline import show_first_finding
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.spans import Spans
 from gpuledger.common.threads import side_by_side
 from gpuledger.config.analysis import Settings, Thresholds
-from gpuledger.diagnosis.causes import BETWEEN_RANKS, IN_A_REPORT
+from gpuledger.diagnosis.causes import BETWEEN_RANKS, ON_THE_GPU, ON_THE_HOST
 from gpuledger.diagnosis.critical_path import PathSums, period_rows
 from gpuledger.diagnosis.evidence import Evidence
 from gpuledger.diagnosis.host.startup import startup_cost
@@ -32,11 +34,14 @@ from gpuledger.replay.recording import Recording, time_in_calls
 
 def describe(ledger: Ledger, settings: Settings) -> Analysis:
     """All that the ledger alone can say. The workload's expectations and provenance are added later."""
+    if len(ledger.devices) > 1:
+        ledger = ledger.with_meeting_kernels(find_meeting_kernels([ledger]))
     groundwork, limits = lay_groundwork(ledger, settings), settings.thresholds
     if found := groundwork.communicating:
         analysis = draft(groundwork)
         reports, proposals = examine(groundwork, Waiting(found, own_times(found.members, found.collectives)))
-        proposals += add_communication(analysis, reports, limits, lacks_ranks=(ledger.source.origin.size or 0) > 1)
+        lacks_ranks = (ledger.source.origin.size or 0) > 1
+        proposals += add_communication(analysis, reports, limits, lacks_ranks, ledger.meeting_kernels)
         judged = judge(reports, proposals, limits)
     else:
         # The replay needs none of the figures, and takes about as long.
@@ -56,19 +61,22 @@ def examine(groundwork: Groundwork, waiting: Waiting | None) -> tuple[Reports, l
     ledger, proposals = groundwork.ledger, list(startup_cost(groundwork))
     periods = steady_periods([groundwork.steady.periods], [0])
     reports = Reports(lambda _: ledger, [ONE_CLOCK], periods, waiting)
-    if periods.total():
+    if periods.total() and groundwork.steady.periods.working:
         graph = build_graph(ledger, periods, groundwork.blocked, reports.meetings(0))
         reports.latest = Recording(ledger, graph, groundwork.idle.clock, time_in_calls(ledger), 0)
         evidence = Evidence(groundwork, next(reports.recorded_path(reports.replay([]))))
-        proposals += (proposal for diagnose in IN_A_REPORT for proposal in diagnose(evidence))
+        causes = ON_THE_GPU if is_too_short(ledger) else (*ON_THE_HOST, *ON_THE_GPU)
+        proposals += (proposal for diagnose in causes for proposal in diagnose(evidence))
     return reports, list(map(strongest, grouped(proposals)))
 
 
-def add_communication(analysis: Analysis, reports: Reports, limits: Thresholds, lacks_ranks: bool) -> list[Proposal]:
+def add_communication(
+    analysis: Analysis, reports: Reports, limits: Thresholds, lacks_ranks: bool, meeting_kernels: Collection[str]
+) -> list[Proposal]:
     """Adds its figures, and returns what they propose."""
     if not reports.waiting:
         return []
-    add_figures(analysis, reports.waiting, lacks_ranks)
+    add_figures(analysis, reports.waiting, lacks_ranks, meeting_kernels)
     peers = Peers(analysis, reports.waiting, limits, reports.ledger_of, lacks_ranks)
     return [proposal for diagnose in BETWEEN_RANKS for proposal in diagnose(peers)]
 

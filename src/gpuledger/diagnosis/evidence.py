@@ -11,14 +11,16 @@ from gpuledger.analyses.host.activity import host_activity
 from gpuledger.attribution.clock import HostClock
 from gpuledger.columns.grouping import sum_by
 from gpuledger.columns.intervals import Intervals, disjoint
+from gpuledger.columns.lookup import Lookup
 from gpuledger.columns.spans import Spans
 from gpuledger.columns.table import Column
-from gpuledger.common.formatting import code, duration, percent, rename_setting
+from gpuledger.common.formatting import code, counted, duration, percent, rename_setting
 from gpuledger.diagnosis import blame
 from gpuledger.diagnosis.examples import choose_example, finish_times
 from gpuledger.diagnosis.places import Place, Places
 from gpuledger.diagnosis.proposals import Proposal
 from gpuledger.formats.analysis import HostActivity
+from gpuledger.names.kernel_labels import identity
 from gpuledger.replay.graph import Node
 from gpuledger.replay.pieces import OwnPath
 from gpuledger.trace.model import KERNEL
@@ -54,9 +56,13 @@ class Evidence:
 
     @cached_property
     def is_kernel(self) -> Column:
-        """For each operation, whether it is a kernel of the steady state. NCCL's may only be waiting."""
-        chosen: Column = (self.operations.kind == KERNEL) & self.steady.is_steady & ~self.recording.is_nccl
+        """For each operation, whether it is a kernel of the steady state. A collective may only be waiting."""
+        chosen: Column = (self.operations.kind == KERNEL) & self.steady.is_steady & ~self.recording.is_collective
         return chosen
+
+    @cached_property
+    def kernel_identities(self) -> list[str]:
+        return list(map(identity, self.ledger.kernels.name))
 
     @cached_property
     def loaded_ns(self) -> int:
@@ -93,6 +99,14 @@ class Evidence:
 
     def host_during(self, spans: Spans) -> list[HostActivity]:
         return host_activity(self.ledger, self.recording.intervals(spans))
+
+    def in_steps(self, spans: Spans) -> str:
+        """`, in 3 of 120 steps`; empty if there are none."""
+        iterations, (thread, start, _) = self.ledger.iterations, self.recording.intervals(spans)
+        if not len(iterations):
+            return ""
+        rows = Lookup(iterations.process, iterations.start).last(self.ledger.process_of(thread), start)
+        return f", in {len(np.unique(iterations.index[rows])):,} of {counted(int(iterations.index.max()) + 1, 'step')}"
 
     def share(self, time: int) -> str:
         return f"{duration(time)} ({percent(time, self.window_ns)} of the steady state)"

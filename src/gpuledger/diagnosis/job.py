@@ -12,7 +12,8 @@ import numpy as np
 
 from gpuledger.analyses.code.memory import highest
 from gpuledger.analyses.code.merging import mean_roofline
-from gpuledger.analyses.communication.members import Communicating
+from gpuledger.analyses.communication.meeting_kernels import find_meeting_kernels
+from gpuledger.analyses.communication.members import Communicating, listed_processes
 from gpuledger.analyses.communication.waiting import Waiting
 from gpuledger.analyses.describe import conclude, draft, find_span
 from gpuledger.analyses.groundwork import lay_groundwork
@@ -28,6 +29,7 @@ from gpuledger.analyses.job.sums import Sums
 from gpuledger.analyses.quality.agreement import nsys_checks
 from gpuledger.analyses.quality.checks import balance_checks
 from gpuledger.analyses.timeline import show_first_finding
+from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, numbers_in_words, sentence
 from gpuledger.config.analysis import Settings
@@ -37,7 +39,7 @@ from gpuledger.diagnosis.reports import Reports
 from gpuledger.formats.analysis import Analysis, Elapsed, Phase, ResultWarning, figure
 from gpuledger.formats.communication import Clock, RankReport, has_absent_ranks
 from gpuledger.store.ledger_file import Placed
-from gpuledger.store.tables import read_tables
+from gpuledger.store.tables import open_tables, read_tables
 from gpuledger.trace.model import NONE
 
 _STATUSES = ("gpu", "gpu_activity_missing", "gpu_not_traced", "cpu_only")  # a job has the first that any rank has
@@ -68,9 +70,14 @@ def describe_job(stored: Sequence[Stored], settings: Settings, size: int | None 
     """`size` is the number of ranks of a job that we captured ourselves."""
     roster, sums, samples = take_roster(stored, size), Sums(), Samples()
     of_nccl = Counter(rank for entry in roster.entries for rank in entry.nccl_ranks)
-    reports = []
-    for entry in roster.entries:
-        reports.append(_describe_report(entry, settings, sums, samples, max(of_nccl.values(), default=0) == 1))
+    meeting = find_meeting_kernels(open_tables(entry.tables) for entry in roster.entries)
+
+    def ledger_of(index: int) -> Ledger:
+        return read_tables(roster.entries[index].tables).with_meeting_kernels(meeting)
+
+    reports, trusts_nccl = [], max(of_nccl.values(), default=0) == 1
+    for index, entry in enumerate(roster.entries):
+        reports.append(_describe_report(entry, ledger_of(index), settings, sums, samples, trusts_nccl))
     found = [report.communicating for report in reports]
     clocks = align_clocks([report.entry.origin for report in reports], [own and own.collectives for own in found])
     warnings = [*roster.warnings, *_about_overlap(reports, clocks, size is None)]
@@ -86,21 +93,22 @@ def describe_job(stored: Sequence[Stored], settings: Settings, size: int | None 
     of_ranks, job = [notices.OfRanks(report.ranks, report.analysis) for report in reports], roster.job
     analysis["job"], job["ranks"] = job, list(_rank_reports(reports, clocks))
     analysis["warnings"] = [*notices.about_absent_ranks(job), *warnings, *_about_shared_gpus(reports)]
+    analysis["warnings"] += _about_clocks(reports, clocks)
     analysis["warnings"] += [*notices.about_dates(job), *notices.about_loops(of_ranks)]
     analysis["warnings"] += notices.merged_warnings(of_ranks)
     waiting = Waiting(*on_one_clock(_in_the_jobs_rows(reports, position), clocks)) if any(found) else None
     periods = steady_periods([report.periods for report in reports], [clock.offset for clock in clocks])
-    replayed = Reports(lambda index: read_tables(reports[index].entry.tables), clocks, periods, waiting)
+    replayed = Reports(ledger_of, clocks, periods, waiting)
     proposals = [
         *_merged_proposals(reports),
-        *add_communication(analysis, replayed, settings.thresholds, has_absent_ranks(job)),
+        *add_communication(analysis, replayed, settings.thresholds, has_absent_ranks(job), meeting),
     ]
     add_judgement(analysis, judge(replayed, proposals, settings.thresholds), settings.thresholds)
     del replayed
     conclude(analysis, settings)
     if analysis["findings"] and (example := analysis["findings"][0].get("example")):
         shown = [report.entry.rank for report in reports].index(example["report"])
-        show_first_finding(analysis, read_tables(reports[shown].entry.tables), clocks[shown].offset)
+        show_first_finding(analysis, ledger_of(shown), clocks[shown].offset)
     analysis["checks"] = [*balance_checks(analysis), *notices.merged_checks(of_ranks)]
     placed = [
         Placed(report.entry.tables, report.entry.rank, report.process_ranks, clock.offset, position[report.scope_ids])
@@ -109,10 +117,11 @@ def describe_job(stored: Sequence[Stored], settings: Settings, size: int | None 
     return JobAnalysis(analysis, placed)
 
 
-def _describe_report(entry: Entry, settings: Settings, sums: Sums, samples: Samples, trusts_nccl: bool) -> _Report:
-    ledger = read_tables(entry.tables)
+def _describe_report(
+    entry: Entry, ledger: Ledger, settings: Settings, sums: Sums, samples: Samples, trusts_nccl: bool
+) -> _Report:
     users = np.flatnonzero(np.bincount(ledger.operations.process))
-    users = users if users.size else np.unique(ledger.iterations.process)
+    users = users if users.size else listed_processes(ledger)
     ranks = np.full(len(ledger.processes), NONE, np.int32)
     if len(users) == 1:
         ranks[users] = entry.rank
@@ -187,6 +196,17 @@ def _about_overlap(reports: list[_Report], clocks: list[Alignment], is_imported:
         yield ResultWarning(code="ranks_apart", message=f"{gap[1]}. {doubt}")
 
 
+def _about_clocks(reports: list[_Report], clocks: list[Alignment]) -> Iterator[ResultWarning]:
+    if ranks := [
+        rank for report, own in zip(reports, clocks, strict=True) if own.is_ambiguous for rank in report.ranks
+    ]:
+        message = (
+            f"The steps are so alike that the clock of {numbers_in_words('rank', ranks)} may be whole steps off, and "
+            "each collective matched with another step's. Capture the same steps on every rank to rule that out."
+        )
+        yield ResultWarning(code="clock_ambiguous", message=message)
+
+
 def _about_shared_gpus(reports: list[_Report]) -> Iterator[ResultWarning]:
     users = Counter(gpu for report in reports for gpu in report.entry.origin.gpus)
     if sharing := [
@@ -246,6 +266,7 @@ def _listed(reports: list[_Report], clocks: list[Alignment]) -> dict[str, Any]:
             ]
         ),
         "suggested_warmup": max(analysis["suggested_warmup"] or 0 for analysis in analyses) or None,
+        "found_warmup": max(analysis["found_warmup"] for analysis in analyses),
         "iterations": iterations,
         "iteration_summary": summarize_iterations(iterations),
         "iteration_kinds": summarize_kinds(iterations),
@@ -259,7 +280,7 @@ def _rank_reports(reports: list[_Report], clocks: list[Alignment]) -> Iterator[R
         clock = Clock(
             offset_ns=own.offset,
             correction_ns=own.offset - own.recorded,
-            uncertainty_ns=None if own.island else own.uncertainty,
+            uncertainty_ns=None if own.island or own.is_ambiguous else own.uncertainty,
             drift_ppm=round(own.drift * 1e6, 2),
             basis=own.basis,
         )
@@ -272,7 +293,7 @@ def _in_the_jobs_rows(reports: list[_Report], position: Column) -> Iterator[Comm
     processes = iterations = 0
     for report in reports:
         if found := report.communicating:
-            members, collectives, _ = found
+            members, collectives = found.members, found.collectives
             iteration = np.where(collectives.iteration == NONE, NONE, collectives.iteration + iterations)
             found = found._replace(
                 members=replace(members, process_row=members.process_row + processes),

@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import NamedTuple
 
+from gpuledger.diagnosis.advice import signature
 from gpuledger.diagnosis.blame import Blame
 from gpuledger.formats.analysis import OF_THE_WHOLE_RUN, Difference, Example, HostActivity
 from gpuledger.replay.changes import Change
@@ -15,8 +17,19 @@ class Insight(IntEnum):
     RESOURCE = 0  # the host, the kernels or the copies take long
     PATTERN = 1  # in what way
     WAIT = 2  # why nothing else runs meanwhile
-    MECHANISM = 3  # what exactly is wrong
-    ARRANGEMENT = 4  # between GPUs or ranks
+    SYMPTOM = 3  # in which iterations it shows
+    MECHANISM = 4  # what exactly is wrong
+    ARRANGEMENT = 5  # between streams, GPUs or ranks
+
+
+class Advice(NamedTuple):
+    """The parts of a proposal that depend on what exactly the host does."""
+
+    next_step: str
+    cause: str = ""  # for the headline
+    subject: str = ""  # for the plan
+    insight: Insight = Insight.RESOURCE
+    signature: str = ""
 
 
 @dataclass(kw_only=True)
@@ -28,7 +41,8 @@ class Proposal:
     subject: str  # what to fix, as in "Fix the loader"
     assumption: str  # what the change stands for, as in "If they ran twice as fast"
     change: Change | None  # None only for start-up, which is no part of the steady state
-    next_step: str
+    next_step: str = ""  # by default, its signature's
+    signature: str = ""  # a key of advice.yaml
     seen_ns: int  # the time in the evidence
     evidence: dict[str, int]
     thresholds: tuple[str, ...]
@@ -42,6 +56,14 @@ class Proposal:
     differences: list[Difference] | None = None
     example: Example | None = None
     ranks: list[int] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.next_step = self.next_step or signature(self.signature).next_step
+
+    @property
+    def is_probable(self) -> bool:
+        """Whether the trace only suggests its cause."""
+        return bool(signature(self.signature).confirm)
 
     @property
     def identity(self) -> tuple[str, ...]:

@@ -57,7 +57,8 @@ def _mark_covered(by_insight: list[Priced], replay: Replay) -> None:
         (first, second) if 2 * first.gain_ns >= second.gain_ns else (second, first)
         for first, second in combinations(paying, 2)
         if (first if first.gain_ns < second.gain_ns else second) in sharing
-        and (2 * first.gain_ns >= second.gain_ns or first.proposal.insight < Insight.MECHANISM)
+        and (2 * first.gain_ns >= second.gain_ns or first.proposal.insight < Insight.SYMPTOM)
+        and not _are_rival_guesses(first.proposal, second.proposal)
     ]
     for (first, second), both in zip(pairs, replay.gains([a.change | b.change for a, b in pairs]), strict=True):
         shared = first.gain_ns + second.gain_ns - both
@@ -67,6 +68,11 @@ def _mark_covered(by_insight: list[Priced], replay: Replay) -> None:
         if (is_spent or explains) and not (first.is_covered or second.is_covered):
             second.is_covered, second.is_spent = True, is_spent
             first.covers.append(second)
+
+
+def _are_rival_guesses(first: Proposal, second: Proposal) -> bool:
+    """A probable cause does not hide a proven one, which is still to be fixed if the guess is wrong."""
+    return first.is_probable and not second.is_probable and second.insight >= Insight.MECHANISM
 
 
 def _sharing_with_larger(paying: list[Priced], replay: Replay) -> list[Priced]:

@@ -57,16 +57,15 @@ class Reports:
             return {}
         collectives, report = waiting.collectives, waiting.members.report[waiting.collectives.member]
         every = Meetings(
+            np.arange(len(collectives)),
             collectives.operation,
+            collectives.call,
             waiting.match,
             waiting.until_last,
             waiting.until_last <= collectives.end - collectives.start,
         )
         rows = np.flatnonzero(waiting.is_matched)
-        return {
-            int(report[own[0]]): every.take(own)
-            for own in rows_by_group(rows[np.argsort(every.operation[rows])], report)
-        }
+        return {int(report[own[0]]): every.take(own) for own in rows_by_group(rows, report)}
 
     def replay(self, changes: Sequence[Change], watched: Callable[[Recording], Column] = lambda _: NO_NODES) -> Replay:
         if self._single:

@@ -11,7 +11,7 @@ from gpuledger.analyses.host.startup import steady_periods
 from gpuledger.analyses.job.clocks import align_clocks, on_one_clock
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import max_by, rows_by_group
-from gpuledger.columns.spans import Spans
+from gpuledger.columns.spans import Spans, union_of
 from gpuledger.columns.table import Column
 from gpuledger.common.errors import InputError
 from gpuledger.diagnosis.arguments import terms_of
@@ -30,7 +30,7 @@ LedgerOf = Callable[[int | None], Ledger]  # by a report's rank in a job, else b
 def predict(
     analysis: Analysis, ledger_of: LedgerOf, faster: Sequence[tuple[str, float]], without: Sequence[str]
 ) -> Prediction:
-    if not analysis["window"]:
+    if not (analysis["window"] or analysis.get("critical_path")):
         raise InputError(
             "This result has no timed GPU operations, so there is nothing to replay. Its warnings say why."
         )
@@ -61,17 +61,21 @@ def stored_reports(analysis: Analysis, ledger_of: LedgerOf) -> Reports:
     """As they were when the analysis was made."""
     numbers: list[int | None] = [own["rank"] for own in analysis["job"]["ranks"]] if "job" in analysis else [None]
 
+    meeting = analysis["communication"].get("kernels", []) if "communication" in analysis else []
+
     def ledger_at(position: int) -> Ledger:
-        ledger = ledger_of(number := numbers[position])
+        ledger = ledger_of(number := numbers[position]).with_meeting_kernels(meeting)
         ranks = {own["pid"]: own.get("rank") for own in analysis["processes"] if own.get("report") == number}
         rank = [NONE if (own := ranks.get(pid)) is None else own for pid in ledger.processes.pid.tolist()]
         return ledger if number is None else ledger.with_ranks(np.array(rank))
 
     clocks, waiting, found, origins = [ONE_CLOCK], None, [], []
-    for ledger in map(ledger_of, numbers):
+    for ledger in map(ledger_at, range(len(numbers))):
         has_peers = "communication" in analysis
         found.append(
-            find_members(ledger, ledger.operations.timed, np.zeros(len(ledger.devices))) if has_peers else None
+            find_members(ledger, ledger.operations.timed, np.zeros(len(ledger.devices)), union_of([]))
+            if has_peers
+            else None
         )
         origins.append(ledger.source.origin)
     if "job" in analysis:

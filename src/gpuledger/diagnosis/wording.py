@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from gpuledger.common.formatting import duration, percent
 from gpuledger.config.analysis import Thresholds
+from gpuledger.diagnosis.advice import signature
 from gpuledger.diagnosis.arguments import arguments_of
 from gpuledger.diagnosis.proposals import Proposal
 from gpuledger.diagnosis.ranking import Priced
@@ -51,6 +52,12 @@ def plain_finding(proposal: Proposal, gain_ns: int, limits: Thresholds) -> Findi
     )
     if proposal.cause:
         finding["cause"] = proposal.cause
+    if proposal.signature:
+        finding["signature"], known = proposal.signature, signature(proposal.signature)
+        if known.title:
+            finding["title"] = known.title
+        if known.confirm:
+            finding["next_step"] += f" To confirm the cause, {known.confirm}."
     if source := proposal.blame.source:
         finding["source"], finding["evidence"]["source_share"] = source, round(proposal.blame.share, 4)
     if proposal.blame.operator:

@@ -21,6 +21,7 @@ WITHOUT_GPU_DATA = ("gpu_activity_missing", "gpu_not_traced")
 OF_THE_WHOLE_RUN = (
     *("startup_cost", "kernel_bound", "transfer_bound", "layout_conversion", "no_tensor_cores", "small_grid"),
     *("unstable_iterations", "serial_gpus", "straggler", "exposed_communication"),
+    *("full_precision", "unfused_kernels", "pipeline_bubble", "shared_gpu", "drift"),
 )
 # These name no fault. They suppose a speed-up: to a share of the roofline where that is known, and else of two.
 SUPPOSED_SPEED_UPS = ("kernel_bound", "transfer_bound")
@@ -33,6 +34,7 @@ _TITLES = {
     "layout_conversion": "Layout conversions",
     "no_tensor_cores": "Tensor cores unused",
     "serial_gpus": "GPUs take turns",
+    "shared_gpu": "Shared GPU",
     "launch_latency": "Bound by launch latency",
 }
 
@@ -414,6 +416,8 @@ class Finding(TypedDict):
     threshold: dict[str, int | float]
     next_step: str
     cause: NotRequired[str]  # a sentence for the headline
+    signature: NotRequired[str]  # the cause, where it is known more exactly than by `code`
+    title: NotRequired[str]  # of that signature, if the code's would mislead
     host: NotRequired[list[HostActivity]]  # what the host did while the GPU was idle
     differences: NotRequired[list[Difference]]
     ranks: NotRequired[list[int]]  # in a job, those that have it. Its evidence is of the one with the most
@@ -612,6 +616,7 @@ class Analysis(TypedDict):
     margins: NotRequired[Margins | None]
     loop: NotRequired[Loop | None]
     suggested_warmup: NotRequired[int | None]
+    found_warmup: NotRequired[int]  # so many slow first iterations are set apart, though the settings did not ask
     suggested_renames: NotRequired[list[Rename]]
     iteration_kinds: NotRequired[list[IterationKind]]
     calls: NotRequired[list[Call]]
@@ -662,7 +667,7 @@ def bytes_per_second(byte_count: int | None, nanoseconds: int | None) -> int | N
 
 
 def finding_title(finding: Finding | RunFinding) -> str:
-    return _TITLES.get(finding["code"], finding["code"].replace("_", " ").capitalize())
+    return str(finding.get("title") or _TITLES.get(finding["code"], finding["code"].replace("_", " ").capitalize()))
 
 
 def variant_label(parameters: dict[str, str], commit: str | None = None) -> str:

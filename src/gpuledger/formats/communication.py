@@ -1,16 +1,17 @@
-"""The parts of analysis.json that are about NCCL and ranks. Null means unknown."""
+"""The parts of analysis.json that are about collectives and ranks. Null means unknown."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
 Basis = Literal["reference", "same_host", "confirmed", "collectives", "start_time", "none"]
+LIBRARIES = ("NCCL", "MPI", "collective kernels")
 RankFrom = Literal["trace", "file_name", "order"]
 
 
 class InCollectives(TypedDict):
-    """`total_ns`: an NCCL kernel ran. `exposed_ns`: and no other kernel did. `wait_ns`: a peer had not begun it yet."""
+    """`total_ns`: a collective ran. `exposed_ns`: and no other kernel did. `wait_ns`: a peer had not begun it yet."""
 
     count: int
     total_ns: int
@@ -61,6 +62,9 @@ class WholeCommunication(Communication):
     groups: list[Group]
     is_partial: bool  # some ranks are known to be absent, so waits may be longer
     unknown_because: list[str]  # why some collectives have no match
+    libraries: NotRequired[list[str]]  # NCCL, MPI or `collective kernels`, the most time first
+    kernels: NotRequired[list[str]]  # the full names of those that are collectives by their behaviour
+    may_be_split: NotRequired[bool]  # what passes for several groups of ranks may be one
 
 
 class Split(TypedDict):
@@ -114,6 +118,11 @@ class Job(TypedDict):
     missing: list[int]
     not_traced: list[int]  # left out on purpose
     damaged: list[DamagedReport]
+
+
+def library_of(communication: Mapping[str, Any] | None) -> str:
+    """What the collectives are called in a sentence."""
+    return " and ".join((communication or {}).get("libraries", ["NCCL"]))
 
 
 def has_absent_ranks(job: Job) -> bool:

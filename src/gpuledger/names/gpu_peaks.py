@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-import yaml
+from gpuledger.names.rule_files import read_rules
 
 Rates = Mapping[str, float | None]
 _MEMORY = "memory_gb_per_s"
@@ -25,15 +24,10 @@ class Peaks(NamedTuple):
     flops_per_second: dict[str, float]  # by precision
 
 
-@cache
-def _built_in() -> dict[str, Rates]:
-    text = Path(__file__).with_suffix(".yaml").read_text(encoding="utf-8")
-    return dict(yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
-
-
 def peaks_of(gpu: str, own: Mapping[str, Rates]) -> Peaks | None:
     """A rate that the user leaves out stays as it is built in."""
-    found = (next((known[key] for key in known if re.fullmatch(key, gpu)), {}) for known in (_built_in(), own))
+    built_in = read_rules(Path(__file__).with_suffix(".yaml"))
+    found = (next((known[key] for key in known if re.fullmatch(key, gpu)), {}) for known in (built_in, own))
     if not (rates := {name: rate for given in found for name, rate in given.items() if rate}):
         return None
     flops = {precision: rate * 1e12 for precision, rate in rates.items() if precision != _MEMORY}

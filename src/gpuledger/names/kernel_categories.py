@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-import yaml
-
 from gpuledger.names.kernel_labels import identity
+from gpuledger.names.rule_files import read_rules
 
 OTHER = "other"
 Rules = Mapping[str, Sequence[str]]
@@ -15,8 +14,7 @@ Rules = Mapping[str, Sequence[str]]
 
 @cache
 def _built_in_rules() -> list[tuple[str, re.Pattern[str]]]:
-    text = Path(__file__).with_suffix(".yaml").read_text(encoding="utf-8")
-    rules = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    rules = read_rules(Path(__file__).with_suffix(".yaml"))
     # Verbose, so that a long pattern can be folded over lines.
     flags = re.IGNORECASE | re.VERBOSE
     return [(name, re.compile(pattern, flags)) for rule in rules for name, pattern in rule.items()]

@@ -18,6 +18,8 @@
 - communication: '[nr]ccl|nvshmem|cross_device_reduce|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|deep_ep::'
 - attention: >-
     flash(_|::|attn|infer::.*(prefill|decode|merge))|fmha|attention|(?<![a-z])(attn|mha|sdpa|xqa)(?![a-z])
+# A convolution that converts its output on the way names both.
+- convolution: '^(?=.*(nhwc2nchw|nchw2nhwc|nd?hwc_?to_?n|n[cd]+hw_?to_?n)).*([fdw]grad(?!i)|fprop|gemm|winograd|[shi]\d*cudnn|conv(?!er))'
 - layout: >-
     n[cd]+hw_?to_?n|nd?hwc_?to_?n|nchw2nhwc|nhwc2nchw|(nchw|nhwc)AddPadding|transpos(e|ition)(?!d|.*(gemm|conv))|reformat
     |permut(e|ation)_?kernel|convertTensor|tensorTransform|cuInt8::nc

@@ -6,6 +6,7 @@ from collections.abc import Collection
 PROFILER_STEP = "ProfilerStep#"  # and a number: the range that PyTorch's profiler makes of each iteration
 # PyTorch's own ranges. The user's range around them says more about what to change.
 LOADER_RANGE = re.compile(r"enumerate\(DataLoader\)")
+WORKERS, NO_WORKERS = "_MultiProcessingDataLoaderIter", "_SingleProcessDataLoaderIter"  # in the name of that range
 FRAMEWORK_RANGE = re.compile(rf"(aten|autograd|c10d|prim|torch)::|{LOADER_RANGE.pattern}|Optimizer\.")
 # These and other libraries' ranges: by their NVTX domain, or by their namespace.
 LIBRARY_RANGE = re.compile(
@@ -27,6 +28,7 @@ SET_UP_RANGE = re.compile(
     r"|load(ing)?[\W_]*(model|weights|checkpoint|engine)|(model|weights?)[\W_]*load(ing)?)(?![a-z])"
 )
 INPUT_RANGE = re.compile(r"(?i)(?<![a-z])(load|data|fetch|read(?![\W_]?back)|input)")
+GIL_WAIT = re.compile(r"pthread_cond_(timed|clock)wait")
 # What a server waits in while it has no request.
 AWAITING_REQUESTS = re.compile(r"epoll_p?wait|accept")
 # A counter, or an id as servers give their requests: a UUID, or 12 or more hexadecimal digits.

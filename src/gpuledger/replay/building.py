@@ -23,7 +23,7 @@ def build_graph(ledger: Ledger, periods: Spans, blocked: QueueWaits, meetings: M
     start, end = periods.before(chains.start), periods.before(chains.end)
     slack, lead, link_slack = _slacks(chains, start, end, *_usual_latencies(ledger, chains, start, end))
     copies, is_fixed = _shared_copies(chains, start, end, slack, link_slack), chains.links.kind != Link.COPY_ENGINE
-    met = chains.node_of[meetings.operation]
+    met = chains.meeting_node
     slack[met], lead[met] = lead[met] + slack[met], 0  # the wait for its peers
     return Graph(
         periods=periods,
@@ -46,6 +46,7 @@ def build_graph(ledger: Ledger, periods: Spans, blocked: QueueWaits, meetings: M
         wait_node=chains.wait_node,
         visits=chains.hand_overs.visits,
         meetings=meetings,
+        meeting_node=met,
         copies=copies,
     )
 

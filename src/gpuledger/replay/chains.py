@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuledger.attribution.ledger import Ledger
-from gpuledger.columns.grouping import run_starts
+from gpuledger.columns.grouping import run_ends, run_starts
 from gpuledger.columns.spans import Spans
 from gpuledger.columns.table import Column, stacked
 from gpuledger.replay.edges.engines import engine_links, shared_engines
@@ -16,7 +16,7 @@ from gpuledger.replay.edges.queues import Queues
 from gpuledger.replay.edges.stream_links import link_streams
 from gpuledger.replay.edges.unseen_waits import find_unseen_waits
 from gpuledger.replay.edges.wait_links import link_waits
-from gpuledger.replay.edges.waits import find_waits
+from gpuledger.replay.edges.waits import find_waits, waits_for_peers
 from gpuledger.replay.graph import ORIGIN, Meetings, Node
 from gpuledger.replay.host_chains import chain_threads
 from gpuledger.replay.links import Link, Links, links
@@ -40,12 +40,15 @@ class Chains(NamedTuple):
     host_thread: Column
     wait_node: Column
     hand_overs: HandOvers
+    meeting_node: Column
 
 
 def lay_chains(ledger: Ledger, periods: Spans, blocked: QueueWaits, meetings: Meetings) -> Chains:
     queues = Queues(ledger)
     hand_overs = find_hand_overs(queues, find_waits(queues, blocked))
-    hand_overs = hand_overs._replace(waits=stacked([find_unseen_waits(queues, hand_overs, periods), hand_overs.waits]))
+    for_peers = waits_for_peers(ledger)
+    unseen = find_unseen_waits(queues, hand_overs._replace(waits=stacked([for_peers, hand_overs.waits])), periods)
+    hand_overs = hand_overs._replace(waits=stacked([for_peers, unseen, hand_overs.waits]))
     copying, engine = shared_engines(queues)
     events = follow_events(queues, hand_overs.waits.call)
     between = link_streams(queues, stacked([events.to_operations, engine_links(copying, engine)]))
@@ -74,6 +77,8 @@ def lay_chains(ledger: Ledger, periods: Spans, blocked: QueueWaits, meetings: Me
     )
     launch_node[queues.launches] = first_host + host.of_launch
     handed = [Links(first_host + own.source, first_host + own.target, own.kind) for own in host.hand_overs]
+    # The run ends with its last operation; one that has none, with its last call of MPI.
+    final = streams.leaves[queues.lasts] if len(queues) else first_host + run_ends(host.thread)
     found = stacked(
         [
             links(launch_node[queues.call], streams.enters, Link.LAUNCH),
@@ -81,7 +86,7 @@ def lay_chains(ledger: Ledger, periods: Spans, blocked: QueueWaits, meetings: Me
             Links(leaves[to_joints.source], leaves[to_joints.target], to_joints.kind),
             Links(leaves[to_waits.source], wait_node[to_waits.target], to_waits.kind),
             *handed,
-            links(streams.leaves[queues.lasts], np.full(len(queues.lasts), last), Link.AWAITED),
+            links(final, np.full(len(final), last), Link.AWAITED),
         ]
     )
     is_unlinked = opens_chain.copy()
@@ -93,8 +98,11 @@ def lay_chains(ledger: Ledger, periods: Spans, blocked: QueueWaits, meetings: Me
 
     node_of = np.full(len(ledger.operations), NONE, np.int32)
     node_of[queues.operation] = streams.leaves
-    on_gpu = streams.enters, node_of, streams.leaves[copying], engine
-    return Chains(kind, row, start, end, opens_chain, found, *on_gpu, first_host, host.thread, wait_node, hand_overs)
+    met, is_call = np.empty(len(meetings), np.int32), meetings.call != NONE
+    met[~is_call], met[is_call] = node_of[meetings.operation[~is_call]], wait_node[meetings.call[is_call]]
+    start[met[is_call]] = np.minimum(start[met] + meetings.wait * meetings.is_held, end[met])[is_call]
+    on_gpu, on_host = (streams.enters, node_of, streams.leaves[copying], engine), (first_host, host.thread, wait_node)
+    return Chains(kind, row, start, end, opens_chain, found, *on_gpu, *on_host, hand_overs, met)
 
 
 def _start_waits(start: Column, end: Column, to_waits: Links) -> None:
@@ -112,7 +120,7 @@ class _StreamNodes(NamedTuple):
 
 
 def _stream_nodes(queues: Queues, meetings: Meetings) -> _StreamNodes:
-    wait = np.full(len(queues.ledger.operations), NONE, np.int64)
+    wait = np.full(len(queues.ledger.operations) + 1, NONE, np.int64)  # the last entry is for calls
     wait[meetings.operation] = meetings.wait * meetings.is_held
     wait = wait[queues.operation]
     meets = wait != NONE

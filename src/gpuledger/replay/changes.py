@@ -13,7 +13,7 @@ from gpuledger.columns.trees import ROOT
 from gpuledger.formats.analysis import ScopePath
 from gpuledger.replay.edges.waits import Wait
 from gpuledger.replay.edits import Amounts, Edit, together
-from gpuledger.replay.graph import Node
+from gpuledger.replay.graph import Graph, Node
 from gpuledger.replay.links import GONE, LONGEST_LATENCY_NS, Link
 from gpuledger.replay.recording import Recording
 from gpuledger.trace.model import NONE, TRANSFER
@@ -74,9 +74,12 @@ def _edit_of_terms(terms: Sequence[Term], recording: Recording) -> Edit:
             steady = recording.steady.without(recording.without_load)
             is_theirs = is_meant[ledger.threads.process[steady.start // ledger.axis.width]]
             layers.append((Spans(steady.start[is_theirs], steady.end[is_theirs]), term.left))
-            edits.append(scaling(recording, is_meant[ledger.operations.process] & ~recording.is_nccl, term.left))
+            edits.append(scaling(recording, is_meant[ledger.operations.process] & ~recording.is_collective, term.left))
         else:
             edits.append(scaling(recording, _operations(recording, term) & scopes[ledger.operations.scope], term.left))
+        if term.what == "communication":
+            in_mpi = _moving_data(graph, graph.wait_node[graph.waits.kind == Wait.FOR_PEERS])
+            edits.append(Edit(scaled=(Amounts(in_mpi, np.array(term.left)),)))
     return together([*edits, thinning(recording, layers)])
 
 
@@ -91,10 +94,15 @@ def _operations(recording: Recording, term: Term) -> Column:
         return np.where(recording.computes, inside, False)
     if term.what != "communication":
         return recording.computes if term.what == "gpu" else recording.ledger.operations.kind == TRANSFER
-    is_met = np.zeros(len(recording.is_nccl), bool)
-    is_met[recording.graph.meetings.operation] = True
-    # Among many with known peers, the few without are likely to be waiting, which no faster network shortens.
-    return is_met if 2 * is_met.sum() > recording.is_nccl.sum() else recording.is_nccl
+    node = recording.graph.node_of
+    return np.isin(node, _moving_data(recording.graph, node[recording.is_collective]))
+
+
+def _moving_data(graph: Graph, nodes: Column) -> Column:
+    """Among many collectives with known peers, the few without are likely to be waiting, which no network shortens."""
+    is_met = np.isin(nodes, graph.meeting_node)
+    moving: Column = nodes[is_met] if 2 * is_met.sum() > len(nodes) else nodes
+    return moving
 
 
 def scaling(recording: Recording, operations: Column, left: Column | float) -> Edit:

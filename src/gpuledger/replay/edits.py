@@ -23,6 +23,7 @@ class Edit:
     loosened: tuple[Amounts, ...] = ()  # more slack for links
     excused: tuple[Column, ...] = ()  # the meetings whose arrivals hold no one up
     unheld: tuple[Column, ...] = ()  # the meetings that wait for no peer
+    unqueued: tuple[Column, ...] = ()  # the shared copies that need not wait for their engine
     # The host's time behind `cut`, on the ledger's axis, with the share that is left. For naming what remains.
     thinned: tuple[tuple[Spans, float], ...] = ()
 
@@ -52,7 +53,7 @@ def most_saved(graph: Graph, edit: Edit) -> int:
     """Were all of it on the critical path. Where a wait goes, all that the GPU does may be hidden."""
     if edit.excused or edit.unheld:
         return graph.periods.total()
-    nodes, on_gpu = graph.nodes, slice(graph.first_host_node * bool(edit.loosened))
+    nodes, on_gpu = graph.nodes, slice(graph.first_host_node * bool(edit.loosened or edit.unqueued))
     scaled = sum(int((nodes.length[rows] * (1 - left)).sum()) for rows, left in edit.scaled)
     return (
         sum(int(time.sum()) for _, time in edit.cut)

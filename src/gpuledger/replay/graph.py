@@ -27,9 +27,11 @@ class Node(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Meetings(Table):
-    """A report's collectives that were matched with their peers', by operation."""
+    """A report's collectives that were matched with their peers'."""
 
-    operation: Int32
+    collective: Int32  # its row among those of all reports
+    operation: Int32  # NONE for a call of MPI's
+    call: Int32  # among the `peer_calls`, which are also the first of the graph's waits; NONE for a kernel
     match: Int32  # the same for the kernels of one collective, in all reports
     wait: Int64  # from its start until the last rank's
     is_held: Bool  # whether it lasted until then
@@ -53,11 +55,12 @@ class Graph:
     nodes: Nodes
     links: Links  # by target
     link_slack: Column
-    node_of: Column  # for each operation, or NONE. A meeting also has the node before it: the moment of its arrival
+    node_of: Column  # for each operation, or NONE
     first_host_node: int
     host_thread: Column  # for each node from there on, but for the last
     waits: Waits
     wait_node: Column
     visits: Visits
     meetings: Meetings
+    meeting_node: Column  # at which each leaves. It arrives at the node before
     copies: SharedCopies

@@ -15,6 +15,7 @@ import numpy as np
 from gpuledger.columns.grouping import max_by
 from gpuledger.columns.table import Column, stacked
 from gpuledger.replay.edges.engines import SharedCopies, serve_in_turn
+from gpuledger.replay.edits import Amounts, summed
 from gpuledger.replay.graph import Graph
 from gpuledger.replay.links import GONE
 from gpuledger.replay.skeleton import Skeleton, Weights
@@ -37,7 +38,7 @@ class Part(NamedTuple):
 
 def part_of(graph: Graph, skeleton: Skeleton, job_time: Column) -> Part:
     meetings = graph.meetings
-    leave = skeleton.position(graph.node_of[meetings.operation])
+    leave = skeleton.position(graph.meeting_node)
     copies = replace(graph.copies, node=skeleton.position(graph.copies.node))
     return Part(skeleton.source, skeleton.target, job_time, leave, meetings.match, meetings.is_held, copies)
 
@@ -45,7 +46,7 @@ def part_of(graph: Graph, skeleton: Skeleton, job_time: Column) -> Part:
 def part_weights(weights: Weights) -> Column:
     """In the order of `_edges_of`."""
     graph, skeleton, edit, own = weights.graph, weights.skeleton, weights.edit, weights.of_edges()
-    meetings, leave = graph.meetings, graph.node_of[graph.meetings.operation]
+    meetings, leave = graph.meetings, graph.meeting_node
     arrived, excused, is_held = graph.nodes.end[leave - 1], np.zeros(len(meetings), np.int64), meetings.is_held.copy()
     for rows in edit.excused:
         excused[rows] = GONE
@@ -55,7 +56,8 @@ def part_weights(weights: Weights) -> Column:
     return np.concatenate(
         [
             own,
-            -weights.saved[graph.copies.node],
+            -weights.saved[graph.copies.node]
+            - summed([Amounts(rows, np.array(GONE)) for rows in edit.unqueued], len(graph.copies)),
             -graph.periods.within(arrived, arrived + meetings.wait) - excused,
             np.where(is_held, -weights.saved[leave], -GONE),
             -graph.nodes.lead[-1:],

@@ -109,15 +109,13 @@ class OwnPath:
         scope[is_wait] = self.recording.wait_scope[row[is_wait]]
 
         body = np.full(len(step), Kind.TRANSFER)
-        body[self.recording.computes[operation]], body[self.recording.is_nccl[operation]] = (
-            Kind.KERNEL,
-            Kind.COMMUNICATION,
-        )
+        body[np.append(self.recording.computes, False)[operation]] = Kind.KERNEL
+        body[np.append(self.recording.is_collective, False)[operation]] = Kind.COMMUNICATION
         waits, is_short = graph.waits.take(row[is_wait]), graph.nodes.length[path.node[is_wait]] <= LONGEST_LATENCY_NS
-        only_waits = (waits.kind == Wait.SYNC) & is_call(ledger, CallKind.SYNC)[waits.call]
+        only_waits = (waits.kind == Wait.SYNC) & of_launch(is_call(ledger, CallKind.SYNC), waits.call, False)
         body[is_wait] = np.select(
-            [is_short & (path.via[is_wait] != Link.ORDER), only_waits & ~is_short],
-            [Kind.LATENCY, Kind.UNEXPLAINED],
+            [waits.kind == Wait.FOR_PEERS, is_short & (path.via[is_wait] != Link.ORDER), only_waits & ~is_short],
+            [Kind.COMMUNICATION, Kind.LATENCY, Kind.UNEXPLAINED],
             Kind.CALL,
         )
         lead = np.where(path.lead <= LONGEST_LATENCY_NS, Kind.LATENCY, Kind.UNEXPLAINED)
@@ -131,7 +129,9 @@ class OwnPath:
     def _long_leads(self, path: Path, operation: Column) -> Column:
         """The driver stages a blocking copy before it begins, and a migration holds up what needs its pages."""
         operations, waits = self.recording.ledger.operations, self.recording.graph.waits
-        is_staged = (operation != NONE) & np.isin(operations.launch[operation], waits.call[waits.kind == Wait.COPY])
+        is_staged = (operation != NONE) & np.isin(
+            of_launch(operations.launch, operation, NONE), waits.call[waits.kind == Wait.COPY]
+        )
         migrates = (operations.direction >= FIRST_UNIFIED_DIRECTION) & operations.timed
         migrating = union(operations.start[migrates], operations.end[migrates]).within(path.since, path.start)
         return np.select([2 * migrating >= path.lead, is_staged], [Kind.TRANSFER, Kind.CALL], Kind.UNEXPLAINED)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from gpuledger.attribution.clock import HostClock
-from gpuledger.attribution.collectives import computes, in_nccl
+from gpuledger.attribution.collectives import computes, in_collective
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.intervals import Intervals
 from gpuledger.columns.spans import Spans, union, union_of
@@ -115,8 +115,8 @@ class Recording:
         return np.where(booked == ROOT, self.clock.at(waits.thread, waits.start), booked)
 
     @cached_property
-    def is_nccl(self) -> Column:
-        return in_nccl(self.ledger)
+    def is_collective(self) -> Column:
+        return in_collective(self.ledger)
 
     @cached_property
     def computes(self) -> Column:

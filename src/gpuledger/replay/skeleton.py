@@ -46,7 +46,7 @@ class Skeleton:
 def shrink(graph: Graph, watched: Column) -> Skeleton:
     """The shifts of the `watched` nodes can be asked for."""
     nodes, links, count = graph.nodes, graph.links, len(graph.nodes)
-    met, is_kept = graph.node_of[graph.meetings.operation], np.zeros(count, bool)
+    met, is_kept = graph.meeting_node, np.zeros(count, bool)
     for rows in ([0, count - 1], watched, met, met - 1, graph.copies.node):
         is_kept[rows] = True
     has_links = nodes.opens_chain | is_kept

@@ -9,7 +9,7 @@ from gpuledger.analyses.host.activity import in_words
 from gpuledger.common import formatting
 from gpuledger.formats.analysis import finding_title, operation_count
 from gpuledger.formats.code import inputs_in_words, source_name
-from gpuledger.formats.communication import device_name, process_name
+from gpuledger.formats.communication import device_name, library_of, process_name
 from gpuledger.report import selection
 from gpuledger.report.code import share_in_words
 from gpuledger.report.columns import INTO, pieces, text_tree
@@ -98,6 +98,7 @@ FILTERS: dict[str, Any] = {
     "numbers_in_words": formatting.numbers_in_words,
     "process_name": process_name,
     "device_name": device_name,
+    "library_of": library_of,
     "finding_title": finding_title,
     "signed": formatting.signed,
     "spread": spread,

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 
 from gpuledger.analyses.host.activity import in_words
 from gpuledger.common.formatting import code, duration, percent, scope_label
-from gpuledger.formats.analysis import SUPPOSED_SPEED_UPS, Analysis, figure, finding_title
+from gpuledger.formats.analysis import SUPPOSED_SPEED_UPS, Analysis, Finding, figure, finding_title
 from gpuledger.formats.code import source_name
+from gpuledger.formats.communication import library_of
 from gpuledger.report.repeats import disagreement
 from gpuledger.report.selection import place
 
@@ -20,6 +21,7 @@ LOUD_WARNINGS = (
 # Idle time that is mostly start-up is worth a word in the headline from this share of the window on.
 NOTABLE_IDLE_SHARE = 0.2
 OF_NO_FAULT = (*SUPPOSED_SPEED_UPS, "startup_cost")
+OF_THE_MACHINE = ("drift", "shared_gpu")
 OF_THE_HOST = ("host_bound", "dispatch_bound")
 NOTABLE_MARGIN_SHARE = 1 / 3  # of the run, outside the window
 
@@ -31,10 +33,12 @@ def headline(analysis: Analysis, quote: Callable[[str], str] = str) -> str:
 
 def _of_one_run(analysis: Analysis, quote: Callable[[str], str]) -> str:
     if analysis["findings"]:
-        return " ".join(filter(None, [*_about_first_finding(analysis, quote), *_about_margins(analysis, quote)]))
+        opening = "CPU only." * (analysis["status"] == "cpu_only")
+        parts = [opening, *_about_first_finding(analysis, quote), *_about_the_run(analysis, quote)]
+        return " ".join(filter(None, parts))
     if analysis["window"]:
         opening = _about_a_busy_gpu(analysis) or "No finding: nothing that gpuledger looks for reaches its threshold."
-        return " ".join([opening, *_about_margins(analysis, quote)])
+        return " ".join([opening, *_about_the_run(analysis, quote)])
     if analysis["status"] == "gpu_activity_missing":
         return "GPU work was launched, but none was recorded."
     if analysis["status"] == "gpu":
@@ -57,15 +61,14 @@ def _about_first_finding(analysis: Analysis, quote: Callable[[str], str]) -> Ite
         yield f"Source: {quote(source_name(first['source']))}."
     if name in OF_THE_HOST and any(warning["code"] == "host_time_inflated" for warning in analysis["warnings"]):
         yield "Recording stacks or shapes inflates the host's time."
-    if name in SUPPOSED_SPEED_UPS and others:
-        # A fault that is nearly as large may well be the easier fix.
-        second, least = others[0], analysis["settings"]["thresholds"]["min_share"] * evidence["window_ns"]
-        if second["gain_ns"] >= least and second["code"] not in OF_NO_FAULT:
-            where = place(analysis, second, quote)
-            yield f"Next is {code(second['code'])}{where}, with {duration(second['gain_ns'])} to gain."
+    if others and name != "startup_cost" and _is_worth_naming(analysis, first, second := others[0]):
+        where = place(analysis, second, quote)
+        yield f"Next is {code(second['code'])}{where}, with {duration(second['gain_ns'])} to gain."
+        yield second.get("cause", "") * (second["code"] in OF_THE_MACHINE)
     late, in_nccl = next((one for one in others if one["code"] == "straggler"), None), analysis.get("communication")
     if late and in_nccl and window and (waited := in_nccl["wait_ns"] or 0) >= NOTABLE_IDLE_SHARE * window["window_ns"]:
-        yield f"{percent(waited, in_nccl['total_ns'])} of NCCL's time is waiting for peers. {late.get('cause', '')}"
+        yield f"{percent(waited, in_nccl['total_ns'])} of the time in {library_of(in_nccl)} is waiting for peers."
+        yield late.get("cause", "")
     if name == "startup_cost" and others:
         yield f"In the steady state, the most to gain is {duration(others[0]['gain_ns'])} ({code(others[0]['code'])})."
     elif name == "startup_cost":
@@ -76,6 +79,27 @@ def _about_first_finding(analysis: Analysis, quote: Callable[[str], str]) -> Ite
             cause = (startup := analysis.get("startup")) and startup["idle_cause"]
             where = f", mostly in {in_words(cause)}" if cause and cause["kind"] != "own_code" else ""
             yield f"The idle time is start-up, paid once{where}."
+
+
+def _is_worth_naming(analysis: Analysis, first: Finding, second: Finding) -> bool:
+    """A fault that is nearly as large may well be the easier fix. One of the machine's puts every time in doubt."""
+    if second["code"] in OF_NO_FAULT or second["code"] == first["code"]:
+        return False
+    is_large = second["gain_ns"] >= analysis["settings"]["thresholds"]["min_share"] * first["evidence"].get(
+        "window_ns", 0
+    )
+    is_close = first["code"] in SUPPOSED_SPEED_UPS or 3 * second["gain_ns"] >= 2 * first["gain_ns"]
+    return second["code"] in OF_THE_MACHINE or (is_large and is_close)
+
+
+def _about_the_run(analysis: Analysis, quote: Callable[[str], str]) -> Iterator[str]:
+    if path := analysis.get("critical_path"):
+        unloaded = sum(kind["time_ns"] for kind in path["kinds"] if kind["kind"] == "no_load")
+        if unloaded >= NOTABLE_IDLE_SHARE * path["total_ns"]:
+            share = f"{duration(unloaded)} ({percent(unloaded, path['total_ns'])})"
+            yield f"For {share} it waits for requests: that is want of load, and no gain."
+    too_short = [warning["message"] for warning in analysis["warnings"] if warning["code"] == "too_short"]
+    yield from too_short[:1] or _about_margins(analysis, quote)
 
 
 def _about_margins(analysis: Analysis, quote: Callable[[str], str]) -> Iterator[str]:

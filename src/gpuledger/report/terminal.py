@@ -9,6 +9,7 @@ from gpuledger.common.errors import InputError, nearest
 from gpuledger.common.formatting import OUTSIDE, counted, dotted, duration, listed, percent, rate, size
 from gpuledger.comparison.wording import by_item, subject_of
 from gpuledger.formats.analysis import Analysis, Kernel, ResultWarning, title
+from gpuledger.formats.communication import library_of
 from gpuledger.formats.comparison import Comparison
 from gpuledger.report.code import about_memory, about_utilization
 from gpuledger.report.critical_path import plan_in_words
@@ -22,6 +23,7 @@ MOST_FINDINGS = 3
 _SHOWN_WARNINGS = {
     *(code for code in LOUD_WARNINGS if code != "synthetic"),
     *("iteration_not_found", "scope_not_found", "all_warmup", "nested_iterations", "interleaved_ranges"),
+    *("ranges_never_popped", "clock_ambiguous", "groups_unsure", "shapes_differ", "steps_of_model", "peaks_unused"),
     *("waiting_unknown", "ranks_not_traced", "ranks_share_gpu", "loops_differ", "many_scopes"),
     *("forks_not_traced", "helpers_stopped", "times_outside_capture", "work_not_recorded"),
     *("iterations_inferred", "excerpt", "items_without_iterations", "items_missing", "not_captured_together"),
@@ -52,7 +54,8 @@ def summary_lines(analysis: Analysis) -> Iterator[str]:
     if in_nccl := analysis.get("communication"):
         wait = "unknown" if in_nccl["wait_ns"] is None else duration(in_nccl["wait_ns"])
         total, exposed = duration(in_nccl["total_ns"]), duration(in_nccl["exposed_ns"])
-        yield f"  In NCCL for {total}, summed over ranks; exposed: {exposed}; waiting for peers: {wait}"
+        library = library_of(in_nccl)
+        yield f"  In {library} for {total}, summed over ranks; exposed: {exposed}; waiting for peers: {wait}"
     yield from _iteration_lines(analysis)
     yield from (f"  {line}" for line in _throughput_lines(analysis))
     yield from (f"  {line}" for line in (about_utilization(analysis), about_memory(analysis.get("memory"))) if line)
@@ -62,7 +65,9 @@ def summary_lines(analysis: Analysis) -> Iterator[str]:
     for finding in analysis["findings"][:MOST_FINDINGS]:
         where = place(analysis, finding)
         yield f"  {finding['code']}{where}: up to {duration(finding['gain_ns'])}. {finding['next_step']}"
-    if warmup := analysis.get("suggested_warmup"):
+    if (warmup := analysis.get("suggested_warmup")) and analysis.get("found_warmup", 0) >= warmup:
+        yield f"  Set apart as warm-up: {counted(warmup, 'slow first iteration')}. To measure all: --warmup 0"
+    elif warmup:
         yield f"  The first iterations are slow. To set them apart: --warmup {warmup}"
     if analysis["suggested_iteration"]:
         yield f"  No iterations are defined. The likeliest pattern is: {analysis['suggested_iteration']}"

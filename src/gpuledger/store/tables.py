@@ -24,7 +24,7 @@ OLDEST_VERSION = 3  # it lacks the tables of code, `orderings` and `streams`, an
 ABOUT = "about.json"
 ROWS_A_GROUP = 1 << 18
 TABLE_TYPES: dict[str, type[Table]] = {
-    name: hint for name, hint in get_type_hints(Ledger).items() if issubclass(hint, Table)
+    name: hint for name, hint in get_type_hints(Ledger).items() if isinstance(hint, type) and issubclass(hint, Table)
 }
 
 

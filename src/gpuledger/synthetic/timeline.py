@@ -124,6 +124,18 @@ class Timeline:
         """A row of OSRT_API, PROFILER_OVERHEAD or CUPTI_ACTIVITY_KIND_OVERHEAD."""
         return self._add(table, start=start, end=end, globalTid=self._process | self.tid, nameId=self.string(name))
 
+    def mpi(self, name: str, lasts: int, peer: int | None = None, request: int | None = None) -> Row:
+        """An MPI call on the world's communicator. A send or a receive has a `peer`; `Irecv` and `Wait` a `request`."""
+        table = "START_WAIT" if name.startswith("MPI_Wait") else "COLLECTIVES" if peer is None else "P2P"
+        facts = {"commHandle": 1} if table != "START_WAIT" else {}
+        facts |= {"tag": 0, "remoteRank": peer} if peer is not None else {}
+        self.work(lasts)
+        when = {"start": self.now - lasts, "end": self.now, "globalTid": self._process | self.tid}
+        return self._add(f"MPI_{table}_EVENTS", **when, textId=self.string(name), **facts, requestHandle=request)
+
+    def mpi_rank(self, rank: int) -> Row:
+        return self._add("MPI_RANKS", globalTid=self._process | self.tid, rank=rank)
+
     def graph_node(self, node: int, original: int | None = None) -> Row:
         """Notes that a node is captured now, or is a copy of `original`."""
         where = {"start": self.now, "end": self.now, "globalTid": self._process | self.tid}
@@ -207,7 +219,8 @@ class Timeline:
         used = [row for table, rows in self.tables.items() if table.startswith(("CUPTI", "NVTX")) for row in rows]
         devices = sorted({row["deviceId"] for row in used if isinstance(row.get("deviceId"), int)})
         threads = sorted({row["globalTid"] for row in used if isinstance(row.get("globalTid"), int)})
-        derived = {
+        derived: dict[str, list[Row]] = {
+            "META_DATA_CAPTURE": [{"name": "CAPTURE_EVENT_TYPE", "value": kind} for kind in ("Cuda", "NvtxEvents")],
             "TARGET_INFO_GPU": [{"id": device, "name": self.gpu} | self.facts for device in devices],
             "ThreadNames": [{"nameId": self.string("main"), "priority": 20, "globalTid": thread} for thread in threads],
             "StringIds": [{"id": number, "value": text} for text, number in self.strings.items()],

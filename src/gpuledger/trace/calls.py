@@ -35,6 +35,8 @@ _PATTERNS = {
     CallKind.CAPTURE_BEGIN: r"StreamBeginCapture",
     CallKind.CAPTURE_END: r"StreamEndCapture",
     CallKind.HOST_CALLBACK: r"LaunchHostFunc|StreamAddCallback",
+    CallKind.MODULE_LOAD: r"(Library|Module)Load|LinkComplete",
+    CallKind.EVENT_TIME: r"EventElapsedTime",
 }
 # In a call stack: the API's own functions, and the frames of the profiler, the driver and libc.
 API_SYMBOL = re.compile(r"cu(da)?[A-Z]\w*")

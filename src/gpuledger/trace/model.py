@@ -28,7 +28,9 @@ PUSH_POP, START_END, HANDED_OVER = range(3)
 # Why unified memory moved.
 UNKNOWN_CAUSE, PREFETCH, PAGE_FAULT, EVICTION = range(4)
 # What a host thread did besides its CUDA calls. The driver loads code, and waits for room in its queue, inside a call.
-OS_CALL, PROFILER, LOADING, QUEUE_FULL = range(4)
+# In a PEER_CALL, as of MPI, it exchanges data with other processes. STARTING is that library's own start.
+OS_CALL, PROFILER, LOADING, QUEUE_FULL, PEER_CALL, STARTING = range(6)
+NO_MESSAGE, SENDS, RECEIVES = range(3)
 # The legacy default stream takes turns with the blocking ones.
 BLOCKING_STREAM, DEFAULT_STREAM = range(2)
 MOST_ROWS = 200_000_000
@@ -59,6 +61,8 @@ class CallKind(IntFlag):
     CAPTURE_BEGIN = auto()  # of a graph
     CAPTURE_END = auto()
     HOST_CALLBACK = auto()
+    MODULE_LOAD = auto()
+    EVENT_TIME = auto()  # between two events
 
     LAUNCH = KERNEL_LAUNCH | GRAPH_LAUNCH | COPY | MEMSET
     SYNC = DEVICE_SYNC | STREAM_SYNC | EVENT_SYNC
@@ -221,13 +225,17 @@ class GraphNodes(Table):
 
 @dataclass(frozen=True, eq=False)
 class HostEvents(Table):
-    """On the threads that made CUDA calls, in time order."""
+    """On the threads that called CUDA or MPI, in time order. A wait for several messages has a row for each."""
 
-    kind: Int8  # OS_CALL, PROFILER, LOADING or QUEUE_FULL
+    kind: Int8  # OS_CALL, PROFILER, LOADING, QUEUE_FULL, PEER_CALL or STARTING
     start: Int64
     end: Int64
     thread: Int32
     name: Text
+    # Of a PEER_CALL. Digests are the same in every report of a job, and 0 if unknown.
+    collective: Int8 = optional(0)  # a position in COLLECTIVES
+    message: Int8 = optional(NO_MESSAGE)  # or SENDS, or RECEIVES
+    group: Int64 = optional(0)  # a digest of the communicator; for a message, also of its sender and receiver
 
 
 @dataclass(frozen=True, eq=False)
@@ -351,3 +359,4 @@ class Trace:
     code: Code = field(default_factory=Code)
     allocations: Allocations = field(default_factory=Allocations.from_rows)
     collective_facts: CollectiveFacts = field(default_factory=CollectiveFacts.from_rows)
+    last_error: str = ""  # the program's own, if no GPU work was recorded. It is for the terminal, and in no ledger

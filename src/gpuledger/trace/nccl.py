@@ -13,12 +13,12 @@ from gpuledger.trace.model import Kernels, Trace
 
 COLLECTIVES = (
     *("other", "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "send_recv"),
-    *("reduce", "gather", "scatter"),
+    *("reduce", "gather", "scatter", "barrier", "custom"),
 )
 NCCL_KERNEL = re.compile(r"[nr]ccl\w*Kernel")  # of a short name; RCCL is AMD's NCCL
-SEND_RECV = COLLECTIVES.index("send_recv")
+SEND_RECV, CUSTOM = COLLECTIVES.index("send_recv"), COLLECTIVES.index("custom")
 GROUP_START, GROUP_END = "ncclGroupStart", "ncclGroupEnd"
-_SPELLINGS = {"send": "send_recv", "recv": "send_recv", "bcast": "broadcast"}
+_SPELLINGS = {"send": "send_recv", "recv": "send_recv", "bcast": "broadcast", "reduce_scatter": "reduce_scatter"}
 _FIELDS = ("NCCL communicator ID", "Message size [bytes]", "Peer rank", "No. of ranks", "Rank")
 
 
@@ -44,9 +44,11 @@ def is_nccl_kernel(kernels: Kernels) -> Column:
 
 @cache
 def collective_named(name: str) -> int:
-    """The position in COLLECTIVES of what a kernel or a function of NCCL does."""
-    known = {kind.replace("_", ""): kind for kind in COLLECTIVES[1:]} | _SPELLINGS
-    found = re.match(f"nccl(?:[a-z]*kernel_)?({'|'.join(known)})", name.lower())
+    """The position in COLLECTIVES of what a kernel or a function of NCCL or MPI does."""
+    known = {kind.replace("_", ""): kind for kind in COLLECTIVES[1:CUSTOM]} | _SPELLINGS
+    found = re.match(
+        f"(?:nccl(?:[a-z]*kernel_)?|mpi_i?)({'|'.join(sorted(known, key=len, reverse=True))})", name.lower()
+    )
     return COLLECTIVES.index(known[found[1]]) if found else 0
 
 

@@ -1,7 +1,7 @@
 """Adds the time in collectives to an analysis: for the whole, and for each process, scope, iteration and group."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,16 @@ from gpuledger.columns.grouping import group_rows, rows_by_group, sum_by
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import counted, duration, first_few, numbers_in_words
 from gpuledger.formats.analysis import Analysis, ResultWarning, bytes_per_second
-from gpuledger.formats.communication import Group, process_name
+from gpuledger.formats.communication import LIBRARIES, Group, process_name
 from gpuledger.trace.model import NONE
-from gpuledger.trace.nccl import COLLECTIVES
+from gpuledger.trace.nccl import COLLECTIVES, CUSTOM
 
 # With more of the time than this in collectives that should have a match and have none, no wait is given.
 MOST_UNEXPLAINED = 0.1
 Sums = dict[int, Counter[str]]  # by kind of collective
 
 
-def add_figures(analysis: Analysis, waiting: Waiting, lacks_ranks: bool) -> None:
+def add_figures(analysis: Analysis, waiting: Waiting, lacks_ranks: bool, meeting_kernels: Collection[str]) -> None:
     collectives, paths = waiting.collectives, [[], *(scope["path"] for scope in analysis["scopes"])]
     process = waiting.members.process_row[collectives.member]
     by_process = {
@@ -54,12 +54,29 @@ def add_figures(analysis: Analysis, waiting: Waiting, lacks_ranks: bool) -> None
     reasons = list(_why_unknown(analysis, waiting))
     whole = _described(with_descendants[()])
     analysis["communication"] = whole | {"groups": groups, "is_partial": is_partial, "unknown_because": reasons}
+    analysis["communication"]["libraries"] = libraries_of(waiting, np.arange(len(collectives)))
+    analysis["communication"]["kernels"] = sorted(meeting_kernels)
+    analysis["communication"]["may_be_split"] = waiting.may_be_split
+    if waiting.may_be_split:
+        message = (
+            "The ranks seem to meet in several groups, but nothing names those, and they may be one group whose "
+            "kernels end apart. Waits between them would then pass for communication. NCCL's NVTX payloads would tell."
+        )
+        analysis["warnings"].append(ResultWarning(code="groups_unsure", message=message))
     if any(own["wait_ns"] is None for own in by_process.values()):
         message = f"Waiting for peers is unknown{', in part' * bool(waiting.match_count)}: {'; '.join(reasons)}."
         analysis["warnings"].append(ResultWarning(code="waiting_unknown", message=message))
     elif is_partial:
         message = "Some ranks are not in this analysis. Waits may be longer, and what seems communication shorter."
         analysis["warnings"].append(ResultWarning(code="waiting_partial", message=message))
+
+
+def libraries_of(waiting: Waiting, rows: Column) -> list[str]:
+    """Of these collectives, the one with the most time first."""
+    own = waiting.collectives
+    library = np.select([own.call[rows] != NONE, own.kind[rows] == CUSTOM], [1, 2], 0)
+    time = sum_by(library, 1 + waiting.amounts["total_ns"][rows], len(LIBRARIES))
+    return [LIBRARIES[at] for at in np.argsort(-time, kind="stable") if time[at]]
 
 
 def _sums(waiting: Waiting, *keys: Column) -> dict[tuple[int, ...], Sums]:
@@ -97,7 +114,8 @@ def _described(sums: Sums) -> Any:
 def _groups(analysis: Analysis, waiting: Waiting) -> Iterator[Group]:
     """One for each communicator and kind that NCCL's payloads name, the most time first."""
     collectives, total = waiting.collectives, waiting.amounts["total_ns"]
-    named = rows_by_group(np.flatnonzero(collectives.communicator), collectives.communicator, collectives.kind)
+    rows = np.flatnonzero(collectives.communicator * (collectives.call == NONE))
+    named = rows_by_group(rows, collectives.communicator, collectives.kind)
     numbers: dict[int, int] = {}
     for rows in sorted(named, key=lambda rows: -total[rows].sum()):
         own, kind = collectives.take(rows), COLLECTIVES[collectives.kind[rows[0]]]
@@ -150,7 +168,10 @@ def _why_unknown(analysis: Analysis, waiting: Waiting) -> Iterator[str]:
         return
 
     def these(chosen: Column) -> str:
-        return f"{counted(int(chosen.sum()), 'NCCL kernel')} ({duration(int(total[chosen].sum()))})"
+        noun = {"NCCL": "NCCL kernel", "MPI": "MPI call"}.get(
+            libraries_of(waiting, np.flatnonzero(chosen))[0], "kernel"
+        )
+        return f"{counted(int(chosen.sum()), noun)} ({duration(int(total[chosen].sum()))})"
 
     if not is_sure.all():
         who = members_in_words(analysis, waiting.members.process_row[~is_sure].tolist())
@@ -158,7 +179,7 @@ def _why_unknown(analysis: Analysis, waiting: Waiting) -> Iterator[str]:
     if (cut_off := ~waiting.is_matched & waiting.at_edge).any():
         yield f"{these(cut_off)} ran before or after another rank's capture"
     if (alone := ~waiting.is_matched & ~waiting.at_edge & is_sure[member]).any():
-        advice = (
-            "" if waiting.collectives.communicator[alone].all() else ", and no NVTX payload of NCCL's names their group"
-        )
+        own = waiting.collectives.take(alone)
+        is_unnamed = (own.communicator == 0) & (own.call == NONE) & (own.kind != CUSTOM)
+        advice = ", and no NVTX payload of NCCL's names their group" * bool(is_unnamed.any())
         yield f"{these(alone)} had no sure partner in this analysis{advice}"

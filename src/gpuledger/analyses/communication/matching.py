@@ -67,7 +67,7 @@ def match_collectives(collectives: Collectives, times: Times) -> Matches:
     first, last = max_by(times.island, times.first, count), min_by(times.island, times.last, count)
     at_edge = is_sure & ((times.end < first[island]) | (times.start > last[island]))
     group, number = np.full((2, len(collectives)), NONE, np.int64)
-    is_left = is_sure.copy()
+    is_left = is_sure & ~collectives.passes_messages
     named = np.flatnonzero(is_sure & (collectives.communicator != 0))
     for index, rows in enumerate(rows_by_group(named, island, collectives.communicator, collectives.party)):
         lanes = rows_by_group(rows, collectives.member)

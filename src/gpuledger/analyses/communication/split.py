@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuledger.analyses.gpu.exposure import exposed_parts
 from gpuledger.analyses.gpu.idle import IdleTime
-from gpuledger.attribution.collectives import computes, in_nccl
+from gpuledger.attribution.collectives import computes, in_collective
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import sum_by
 from gpuledger.columns.intervals import Intervals, merge, without
@@ -16,7 +16,7 @@ from gpuledger.formats.communication import Split
 
 def split_windows(ledger: Ledger, idle: IdleTime) -> dict[int, Split]:
     """By device. Each part is measured by itself, so that their sum is a check."""
-    operations, is_nccl, is_compute = ledger.operations, in_nccl(ledger), computes(ledger)
+    operations, is_collective, is_compute = ledger.operations, in_collective(ledger), computes(ledger)
     in_window = (operations.duration > 0) & (operations.end > idle.since)
 
     def clipped(parts: Intervals) -> Intervals:
@@ -26,7 +26,7 @@ def split_windows(ledger: Ledger, idle: IdleTime) -> dict[int, Split]:
     compute = clipped(Intervals(operations.device, operations.start, operations.end).take(is_compute & in_window))
     communication, transfers = (
         clipped(exposed_parts(ledger, np.flatnonzero(chosen & in_window))[0])
-        for chosen in (is_nccl, ~is_compute & ~is_nccl)
+        for chosen in (is_collective, ~is_compute & ~is_collective)
     )
     parts = [
         sum_by(own.lane, own.lengths(), len(ledger.devices)).tolist()

@@ -18,6 +18,7 @@ from gpuledger.trace.model import KERNEL
 class Categories:
     def __init__(self, ledger: Ledger, own_rules: Rules) -> None:
         self.of_kernel = np.array([categorize(name, short, own_rules) for name, short in ledger.kernels.rows()], object)
+        self.of_kernel[[name in ledger.meeting_kernels for name in ledger.kernels.name] or slice(0)] = "communication"
         self.names, codes = np.unique(self.of_kernel, return_inverse=True)
         self._ledger, self._rows = ledger, ledger.operations.kind == KERNEL
         self._codes = codes.astype(np.int32)[ledger.operations.kernel[self._rows]]

@@ -12,9 +12,16 @@ from gpuledger.columns.intervals import Intervals, covered, disjoint, merge, tou
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, duration
 from gpuledger.formats.analysis import HostActivity
-from gpuledger.trace.model import OS_CALL, PROFILER
+from gpuledger.trace.model import LOADING, OS_CALL, PEER_CALL, PROFILER, STARTING
 
 MOST_ACTIVITIES, LEAST_SHARE_SAID = 8, 0.05
+_OF_EVENTS = {
+    OS_CALL: ("os_call", ""),
+    PROFILER: ("profiler", ""),
+    LOADING: ("call", "loading code"),
+    PEER_CALL: ("call", ""),
+    STARTING: ("call", "starting a library"),
+}
 
 
 class Doing(NamedTuple):
@@ -42,7 +49,7 @@ def calls_layer(ledger: Ledger) -> Layer:
 def events_layer(ledger: Ledger, kind: int) -> Layer:
     events = ledger.host_events.take(ledger.host_events.kind == kind)
     names, codes = np.unique(events.name, return_inverse=True)
-    label, purpose = {OS_CALL: ("os_call", ""), PROFILER: ("profiler", "")}.get(kind, ("call", "loading code"))
+    label, purpose = _OF_EVENTS[kind]
     return Layer(Intervals(events.thread, events.start, events.end), codes, [Doing(label, n, purpose) for n in names])
 
 
@@ -66,7 +73,12 @@ def time_spent(during: Intervals, layers: Iterable[Layer]) -> Counter[Doing]:
 
 def host_activity(ledger: Ledger, during: Intervals) -> list[HostActivity]:
     """`during` has a lane for each thread."""
-    layers = [events_layer(ledger, PROFILER), calls_layer(ledger), events_layer(ledger, OS_CALL)]
+    layers = [
+        events_layer(ledger, PROFILER),
+        events_layer(ledger, PEER_CALL),
+        calls_layer(ledger),
+        events_layer(ledger, OS_CALL),
+    ]
     return activity_rows(time_spent(during, layers))
 
 

@@ -6,7 +6,7 @@ from gpuledger.analyses.host.startup import main_thread
 from gpuledger.analyses.iterations.pace import Contender, pacing
 from gpuledger.analyses.iterations.summaries import by_process
 from gpuledger.attribution.clock import HostClock
-from gpuledger.attribution.collectives import in_nccl
+from gpuledger.attribution.collectives import in_collective
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import max_by, sum_by
 from gpuledger.columns.table import Column
@@ -53,7 +53,7 @@ def _pacing_process(ledger: Ledger, looping: dict[int, list[Iteration]]) -> int:
         return next(iter(looping))
     operations, count = ledger.operations, len(ledger.processes)
     process = operations.process[operations.timed]
-    together = sum_by(process, (operations.duration * in_nccl(ledger))[operations.timed], count)
+    together = sum_by(process, (operations.duration * in_collective(ledger))[operations.timed], count)
     ends = (max_by(process, operations.end[operations.timed], count) - together).tolist()
     if not looping:
         return (

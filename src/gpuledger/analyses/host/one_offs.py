@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuledger.analyses.host.activity import Doing, Layer, events_layer
+from gpuledger.attribution.allocator import retrying_calls
 from gpuledger.attribution.launches import NO_WAIT, launch_mask
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import group_rows, max_by, min_by, sum_by
@@ -12,7 +13,7 @@ from gpuledger.columns.intervals import Intervals
 from gpuledger.columns.table import Column
 from gpuledger.names import recorded as names
 from gpuledger.replay.edges.full_queue import QueueWaits
-from gpuledger.trace.model import KERNEL, LOADING, NONE, PROFILER, CallKind
+from gpuledger.trace.model import KERNEL, LOADING, NONE, PROFILER, STARTING, CallKind
 
 # What comes between launches this often, and still in their last third, belongs to the loop.
 FEWEST_RECURRENCES, LATE = 3, 2 / 3
@@ -65,6 +66,7 @@ class OneOffs(NamedTuple):
 
     profiler: Layer
     library_ranges: Layer
+    library_calls: Layer
     calls: Layer
     loading: Layer
     own_ranges: Layer
@@ -78,7 +80,14 @@ def find_one_offs(ledger: Ledger, progress: Progress, blocked: QueueWaits) -> On
         for wanted in (("compiling", "starting a library"), ("set-up",))
     )
     calls = _calls(ledger, progress, blocked)
-    return OneOffs(events_layer(ledger, PROFILER), of_library, calls, events_layer(ledger, LOADING), own)
+    return OneOffs(
+        events_layer(ledger, PROFILER),
+        of_library,
+        events_layer(ledger, STARTING),
+        calls,
+        events_layer(ledger, LOADING),
+        own,
+    )
 
 
 def _purpose_of_range(name: str) -> str | None:
@@ -112,7 +121,7 @@ def _calls(ledger: Ledger, progress: Progress, blocked: QueueWaits) -> Layer:
     purpose = by_name.astype(np.int8)[calls.name]
     rows = np.flatnonzero(purpose)
     purpose[rows[progress.recurs(ledger.process_of(calls.thread[rows]), calls.start[rows], purpose[rows])]] = 0
-    purpose[calls.wait != NO_WAIT] = 0
+    purpose[calls.wait != NO_WAIT] = purpose[retrying_calls(ledger)] = 0
 
     launching = np.flatnonzero(progress.count)
     first_launch = progress.keys[progress.before[launching]] - ledger.axis.offset(launching)

@@ -4,7 +4,7 @@
                              ▲ settled
 
 All before a process has settled is start-up, less what its warm-up iterations would have taken anyway. After that, only
-the GPU's idle time during a one-off call or range is.
+the GPU's idle time during a one-off call or range is; and in a run with no loop, any long gap that does not recur.
 """
 
 from collections import Counter
@@ -16,6 +16,7 @@ import numpy as np
 
 from gpuledger.analyses.gpu.idle import Gaps, IdleTime
 from gpuledger.analyses.host.activity import OWN_CODE, Doing, Layer, activity_rows, events_layer, time_spent
+from gpuledger.analyses.host.lone_gaps import find_lone_gaps
 from gpuledger.analyses.host.one_offs import OneOffs, Progress, find_one_offs
 from gpuledger.analyses.iterations.summaries import Warmup
 from gpuledger.attribution.launches import of_launch
@@ -27,7 +28,7 @@ from gpuledger.columns.table import Column
 from gpuledger.formats.analysis import Startup
 from gpuledger.replay.edges.full_queue import QueueWaits
 from gpuledger.replay.edges.hand_overs import LEAST_SHARE_OF_WORK
-from gpuledger.trace.model import DIRECTIONS, KERNEL, NONE, OS_CALL
+from gpuledger.trace.model import DIRECTIONS, KERNEL, NONE, OS_CALL, PEER_CALL
 
 # Without iterations, a pause is set-up if it comes in this first share of the launches, with at least this many to
 # follow, and is this many times longer than any pause among those.
@@ -35,6 +36,7 @@ EARLY, FEWEST_LATER_LAUNCHES, LONG_PAUSE = 0.25, 10, 10
 # The first turn of a loop also waits for its input. Up to this many times a usual wait, that is no start-up.
 USUAL_WAIT = 1.5
 MUCH_EARLIER_WORK = 0.25  # of kernel time. That much before a loop is a phase of the program, and no set-up
+LOADING_WORK = 0.1  # of kernel time: so much may be casts and copies between the uploads of a model
 SIGN_OF_A_START_NS = 1_000_000  # in one-off calls
 _UPLOAD = DIRECTIONS.index("HtoD")
 
@@ -44,13 +46,14 @@ class Periods(NamedTuple):
 
     working: list[Spans]  # for each GPU in use, its window less start-up
     starting: Spans  # when any of their processes is busy with start-up
+    among_peers: Spans  # when its processes work with others through MPI. That is the steady state of a job with no GPU
 
 
 def steady_periods(reports: Sequence[Periods], offsets: Sequence[int]) -> Spans:
     """When any GPU is in its steady state, and no process in its start-up: that one would hold the others up."""
     moved = list(zip(reports, offsets, strict=True))
     working = [spans.moved(offset) for own, offset in moved for spans in own.working]
-    anywhere = union_of(working)
+    anywhere = union_of(working or [own.among_peers.moved(offset) for own, offset in moved])
     settled = anywhere.without(union_of([own.starting.moved(offset) for own, offset in moved]))
     return settled if len(working) > 1 and settled.total() else anywhere
 
@@ -85,7 +88,7 @@ def find_steady_state(ledger: Ledger, idle: IdleTime, warmups: dict[int, Warmup]
     del launched
     # Several threads can share the launching, and any of them holds the others up.
     on_launchers = _by_process(ledger, spans.take(np.isin(spans.lane, progress.launching_threads)))
-    gaps, one_off_gaps, start_up_gaps = _without_start_up(ledger, idle.gaps, settled, on_launchers)
+    gaps, one_off_gaps, start_up_gaps = _without_start_up(ledger, idle, progress, settled, on_launchers)
 
     count = len(ledger.devices)
     left_out = operations.take(np.flatnonzero(~is_steady & operations.timed & (operations.end > idle.since)))
@@ -105,7 +108,7 @@ def find_steady_state(ledger: Ledger, idle: IdleTime, warmups: dict[int, Warmup]
     )
     starting_up = joined(unsteady, start_up_gaps)
     working = [_working(ledger, idle.since, device, starting_up) for device in np.flatnonzero(is_in_use).tolist()]
-    periods = Periods(working, union(set_up.start, set_up.end))
+    periods = Periods(working, union(set_up.start, set_up.end), _among_peers(ledger))
     state = SteadyState(is_steady, gaps, window_ns, busy, is_in_use, periods, later, None, nowhere)
     reports = [
         _describe(ledger, state, one_offs, process, (began[process], settled[process], ended[process]), warmups)
@@ -124,6 +127,16 @@ def _working(ledger: Ledger, since: int, device: int, start_up: Intervals) -> Sp
         operations.end.max(where=in_window, initial=since),
     )
     return Spans(np.array([max(first, since)]), np.array([last])).without(union(own.start, own.end))
+
+
+def _among_peers(ledger: Ledger) -> Spans:
+    """The measured iterations; else from the end of the first call, in which the ranks wait out each other's start."""
+    events, measured = ledger.host_events, ledger.iterations.take(~ledger.iterations.warmup)
+    calls = events.take(events.kind == PEER_CALL)
+    if not len(calls):
+        return Spans(calls.start, calls.end)
+    since = measured.start.min() if len(measured) else calls.end.min()
+    return union(np.array([since]), np.array([calls.end.max()]))
 
 
 def _by_process(ledger: Ledger, on_threads: Intervals) -> Intervals:
@@ -156,7 +169,7 @@ def _settled(
         starts = iterations.start[iterations.process == process]
         settled[process] = starts[warmup.iterations if warmup.iterations < len(starts) else 0]
         # Nobody has said that a loop which was found is all that matters.
-        if ledger.loop.found_in and not iterations.warmup.any():
+        if ledger.loop.found_in and (ledger.loop.found_warmup or not iterations.warmup.any()):
             is_kernel = (operations.process == process) & (operations.kind == KERNEL) & is_work
             early = operations.duration.sum(where=is_kernel & (launched < starts[0]))
             if early > MUCH_EARLIER_WORK * operations.duration.sum(where=is_kernel):
@@ -170,15 +183,20 @@ def _settled_without_loop(ledger: Ledger, gaps: Gaps, progress: Progress, launch
     if not is_own.any():
         return LATEST
     settled = int(launched.min(where=is_own, initial=LATEST))
-    # Uploads before the first kernel are a model or a data set, unless as much follows.
-    is_kernel = is_own & (operations.kind == KERNEL)
-    if is_kernel.sum() >= FEWEST_LATER_LAUNCHES:
-        first_kernel = int(launched.min(where=is_kernel, initial=LATEST))
-        is_upload = is_own & (operations.direction == _UPLOAD)
-        if 2 * operations.bytes.sum(where=is_upload & (launched < first_kernel)) > operations.bytes.sum(
-            where=is_upload
-        ):
-            settled = first_kernel
+    # Uploads before the real work are a model or a data set, unless as much follows.
+    kernels = np.flatnonzero(is_own & (operations.kind == KERNEL))
+    if len(kernels) >= FEWEST_LATER_LAUNCHES:
+        done, uploads = (
+            np.cumsum(operations.duration[kernels]),
+            np.flatnonzero(is_own & (operations.direction == _UPLOAD)),
+        )
+        under_way = min(np.searchsorted(done, LOADING_WORK * done[-1]), len(kernels) - FEWEST_LATER_LAUNCHES)
+        early = uploads[launched[uploads] < launched[kernels[under_way]]]
+        moved = np.cumsum(operations.bytes[early])
+        if early.size and 2 * moved[-1] > operations.bytes[uploads].sum():
+            # The small inputs of the first turns come after the model.
+            loaded = launched[early[np.searchsorted(moved, (1 - LOADING_WORK / 10) * moved[-1])]]
+            settled = int(launched[kernels].min(where=launched[kernels] >= loaded, initial=LATEST))
 
     rows = np.flatnonzero(operations.process[gaps.operation] == process)
     resumed, length = launched[gaps.operation[rows]], gaps.end[rows] - gaps.start[rows]
@@ -189,9 +207,10 @@ def _settled_without_loop(ledger: Ledger, gaps: Gaps, progress: Progress, launch
 
 
 def _without_start_up(
-    ledger: Ledger, gaps: Gaps, settled: Column, spans: Intervals
+    ledger: Ledger, idle: IdleTime, progress: Progress, settled: Column, spans: Intervals
 ) -> tuple[Gaps, Intervals, Intervals]:
-    """The steady gaps; by process, those that one-offs mostly fill; and by device, all idle time that is start-up."""
+    """The steady gaps; by process, those that are one-offs; and by device, all idle time that is start-up."""
+    gaps = idle.gaps
     process, began = ledger.operations.process[gaps.operation], gaps.start
     if (gaps.start < settled[process]).any():
         since = np.minimum(settled[process], gaps.end)
@@ -199,6 +218,8 @@ def _without_start_up(
         gaps = replace(gaps, **{name: np.maximum(getattr(gaps, name), since) for name in times})
     by_process = Intervals(process, gaps.start, gaps.end)
     is_one_off = 2 * covered(by_process, spans) >= by_process.lengths()
+    if not len(ledger.iterations):
+        is_one_off[find_lone_gaps(ledger, gaps, idle.clock, progress, ~is_one_off)] = True
     one_off = by_process.take(np.flatnonzero(is_one_off))
     rows = np.flatnonzero(is_one_off | (gaps.start > began))
     until = np.where(is_one_off[rows], gaps.end[rows], gaps.start[rows])
@@ -255,7 +276,7 @@ def _describe(
     if settled > set_up_ended:
         spent += _warm_up_costs(time_spent(span(set_up_ended, settled), layers), warmups[process])
     later = state.later_costs.take(state.later_costs.lane == process)
-    spent += time_spent(later, layers)
+    spent += time_spent(later, [*layers, waits])
     in_window = activity_rows(time_spent(joined(span(first_operation or settled, settled), later), layers))
 
     startup = Startup(

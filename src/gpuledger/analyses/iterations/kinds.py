@@ -10,6 +10,7 @@ from gpuledger.columns.table import Column
 from gpuledger.trace.model import KERNEL, NONE
 
 MOST_KINDS, FEWEST_OF_A_KIND = 8, 2
+NOTABLE_EXTRA = 0.05  # of an iteration's kernel time
 
 
 def iteration_kinds(ledger: Ledger, labels: Mapping[str, str]) -> list[str] | None:
@@ -47,7 +48,7 @@ def _by_kernels(ledger: Ledger, labels: Mapping[str, str]) -> list[str] | None:
     kinds = [kind for kind in kinds if kind.sum() >= FEWEST_OF_A_KIND or not ledger.iterations.index[kind].any()]
     kinds.sort(key=lambda kind: -int(kind.sum()))
     if len(kinds) < 2:
-        return None
+        return _by_regular_extras(ledger, labels, iteration, kernel, time)
     # An iteration like no other counts with the commonest kind, where it stands out if it is slow.
     names, is_taken = np.empty(count, object), np.zeros(len(ledger.kernels), bool)
     for number, is_member in enumerate(kinds):
@@ -56,3 +57,24 @@ def _by_kernels(ledger: Ledger, labels: Mapping[str, str]) -> list[str] | None:
         is_taken[heaviest] = True
         names[is_member if number else slice(None)] = f"mostly {labels[ledger.kernels.name[heaviest]]}"
     return list(names)
+
+
+def _by_regular_extras(
+    ledger: Ledger, labels: Mapping[str, str], iteration: Column, kernel: Column, time: Column
+) -> list[str] | None:
+    """Kernels that only every n-th iteration runs, as the optimiser's under gradient accumulation.
+
+    There is a row for each iteration and kernel, with its `time`.
+    """
+    count, process = len(ledger.iterations), ledger.iterations.process
+    runs_it, processes = np.bincount(kernel, minlength=len(ledger.kernels))[kernel], len(np.unique(process))
+    extra = time * ((runs_it > processes) & (2 * runs_it <= count + processes))
+    has_extra = sum_by(iteration, extra, count) > NOTABLE_EXTRA * sum_by(iteration, time, count)
+    if not has_extra.any():
+        return None
+    is_own = process == process[has_extra.argmax()]
+    steps = np.diff(np.flatnonzero(has_extra[is_own]))
+    if not steps.size or steps.min() < 2 or np.ptp(steps) or (len(steps) + 2) * steps[0] <= is_own.sum():
+        return None
+    label = labels[ledger.kernels.name[sum_by(kernel, extra, len(ledger.kernels)).argmax()]]
+    return [f"{'with' if own else 'without'} {label}" for own in has_extra.tolist()]

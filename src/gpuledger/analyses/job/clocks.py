@@ -37,6 +37,7 @@ class Alignment:
     uncertainty: int = 0  # against the island's first
     drift: float = 0
     pivot: int = 0  # the report's own time at which `offset` holds exactly
+    is_ambiguous: bool = False  # the collectives would fit as well if it were whole steps off
 
     def on_job_clock(self, times: Column) -> Column:
         moved: Column = times + self.offset + (self.drift * (times - self.pivot)).astype(np.int64)
@@ -97,7 +98,10 @@ def align_clocks(origins: Sequence[Origin], collectives: Sequence[Collectives | 
 def _sequences(collectives: Collectives) -> Sequences:
     """The longest first, and before those in which a rank may finish early."""
     keys = collectives.kernel, collectives.communicator, collectives.party
-    lanes = rows_by_group(np.argsort(collectives.end, kind="stable"), *keys, collectives.member)
+    rows = np.argsort(collectives.end, kind="stable")
+    # A short send is only handed to MPI, and so does not end with its receive.
+    rows = rows[~(collectives.passes_messages & (collectives.end - collectives.start < TOGETHER_NS))[rows]]
+    lanes = rows_by_group(rows, *keys, collectives.member)
     synchronises, sequences = collectives.synchronises, Sequences()
     for rows in sorted(lanes, key=lambda rows: (not (synchronises[rows[0]] and len(rows) >= FEWEST_PAIRS), -len(rows))):
         kernel, communicator, party = (int(key[rows[0]]) for key in keys)
@@ -133,11 +137,16 @@ def _aligned(
         offset = int(moved.on_job_clock(np.array(pivot))) - pivot + fit.correction
         return replace(moved, offset=offset, drift=moved.drift + fit.drift, pivot=pivot)
 
+    def confirmed(uncertainty: int) -> Alignment:
+        if other.is_ambiguous or all(_may_be_steps_off(*pair) for pair in pairs):
+            return replace(adjusted("start_time", uncertainty), is_ambiguous=True)
+        return adjusted("confirmed", uncertainty)
+
     for sequence, reference in pairs:
         if (spread := _spread_if_together(sequence, reference)) is None:
             continue
         if has_time:
-            return adjusted("same_host", 0) if is_same_host else adjusted("confirmed", spread)
+            return adjusted("same_host", 0) if is_same_host else confirmed(spread)
         # With no date to back it, the fit may be whole steps off. Equal lengths then say more.
         if len(sequence.end) != len(reference.end) or abs(np.median(reference.end - sequence.end)) <= TOGETHER_NS:
             return adjusted("collectives", max(spread, END_SKEW_NS))
@@ -150,10 +159,10 @@ def _aligned(
     if is_same_host and not (fit and abs(fit.correction) >= OTHER_HOST_NS):
         return adjusted("same_host", 0)
     if fit and has_time and not fit.drift and abs(fit.correction) <= fit.spread:
-        return adjusted("confirmed", fit.spread)
+        return confirmed(fit.spread)
     if fit:
         return adjusted("collectives", max(fit.spread, END_SKEW_NS), fit)
-    return adjusted("confirmed", min(loose)) if loose else None
+    return confirmed(min(loose)) if loose else None
 
 
 def _partners(own: _Sequence, theirs: _Sequence) -> tuple[_Sequence, _Sequence]:
@@ -178,6 +187,17 @@ def _spread_if_together(own: _Sequence, theirs: _Sequence) -> int | None:
     is_close = np.abs(apart) <= TOGETHER_NS
     fits = apart.size and is_close.mean() >= NEARLY_ALL and abs(np.median(apart)) <= END_SKEW_NS
     return _spread(apart[is_close]) if fits else None
+
+
+def _may_be_steps_off(own: _Sequence, theirs: _Sequence) -> bool:
+    """Whether another shift fits too. Captures that hold the same collectives from first to last rule that out."""
+    apart = np.abs(theirs.end - own.end) if len(own.end) == len(theirs.end) else None
+    if apart is not None and np.median(apart) <= np.median(_allowed(own, theirs)):
+        return False
+    fits = list(_candidates(own, theirs))
+    same_ns = END_SKEW_NS + TOGETHER_NS + int(MOST_DRIFT * (own.end[-1] - own.end[0]))
+    here = min((misfit for misfit, correction, _ in fits if abs(correction) <= same_ns), default=np.inf)
+    return any(abs(correction) > same_ns and misfit <= 2 * here + AS_GOOD_NS for misfit, correction, _ in fits)
 
 
 def _spread_if_overlapping(own: _Sequence, theirs: _Sequence) -> int | None:

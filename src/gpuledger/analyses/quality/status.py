@@ -8,6 +8,8 @@ from gpuledger.config.analysis import Settings
 from gpuledger.formats.analysis import FIGURES, NOT_TRACED_WARNINGS, Analysis, ResultWarning, Status
 from gpuledger.trace.model import CallKind
 
+LONGEST_IDLE_SYNC_NS = 1_000_000_000
+
 
 def capture_status(ledger: Ledger) -> Status:
     if len(ledger.operations):
@@ -16,7 +18,13 @@ def capture_status(ledger: Ledger) -> Status:
         return "gpu_activity_missing"
     source = ledger.source
     is_blind = not source.capabilities.operations or any(w["code"] in NOT_TRACED_WARNINGS for w in source.warnings)
-    return "gpu_not_traced" if is_blind else "cpu_only"
+    return "gpu_not_traced" if is_blind or waits_for_unseen_work(ledger) else "cpu_only"
+
+
+def waits_for_unseen_work(ledger: Ledger) -> bool:
+    """With no GPU work, no sync takes long. Only the first call may, since it creates the context."""
+    is_long = ledger.calls.end - ledger.calls.start > LONGEST_IDLE_SYNC_NS
+    return not len(ledger.operations) and bool((is_long & is_call(ledger, CallKind.SYNC))[1:].any())
 
 
 def settle_status(analysis: Analysis, settings: Settings) -> Analysis:

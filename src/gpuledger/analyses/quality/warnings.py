@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpuledger.analyses.quality.status import capture_status
+from gpuledger.analyses.quality.short_runs import about_a_short_run
+from gpuledger.analyses.quality.status import capture_status, waits_for_unseen_work
 from gpuledger.attribution.launches import backlog, is_call, lacks_launch
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.capture.machine.tools import OLD_NVTX_ADVICE, needs_old_nvtx
@@ -23,6 +24,7 @@ def collect_warnings(ledger: Ledger, settings: Scopes) -> list[ResultWarning]:
         *_about_ranges(ledger),
         *_about_operations(ledger),
         *_about_iterations(ledger, settings),
+        *about_a_short_run(ledger),
     ]
     # nsys often grumbles about the driver and records everything all the same. It matters only if work is missing.
     lacks_work = not len(ledger.operations) or any(w["code"] == "launches_without_operations" for w in warnings)
@@ -35,6 +37,12 @@ def _about_ranges(ledger: Ledger) -> Iterator[ResultWarning]:
         message = f"{counted(counts.unclosed, noun)} still open when the capture stopped, and taken to end there."
         message += " An iteration that was cut off is in no summary." * bool(counts.cut_iterations)
         yield ResultWarning(code="unclosed_ranges", message=message)
+    if counts.never_popped:
+        message = (
+            f"{counted(counts.never_popped, 'NVTX range')} pushed and never popped. Each is taken to end where the "
+            "next begins. Look for a missing pop, or for a return or an exception that skips it."
+        )
+        yield ResultWarning(code="ranges_never_popped", message=message)
     if counts.interleaved:
         message = (
             f"{counted(counts.interleaved, 'start/end range')} began while another of the same kind was open on the "
@@ -68,6 +76,12 @@ def _about_operations(ledger: Ledger) -> Iterator[ResultWarning]:
             "are not measurements. This happens on WSL2, with a profiler older than the driver, and with dynamic "
             "parallelism.",
         )
+    elif waits_for_unseen_work(ledger):
+        message = (
+            "The program waited long in a CUDA sync, for work that was not recorded, so nothing is known about the "
+            "GPU. A kernel that hangs is never recorded, and nor is one that was launched before the capture."
+        )
+        yield ResultWarning(code="gpu_not_traced", message=message)
     elif 0 < (lost := int(_launches_without_operations(ledger).sum())) <= ledger.source.cut_off_events:
         launches = counted(lost, "launch", "launches")
         message = (

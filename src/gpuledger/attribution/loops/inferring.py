@@ -14,6 +14,7 @@ import numpy as np
 from gpuledger.attribution.launches import NO_WAIT, of_launch
 from gpuledger.attribution.ledger import Iterations, Ledger, LoopSearch
 from gpuledger.attribution.loops.named import is_the_users
+from gpuledger.attribution.loops.patterns import is_uneven, parts_of_a_turn
 from gpuledger.attribution.loops.repeats import FEWEST_TURNS, Turns, find_repeats
 from gpuledger.columns.grouping import factorize, group_rows, min_by, run_starts, sum_by
 from gpuledger.columns.table import Bool, Column, Int32, Int64, Table
@@ -24,8 +25,8 @@ from gpuledger.trace.model import DIRECTIONS, NONE
 MOST = 0.8
 # A loop inside a regular outer one is a model's layers from this many repeats on, if it multiplies matrices.
 MANY_LAYERS = 12
-# Up to this many turns that differ this much in work, and add up to even ones, are the parts of one iteration.
-FEW_PARTS, UNEVEN = 4.2, 1.5
+# Up to this many uneven turns that add up to even ones are the parts of one iteration, whatever else they show.
+FEW_PARTS = 4.2
 _MATRIX_KERNEL = re.compile(r"(?i)gemm|gemv|matmul|nvjet|xmma|cutlass|cudnn")
 _NORMALIZING_KERNEL = re.compile(r"(?i)(layer|rms)_?norm")
 _ATTENTION_KERNEL = re.compile(r"(?i)softmax|flash|fmha|attention|attn")
@@ -46,9 +47,10 @@ class _Steps(Table):
     work: Int64
     is_sync: Bool  # it launches nothing
     involves_host: Bool  # a wait, or a copy to or from the host
+    is_upload: Bool
 
 
-def with_inferred_iterations(ledger: Ledger, warmup: int) -> Ledger:
+def infer_iterations(ledger: Ledger, warmup: int) -> tuple[Iterations, LoopSearch]:
     source: Literal["ranges", "launches"] = "launches" if (ledger.operations.launch != NONE).any() else "ranges"
     steps = _launches(ledger) if source == "launches" else _stages(ledger)
     rows, why_not = [], f"no range of your own repeats around the work, and the {source} do not repeat as a whole"
@@ -57,14 +59,16 @@ def with_inferred_iterations(ledger: Ledger, warmup: int) -> Ledger:
         loops = find_repeats(own.kind, own.variant, own.work)
         if not loops:
             continue
-        turns = _choose(ledger, own, loops)
+        turns = _whole_turns(own, _choose(ledger, own, loops))
+        if _are_set_up(own, turns):
+            why_not = f"the {counted(len(turns), 'repeat')} in its launches look like uploads during set-up"
+            continue
         if _are_layers(ledger, own, turns):
             why_not = f"the {counted(len(turns), 'repeat')} in its launches look like the layers of one pass of a model"
             continue
-        rows += [(process, *turn, index, index < warmup, "") for index, turn in enumerate(_times(own, turns))]
-    if not rows:
-        return replace(ledger, loop=LoopSearch(why_not=why_not))
-    return replace(_booked_by_time(ledger, Iterations.from_rows(rows)), loop=LoopSearch(source))
+        thread, times = _main_thread(ledger, own, turns), _times(own, turns)
+        rows += [(process, thread, *turn, index, index < warmup, "") for index, turn in enumerate(times)]
+    return Iterations.from_rows(rows), LoopSearch(source) if rows else LoopSearch(why_not=why_not)
 
 
 def _launches(ledger: Ledger) -> _Steps:
@@ -86,6 +90,7 @@ def _launches(ledger: Ledger) -> _Steps:
         work=sum_by(operations.launch[launched], operations.duration[launched] + 1, len(calls))[rows],
         is_sync=is_sync,
         involves_host=(calls.wait[rows] != NO_WAIT) | np.isin(own.direction, _WITH_THE_HOST),
+        is_upload=~is_sync & (own.direction == _WITH_THE_HOST[0]),
     )
 
 
@@ -99,7 +104,7 @@ def _stages(ledger: Ledger) -> _Steps:
     kind, no = factorize(own.scope).codes, np.zeros(len(own), bool)
     times = own.start, own.end
     return _Steps(
-        ledger.process_of(own.thread), own.thread, *times, kind, kind, no + NONE, own.end - own.start, no, ~no
+        ledger.process_of(own.thread), own.thread, *times, kind, kind, no + NONE, own.end - own.start, no, ~no, no
     )
 
 
@@ -114,7 +119,8 @@ def _choose(ledger: Ledger, steps: _Steps, loops: list[Turns]) -> Turns:
         has_host, outer_has_host = _involves_host(steps, inner), _involves_host(steps, outer)
         spread = np.diff(outer.cuts) / np.median(np.diff(outer.cuts))
         is_regular = np.mean(np.abs(spread - 1) <= 0.1) >= MOST
-        are_parts = repeats <= FEW_PARTS and _is_uneven(steps, inner) and not _is_uneven(steps, outer)
+        adds_up = is_uneven(inner.totals(steps.work)) and not is_uneven(outer.totals(steps.work))
+        are_parts = adds_up and (repeats <= FEW_PARTS or not has_host or _differ_in_shape(steps, inner, outer))
         if is_regular and (are_parts or _is_transformer_layer(ledger, steps, inner)):
             return outer
         if has_host:
@@ -126,9 +132,25 @@ def _choose(ledger: Ledger, steps: _Steps, loops: list[Turns]) -> Turns:
     return inner
 
 
-def _is_uneven(steps: _Steps, turns: Turns) -> bool:
-    low, high = np.quantile(turns.totals(steps.work), [0.2, 0.8])
-    return bool(high > UNEVEN * low)
+def _differ_in_shape(steps: _Steps, inner: Turns, outer: Turns) -> bool:
+    """Whether the inner turns launch their kernels in different shapes, and every outer turn in the same ones."""
+    return Turns(steps.variant, outer.cuts).are_alike() and not Turns(steps.variant, inner.cuts).are_alike()
+
+
+def _whole_turns(steps: _Steps, turns: Turns) -> Turns:
+    """Where no step marks the outer loop, only the pattern of the work shows it."""
+    parts = None if _involves_host(steps, turns) else parts_of_a_turn(turns.totals(steps.work))
+    return Turns(turns.steps, turns.cuts[::parts]) if parts else turns
+
+
+def _are_set_up(steps: _Steps, turns: Turns) -> bool:
+    """Nothing but uploads: of ever other sizes, as a model's weights are, or with the real work after them."""
+    inside = slice(turns.cuts[0], turns.cuts[-1])
+    if not (steps.is_upload | steps.is_sync)[inside].mean() >= MOST or steps.is_upload[inside].sum() < len(turns):
+        return False
+    if 2 * np.count_nonzero(steps.kernel[inside] != NONE) >= len(turns):
+        return False
+    return bool((steps.kernel[turns.cuts[-1] :] != NONE).any()) or not Turns(steps.variant, turns.cuts).are_alike()
 
 
 def _involves_host(steps: _Steps, turns: Turns) -> bool:
@@ -173,25 +195,32 @@ def _are_layers(ledger: Ledger, steps: _Steps, turns: Turns) -> bool:
     return _is_transformer_layer(ledger, steps, turns) and not _involves_host(steps, turns)
 
 
-def _times(steps: _Steps, turns: Turns) -> list[tuple[int, int, int]]:
-    """Each iteration's thread, start and end."""
+def _main_thread(ledger: Ledger, steps: _Steps, turns: Turns) -> int:
+    """Of those that launch kernels, the one with the most time in ranges; else the one that begins most turns."""
+    ranges, count = ledger.ranges.take(ledger.ranges.outermost()), len(ledger.threads)
+    computes = np.bincount(steps.thread[steps.kernel != NONE], minlength=count) > 0
+    in_ranges = sum_by(ranges.thread, ranges.end - ranges.start, count) * computes
+    return int(np.lexsort((np.bincount(steps.thread[turns.cuts[:-1]], minlength=count), in_ranges))[-1])
+
+
+def _times(steps: _Steps, turns: Turns) -> list[tuple[int, int]]:
+    """Each iteration's start and end."""
     # A sync belongs to the work before it.
     launches = np.append(np.flatnonzero(~steps.is_sync), len(steps))
     cuts = launches[np.searchsorted(launches, turns.cuts)]
     cuts = cuts[run_starts(cuts)]
     next_start = np.append(steps.start, np.iinfo(np.int64).max)[cuts[1:]]
     ends = np.minimum(np.maximum.accumulate(steps.end)[cuts[1:] - 1], next_start).tolist()
-    thread = int(np.bincount(steps.thread[cuts[:-1]]).argmax())
-    return [(thread, start, end) for start, end in zip([int(steps.start[cuts[0]]), *ends], ends, strict=False)]
+    return list(zip([int(steps.start[cuts[0]]), *ends], ends, strict=False))
 
 
-def _booked_by_time(ledger: Ledger, iterations: Iterations) -> Ledger:
-    offset = ledger.axis.offset(iterations.process)
+def booked_by_time(ledger: Ledger, iterations: Iterations, is_background: Column) -> Ledger:
+    offset, takes_part = ledger.axis.offset(iterations.process), np.append(~is_background, False)
 
     def around(thread: Column, start: Column, end: Column) -> Column:
         own = ledger.axis.offset(ledger.process_of(thread))
         row = np.searchsorted(iterations.start + offset, start + own, "right") - 1
-        return np.where((row >= 0) & (thread != NONE) & (end + own <= (iterations.end + offset)[row]), row, NONE)
+        return np.where((row >= 0) & takes_part[thread] & (end + own <= (iterations.end + offset)[row]), row, NONE)
 
     calls, visits, operations, children = ledger.calls, ledger.visits, ledger.operations, ledger.child_kernels
     of_call = around(calls.thread, calls.start, calls.start + 1)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuledger.attribution.ledger import Ledger
+from gpuledger.attribution.loops.patterns import parts_of_a_turn
 from gpuledger.columns.grouping import run_starts, sum_by
 from gpuledger.columns.intervals import Intervals, merge
 from gpuledger.columns.table import Column
@@ -18,7 +19,7 @@ from gpuledger.names.recorded import (
     family_pattern,
     name_family,
 )
-from gpuledger.trace.model import KERNEL, NONE
+from gpuledger.trace.model import KERNEL, NONE, TRANSFER
 
 FEWEST_ITERATIONS = 3
 MOST_CANDIDATES = 50
@@ -66,9 +67,7 @@ def find_iteration_pattern(ledger: Ledger) -> str | None:
         return None
     groups = [[family] for family in repeated] + [_with_other_kinds(family, families) for family in repeated]
     distinct = {tuple(sorted(family.name for family in group)): group for group in groups}
-    work = _Work(ledger, is_own)
-    candidates = [_Candidate(group, inside) for group in distinct.values() if (inside := work.inside(group))]
-    if not candidates:
+    if not (candidates := _candidates(ledger, is_own, list(distinct.values()))):
         return None
     enough = max(candidate.work for candidate in candidates) / 2
 
@@ -79,6 +78,33 @@ def find_iteration_pattern(ledger: Ledger) -> str | None:
 
     best = min((candidate for candidate in candidates if candidate.work >= enough), key=rank)
     return "|".join(family_pattern(set(ledger.scopes.name[family.scopes])) for family in best.families)
+
+
+def _candidates(ledger: Ledger, is_own: Column, groups: list[list[_Family]]) -> list[_Candidate]:
+    def holding(work: _Work, groups: list[list[_Family]]) -> list[_Candidate]:
+        return [_Candidate(group, inside) for group in groups if (inside := work.inside(group))]
+
+    # Where a range was never closed, its end is a guess.
+    closed = [group for group in groups if group[0].name not in ledger.range_counts.open_families]
+    on_gpu = _Work(ledger, _launched_work(ledger) or _entered_ranges(ledger, is_own))
+    if found := holding(on_gpu, closed) or holding(on_gpu, [group for group in groups if group not in closed]):
+        return found
+    later = [group for group in closed if _follows_set_up(ledger, group)]
+    return holding(_Work(ledger, _entered_ranges(ledger, is_own)), later) if later else []
+
+
+def _follows_set_up(ledger: Ledger, families: list[_Family]) -> bool:
+    """Whether the GPU's work is mostly copies, and is over before these ranges begin, which then take longer."""
+    operations = ledger.operations.take(ledger.operations.timed)
+    if (
+        not len(operations)
+        or 2 * operations.duration.sum(where=operations.kind == TRANSFER) < operations.duration.sum()
+    ):
+        return False
+    own = ledger.visits.take(np.isin(ledger.visits.scope, [scope for family in families for scope in family.scopes]))
+    is_later = operations.start.max() <= own.start.min()
+    is_long = (own.end - own.start).sum() >= operations.end.max() - operations.start.min()
+    return bool(is_later and (is_long or _NAMED_AS_ITERATION.search(families[0].name) or KERNEL not in operations.kind))
 
 
 def _families(ledger: Ledger, is_own: Column) -> list[_Family]:
@@ -112,20 +138,32 @@ def _with_other_kinds(family: _Family, families: list[_Family]) -> list[_Family]
     return sorted([family, *others], key=lambda one: (-one.instances, one.name))
 
 
-class _Work:
-    """What was launched up to any moment: kernel time, else any GPU time, else the user's ranges."""
+class _Amounts(NamedTuple):
+    process: Column
+    time: Column
+    amount: Column
 
-    def __init__(self, ledger: Ledger, is_own: Column) -> None:
-        self.ledger, operations, visits = ledger, ledger.operations, ledger.visits
-        rows = np.flatnonzero((operations.launch != NONE) & (operations.duration > 0))
-        if (is_kernel := operations.kind[rows] == KERNEL).any():
-            rows = rows[is_kernel]
-        if rows.size:
-            process, time = operations.process[rows], ledger.calls.start[operations.launch[rows]]
-            amount = operations.duration[rows]
-        else:
-            rows = np.flatnonzero(is_own[visits.scope])
-            process, time, amount = ledger.process_of(visits.thread[rows]), visits.start[rows], np.ones_like(rows)
+
+def _launched_work(ledger: Ledger) -> _Amounts | None:
+    """Kernel time, else any GPU time."""
+    operations = ledger.operations
+    rows = np.flatnonzero((operations.launch != NONE) & (operations.duration > 0))
+    if (is_kernel := operations.kind[rows] == KERNEL).any():
+        rows = rows[is_kernel]
+    launched = ledger.calls.start[operations.launch[rows]]
+    return _Amounts(operations.process[rows], launched, operations.duration[rows]) if rows.size else None
+
+
+def _entered_ranges(ledger: Ledger, is_own: Column) -> _Amounts:
+    rows = np.flatnonzero(is_own[ledger.visits.scope])
+    return _Amounts(ledger.process_of(ledger.visits.thread[rows]), ledger.visits.start[rows], np.ones_like(rows))
+
+
+class _Work:
+    """How much there has been up to any moment."""
+
+    def __init__(self, ledger: Ledger, amounts: _Amounts) -> None:
+        self.ledger, (process, time, amount) = ledger, amounts
         keys = time + ledger.axis.offset(process)
         order = np.argsort(keys, kind="stable")
         self.keys, self.running = keys[order], np.append(0, np.cumsum(amount[order]))
@@ -149,6 +187,8 @@ class _Work:
         until_next[lasts] = after[lasts]
         inside, turn = after - before, until_next - before
         if inside.sum() < max(LEAST_SHARE_OF_ALL * self.running[-1], 1):
+            return 0
+        if not is_named_so and parts_of_a_turn(inside[spans.lane == spans.lane[0]]):
             return 0
         least = LEAST_SHARE_IF_NAMED_SO if is_named_so else LEAST_SHARE
         return int(inside.sum()) if np.median(inside[turn > 0] / turn[turn > 0]) >= least else 0

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuledger.attribution.ledger import Iterations
 from gpuledger.attribution.nesting import Axis, Nesting
 from gpuledger.attribution.ranges.following import find_leaders
 from gpuledger.attribution.ranges.interleaving import beside_siblings
@@ -29,14 +30,19 @@ class Placement(NamedTuple):
     leader: Column  # for each event, the thread that it followed, or NONE
 
 
-def place(events: Events, ranges: NestedRanges, threads: Threads, axis: Axis, settings: Scopes) -> Placement:
+class Following(NamedTuple):
+    iterations: Iterations  # while a thread is in one of these, the others work for it
+    is_background: Column  # for each thread, whether it does not
+
+
+def place(
+    events: Events, ranges: NestedRanges, following: Following, threads: Threads, axis: Axis, settings: Scopes
+) -> Placement:
     """What a helper thread does while another is in an iteration is hung under that thread's open ranges.
 
     main thread    [ iteration   [ backward                   ] ]
     helper thread                    [ MulBackward  launch ]          iteration.backward.MulBackward
     """
-
-    iterations = ranges.leading.take(slice(None if settings.threads == "follow" else 0))
 
     def until(start: Column, end: Column) -> Column:
         return end if settings.books_as_nsys_does else _past_touching_ranges(ranges.nesting, start, end)
@@ -48,7 +54,8 @@ def place(events: Events, ranges: NestedRanges, threads: Threads, axis: Axis, se
         return ranges.nesting.innermost(start, end), end
 
     def followers(thread: Column, start: Column, end: Column) -> tuple[Column, Column]:
-        leader = find_leaders(iterations, threads, axis, thread, start, end)
+        leader = find_leaders(following.iterations, threads, axis, thread, start, end)
+        leader[following.is_background[thread]] = NONE
         return leader, np.flatnonzero(leader != NONE)
 
     on_own_thread = innermost(events.thread, events.start, events.end)

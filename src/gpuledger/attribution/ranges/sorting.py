@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from gpuledger.attribution.ledger import Iterations, RangeCounts
 from gpuledger.attribution.nesting import Axis, Nesting, count_open, nest, tangled_intervals
 from gpuledger.attribution.ranges.interleaving import find_families
 from gpuledger.attribution.ranges.naming import HIDDEN, name_ranges
+from gpuledger.attribution.ranges.unpopped import Closed, close_unpopped
 from gpuledger.columns.grouping import EARLIEST, LATEST, break_ties, run_starts
 from gpuledger.columns.table import Column
 from gpuledger.config.analysis import Scopes
-from gpuledger.trace.model import HANDED_OVER, NONE, PUSH_POP, Ranges, Threads
+from gpuledger.trace.model import HANDED_OVER, NONE, PUSH_POP, Trace
 
 
 @dataclass(frozen=True)
@@ -29,16 +29,20 @@ class NestedRanges:
     payload: Column | None
     nesting: Nesting
     iterations: Iterations
-    leading: Iterations  # what helper threads follow: the iterations, and those that the capture's stop cut off
+    leading: Iterations  # the iterations, and those that the capture's stop cut off
     names: list[str]
     recorded_names: list[str]
     counts: RangeCounts
 
 
-def nest_ranges(
-    recorded: Ranges, recorded_names: pa.ChunkedArray, threads: Threads, axis: Axis, settings: Scopes
-) -> NestedRanges:
-    naming = name_ranges(recorded_names, recorded.name, settings)
+def nest_ranges(trace: Trace, axis: Axis, settings: Scopes) -> NestedRanges:
+    naming, threads = name_ranges(trace.range_names, trace.ranges.name, settings), trace.threads
+    is_as_recorded = settings.books_as_nsys_does or trace.source.profiler == "torch"
+    recorded, never_popped, open_families = (
+        Closed(trace.ranges, 0, [])
+        if is_as_recorded
+        else close_unpopped(trace.ranges, naming, trace.calls, len(threads))
+    )
     end, is_left_out = recorded.end, (recorded.style == HANDED_OVER) & settings.books_as_nsys_does
     is_inverted, offset = end < recorded.start, axis.offset(recorded.thread)
     order = np.argsort(recorded.start + offset, kind="stable")
@@ -96,6 +100,8 @@ def nest_ranges(
             cut_iterations=len(cut),
             interleaved=interleaved,
             handed_over_left_out=int(is_left_out.sum()),
+            never_popped=never_popped,
+            open_families=open_families,
         ),
     )
 

@@ -42,7 +42,8 @@ class Nsys:
 
     @classmethod
     def for_capture(cls, workload: Workload, config: Config, environment: Mapping[str, str], backtraces: bool) -> Self:
-        program, flags = require_tool("nsys", config.nsys, environment), flags_of.nsys_flags(workload, backtraces)
+        program = require_tool("nsys", config.nsys, environment)
+        flags = flags_of.nsys_flags(workload, backtraces, flags_of.mpi_family(workload, environment))
         version = tool_version(program, environment)
         if (workload.delay % 1 or (workload.duration or 0) % 1) and (version or "2024") < "2024":
             raise RunError(f"nsys {version} takes `delay` and `duration` in whole seconds only.")

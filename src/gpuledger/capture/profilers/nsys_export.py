@@ -31,6 +31,7 @@ EVENT_REPORTS = {
 TABLES = (
     *("CUPTI_.*", "CUDA_.*", "NVTX_.*", "TARGET_INFO_.*", "ENUM_.*", ".*META_DATA.*", "StringIds", "ThreadNames"),
     *("PROCESSES", "DIAGNOSTIC_EVENT", "ANALYSIS_DETAILS", "PROFILER_OVERHEAD", "OSRT_API", "GPU_METRICS"),
+    *("MPI_.*", "ProcessStreams"),
 )
 
 

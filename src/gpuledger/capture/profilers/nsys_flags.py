@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
 
 from gpuledger.capture.machine.tools import ask
 from gpuledger.common.privacy import public_word
+from gpuledger.config.launchers import is_mpi
 from gpuledger.config.model import Workload
 
 FORKS_FLAG = "--trace-fork-before-exec"
@@ -13,6 +15,7 @@ _PUBLIC_OPTIONS = re.compile(
     r"--(trace|sample|cpuctxsw|backtrace|kill|wait|nvtx-capture|capture-range(-end)?|cudabacktrace|cuda-graph-trace"
     r"|gpu-metrics-[\w-]+|cuda-memory-usage|mpi-impl|pytorch|python-backtrace)"
 )
+_MPI_FAMILIES = {"openmpi": r"Open ?(MPI|RTE)|Spectrum MPI", "mpich": r"HYDRA|MPICH|Intel\(R\) MPI"}
 _LONG_NAMES = {
     "-t": "--trace",
     "-s": "--sample",
@@ -24,10 +27,12 @@ _LONG_NAMES = {
 }
 
 
-def nsys_flags(workload: Workload, backtraces: bool) -> list[str]:
+def nsys_flags(workload: Workload, backtraces: bool, mpi: str | None = None) -> list[str]:
     """gpuledger's default flags, then the workload's `nsys_flags`, which replace any default that they also set."""
     given = option_values(workload.nsys_flags)
     options = {"--trace": "cuda,nvtx", "--sample": "none", "--cpuctxsw": "none", "--force-overwrite": "true"}
+    if mpi and "--trace" not in given:
+        options |= {"--trace": "cuda,nvtx,mpi", "--mpi-impl": mpi}
     if backtraces:
         # Without a threshold, nsys takes a stack only from calls that are unusually slow.
         options |= {"--sample": "process-tree", "--cudabacktrace": "kernel:1"}
@@ -51,6 +56,19 @@ def nsys_flags(workload: Workload, backtraces: bool) -> list[str]:
     if workload.load:
         options["--wait"] = "primary"  # or a crashed server's workers would keep it looking alive
     return [f"{option}={value}" for option, value in options.items() if option not in given] + workload.nsys_flags
+
+
+def mpi_family(workload: Workload, environment: Mapping[str, str]) -> str | None:
+    """Which kind of MPI the workload's launcher belongs to. nsys can crash a program if it takes it for the other."""
+    words = workload.launcher or workload.command
+    if not is_mpi(words):
+        return None
+    # srun belongs to neither, and starts the programs of whichever is loaded.
+    is_srun = PurePosixPath(words[0]).name == "srun"
+    if is_srun and "CRAY_MPICH_DIR" in environment:
+        return "mpich"
+    said = ask("mpirun" if is_srun else words[0], "--version", environment=environment)
+    return next((family for family, pattern in _MPI_FAMILIES.items() if re.search(pattern, said)), None)
 
 
 def _annotation_options(annotations: Sequence[str]) -> dict[str, str]:

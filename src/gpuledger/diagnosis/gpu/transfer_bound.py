@@ -5,7 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuledger.analyses.gpu.exposure import exposed_parts
+from gpuledger.attribution.scopes import NEARLY_ALL
+from gpuledger.columns.grouping import group_rows, max_by, sum_by
 from gpuledger.columns.intervals import Intervals, disjoint
+from gpuledger.columns.table import Column
 from gpuledger.common.formatting import bandwidth, counted, duration, percent, size
 from gpuledger.diagnosis.evidence import Evidence
 from gpuledger.diagnosis.gpu.copies import is_copy, main_direction
@@ -42,7 +45,7 @@ def transfer_bound(evidence: Evidence) -> Iterator[Proposal]:
         step = "Copy less: work in place, or swap pointers."
     elif 2 * operations.duration[rows].sum(where=operations.is_pageable()[rows]) > cumulative:
         step += " Most go through pageable memory, so pin it too."
-    if computing >= max(evidence.idle_floor, overlapped):
+    if computing >= max(evidence.idle_floor, overlapped) and _share_a_stream(evidence, rows):
         step += " Kernels take turns with them; on another stream, the two could overlap."
     yield evidence.propose(
         "transfer_bound",
@@ -63,3 +66,12 @@ def transfer_bound(evidence: Evidence) -> Iterator[Proposal]:
         least_gain_ns=evidence.transfer_floor,
         cause=f"Copies, mostly {words}, take {percent(copying, evidence.window_ns)} of the time.",
     )
+
+
+def _share_a_stream(evidence: Evidence, copies: Column) -> bool:
+    """Whether nearly all of these copies' time, and of the kernels', is in one stream of each process."""
+    operations, rows = evidence.operations, np.append(copies, np.flatnonzero(evidence.is_kernel))
+    lane, example = group_rows(operations.process[rows], operations.device[rows], operations.stream[rows])
+    gpu = group_rows(operations.process[rows[example]], operations.device[rows[example]]).codes
+    time = sum_by(lane, operations.duration[rows], len(example))
+    return bool(max_by(gpu, time, gpu.max() + 1).sum() >= NEARLY_ALL * time.sum())

@@ -8,7 +8,7 @@ import numpy as np
 from gpuledger.analyses.host.activity import spent_in_words
 from gpuledger.common.formatting import counted, duration
 from gpuledger.diagnosis.evidence import Evidence
-from gpuledger.diagnosis.host.advice import about_short_kernels
+from gpuledger.diagnosis.host.advice import about_short_kernels, can_be_a_graph
 from gpuledger.diagnosis.proposals import Insight, Proposal
 from gpuledger.replay.changes import Change, Where, dispatching, removing
 from gpuledger.replay.edits import Edit
@@ -31,23 +31,26 @@ def dispatch_bound(evidence: Evidence) -> Iterator[Proposal]:
     time = evidence.by_scope(scope, path.length[step])
     for place in evidence.places.holding(time, evidence.idle_floor, own, count=evidence.limits.min_short_kernels):
         spans, count = evidence.critical.spans_of(step[place.scopes[scope]]), place.amounts["count"]
-        activities = evidence.host_during(spans)
+        activities, launched = evidence.host_during(spans), rows[place.scopes[scope]]
+        way = "in a CUDA graph" if can_be_a_graph(evidence.ledger, launched) else "when they are fused"
+        each = duration(place.amounts["cumulative_ns"] / count)
         yield evidence.propose(
             "dispatch_bound",
             place,
             evidence.while_working(spans),
             insight=Insight.PATTERN,
             observation=(
-                f"Launching {counted(count, 'short kernel')}, of {duration(place.amounts['cumulative_ns'] / count)} "
+                f"Launching {counted(count, 'short kernel')}, of {each} "
                 f"each on average, held the run up for {evidence.share(place.time_ns)}. "
                 f"Meanwhile the host spent {spent_in_words(activities)}."
             ),
             subject=f"the launches{place.words}",
-            assumption=f"launching the kernels{place.words} took the host no time, as in a CUDA graph",
+            assumption=f"launching the kernels{place.words} took the host no time, as {way}",
             change=Change(partial(_as_a_graph, place.where)),
-            next_step=about_short_kernels(evidence.ledger, rows[place.scopes[scope]]),
+            next_step=about_short_kernels(evidence.ledger, launched),
             thresholds=("min_share", "min_short_kernels", "short_kernel_ns"),
             least_gain_ns=evidence.idle_floor,
+            cause=f"The host takes {duration(place.time_ns / count)} to launch each of {count:,} kernels of {each}.",
             host=activities,
         )
 

@@ -9,6 +9,10 @@ from gpuledger.columns.table import Column
 from gpuledger.diagnosis.evidence import Evidence
 from gpuledger.replay.graph import Node
 from gpuledger.replay.links import Link
+from gpuledger.trace.model import DIRECTIONS, NONE
+
+MOST_BYTES_OF_A_VALUE = 4096
+_UPLOAD, _DOWNLOAD = DIRECTIONS.index("HtoD"), DIRECTIONS.index("DtoH")
 
 
 class Stalls(NamedTuple):
@@ -30,6 +34,25 @@ def find_stalls(evidence: Evidence) -> Stalls:
     reached = np.cumsum(path.lead + path.length) - path.length
     time = np.minimum(reached[stop] - reached[step], graph.nodes.slack[path.node[step]])
     return Stalls(step, stop, critical.row[step], time)
+
+
+def bring_results(evidence: Evidence, stalls: Stalls) -> Column:
+    """For each, whether it waited for a download of more than a few values, which the host goes on to use."""
+    steps, operations = evidence.operation_steps, evidence.operations
+    awaited = evidence.critical.row[steps[np.maximum(np.searchsorted(steps, stalls.step) - 1, 0)]]
+    brings: Column = (operations.direction[awaited] == _DOWNLOAD) & (operations.bytes[awaited] > MOST_BYTES_OF_A_VALUE)
+    return brings
+
+
+def between_copies(evidence: Evidence) -> Spans:
+    """The host's time from such a download to an upload in the same iteration."""
+    stalls, operations = find_stalls(evidence), evidence.operations
+    following, call = operations.take(evidence.critical.row[stalls.stop]), evidence.graph.waits.call[stalls.wait]
+    goes_back = (following.direction == _UPLOAD) & (following.bytes > MOST_BYTES_OF_A_VALUE)
+    goes_back &= (following.iteration != NONE) & (following.iteration == evidence.ledger.calls.iteration[call])
+    goes_back &= not evidence.ledger.loop.is_inferred  # where a turn begins is then a guess
+    step = steps_of(stalls.take(goes_back & bring_results(evidence, stalls)))[0]
+    return evidence.critical.spans_of(step[evidence.critical.node_kind[step] == Node.WORK])
 
 
 def steps_of(stalls: Stalls) -> tuple[Column, Column]:

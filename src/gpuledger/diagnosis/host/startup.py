@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpuledger.analyses.groundwork import Groundwork
 from gpuledger.analyses.host.activity import spent_in_words
 from gpuledger.attribution.scopes import most_specific
+from gpuledger.columns.spans import union
 from gpuledger.columns.trees import ROOT
 from gpuledger.common.formatting import duration, percent
 from gpuledger.diagnosis import blame
@@ -27,6 +28,8 @@ def startup_cost(groundwork: Groundwork) -> Iterator[Proposal]:
         return
     by_scope, steady_idle = groundwork.idle.clock.time_by_scope(*steady.host_time), steady.window_ns - steady.busy_ns
     idle = max(window["idle_ns"] - int(steady_idle[device]) for device, window in windows.items())
+    if ledger.loop.found_warmup:  # the window begins after it
+        idle += _idle_in_warmup(groundwork)
     thread, start, end = steady.host_time
     yield Proposal(
         code="startup_cost",
@@ -55,3 +58,9 @@ def startup_cost(groundwork: Groundwork) -> Iterator[Proposal]:
         if len(thread)
         else None,
     )
+
+
+def _idle_in_warmup(groundwork: Groundwork) -> int:
+    operations, until = groundwork.ledger.operations, groundwork.idle.since
+    early = operations.take(operations.timed & (operations.start < until))
+    return until - int(early.start.min()) - union(early.start, early.end.clip(max=until)).total() if len(early) else 0

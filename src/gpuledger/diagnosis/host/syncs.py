@@ -12,17 +12,17 @@ from gpuledger.common.formatting import code, counted, number
 from gpuledger.diagnosis import blame
 from gpuledger.diagnosis.evidence import Evidence
 from gpuledger.diagnosis.host.advice import about_waits
-from gpuledger.diagnosis.host.stalls import Stalls, after_waits, find_stalls, steps_of
+from gpuledger.diagnosis.host.stalls import Stalls, after_waits, bring_results, find_stalls, steps_of
 from gpuledger.diagnosis.places import Place
 from gpuledger.diagnosis.proposals import Insight, Proposal
 from gpuledger.names.recorded import INPUT_RANGE
 from gpuledger.replay.changes import Term, change_of
 from gpuledger.replay.edges.waits import Wait
 from gpuledger.replay.graph import Node
-from gpuledger.trace.model import DIRECTIONS, KERNEL, NONE
+from gpuledger.trace.model import KERNEL, NONE
 
-# A download of more than a few values is a result that the host goes on to use. Its wait cannot simply go.
-MOST_BYTES_OF_A_VALUE = 4096
+_BLOCKING = " The launches themselves block, so CUDA_LAUNCH_BLOCKING is probably set."
+_SIGNATURES = {Wait.LAUNCH: "blocking_launches", Wait.POLL: "polling"}
 
 
 def sync_stall(evidence: Evidence) -> Iterator[Proposal]:
@@ -39,6 +39,7 @@ def sync_stall(evidence: Evidence) -> Iterator[Proposal]:
         cause = f"The host synchronises after {which} of its {counted(kernels, 'kernel')}."
         place = evidence.places.whole(time, count=count, kernel_count=kernels)
         if proposal := _proposal(evidence, place, stalls, is_after_each=True):
+            cause += _BLOCKING * (proposal.signature == "blocking_launches")
             proposal.observation, proposal.cause = f"{cause} {proposal.observation}", cause
             proposal.thresholds = "every_kernel_share", "min_sync_share", "min_short_kernels"
             proposal.least_gain_ns = evidence.floor(limits.min_sync_share, evidence.window_ns)
@@ -54,13 +55,11 @@ def sync_stall(evidence: Evidence) -> Iterator[Proposal]:
 
 
 def _avoidable(evidence: Evidence, stalls: Stalls) -> Stalls:
-    critical, operations = evidence.critical, evidence.operations
-    before = evidence.operation_steps[np.maximum(np.searchsorted(evidence.operation_steps, stalls.step) - 1, 0)]
-    awaited = critical.row[before]
-    brings_results = (operations.direction[awaited] == DIRECTIONS.index("DtoH")) & (
-        operations.bytes[awaited] > MOST_BYTES_OF_A_VALUE
-    )
-    return stalls.take(~brings_results)
+    """A wait cannot simply go if the host goes on to use its result, or to hand it to a peer."""
+    (step, stall), critical = steps_of(stalls), evidence.critical
+    is_wait = critical.node_kind[step] == Node.WAIT
+    for_peers = stall[is_wait][evidence.graph.waits.kind[critical.row[step[is_wait]]] == Wait.FOR_PEERS]
+    return stalls.take(~bring_results(evidence, stalls) & (np.bincount(for_peers, minlength=len(stalls.step)) == 0))
 
 
 def _scopes(evidence: Evidence, stalls: Stalls) -> Column:
@@ -107,6 +106,10 @@ def _proposal(evidence: Evidence, place: Place, stalls: Stalls, is_after_each: b
         f"and the run then waited for the host for {evidence.share(place.time_ns)}."
     )
     culprit = blame.of_waits(evidence.ledger, waits.call)
+    how, purpose = (
+        "polls with" if kind == Wait.POLL else "waits in",
+        f", for {code(culprit.operator)}" if culprit.operator else "",
+    )
     where = "" if is_after_each else place.words
     return evidence.propose(
         "sync_stall",
@@ -117,9 +120,10 @@ def _proposal(evidence: Evidence, place: Place, stalls: Stalls, is_after_each: b
         subject=f"the syncs{where}",
         assumption=f"the host never waited for the GPU{where}",
         change=change_of(Term("sync", 0, place.where)),
-        next_step=about_waits(names, commonest, kind, is_after_each),
+        signature=_SIGNATURES.get(kind, ""),
+        next_step="" if kind in _SIGNATURES else about_waits(names, commonest, is_after_each),
         thresholds=("min_share", "min_syncs"),
         least_gain_ns=evidence.idle_floor,
-        cause=f"The host waits in {name}{f', for {code(culprit.operator)}' * bool(culprit.operator)}.",
+        cause=f"The host {how} {name}{purpose}.{_BLOCKING * (kind == Wait.LAUNCH)}",
         host=activities,
     )

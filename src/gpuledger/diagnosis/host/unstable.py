@@ -8,14 +8,15 @@ import numpy as np
 
 from gpuledger.analyses.iterations.summaries import iteration_scope, summarize
 from gpuledger.attribution.ledger import Ledger
+from gpuledger.attribution.loops.patterns import period_of
 from gpuledger.columns.grouping import factorize, rows_by_group, sum_by
 from gpuledger.columns.intervals import Intervals, covered
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, dotted, duration, scope_label
 from gpuledger.diagnosis import blame
+from gpuledger.diagnosis.advice import signature
 from gpuledger.diagnosis.evidence import Evidence
 from gpuledger.diagnosis.examples import example_at
-from gpuledger.diagnosis.host.advice import RECOMPILING
 from gpuledger.diagnosis.places import CONCENTRATED
 from gpuledger.diagnosis.proposals import Insight, Proposal
 from gpuledger.formats.analysis import Difference
@@ -54,6 +55,9 @@ def unstable_iterations(evidence: Evidence) -> Iterator[Proposal]:
         median, p95 = spread["median"], spread["p95"]
         if p95 < limits.unstable_ratio * median or not median:
             continue
+        # What comes at a fixed beat is the program's pattern. Other findings say what it costs.
+        if period_of((elapsed[rows] >= (median + p95) / 2).astype(float)):
+            continue
         slowest = int(rows[elapsed[rows].argmax()])
         typical = rows[
             np.argsort(np.abs(elapsed[rows] - median), kind="stable")[: min(MOST_COMPARED, len(rows) // 2 + 1)]
@@ -69,7 +73,7 @@ def unstable_iterations(evidence: Evidence) -> Iterator[Proposal]:
             code="unstable_iterations",
             path=ledger.scopes.paths[iteration_scope(ledger, process)],
             variant=kind,
-            insight=Insight.MECHANISM,
+            insight=Insight.SYMPTOM,
             observation=observation + (f" In it, {'; '.join(words)}." if words else ""),
             subject="the slow iterations",
             assumption="none had more work than the median one, on the host or on the GPU",
@@ -105,7 +109,7 @@ def _evened_out(indexes: Column, recording: Recording) -> Edit:
     """In every process, the iterations with these indexes."""
     ledger, graph, iterations = recording.ledger, recording.graph, recording.ledger.iterations
     is_chosen = np.isin(iterations.index, indexes)
-    operations = np.flatnonzero((graph.node_of != NONE) & ~recording.is_nccl)
+    operations = np.flatnonzero((graph.node_of != NONE) & ~recording.is_collective)
     node, of_node = graph.node_of[operations], ledger.operations.iteration[operations]
     on_gpu = sum_by(of_node + 1, graph.nodes.length[node], len(iterations) + 1)[1:]
     left = np.append(_share_at_the_median(on_gpu, iterations.process, is_chosen), 1)
@@ -131,7 +135,7 @@ def _share_at_the_median(time: Column, process: Column, is_chosen: Column) -> Co
 
 def _next_step(differences: list[Difference]) -> str:
     if any(one["kind"] == "scope" and COMPILING_RANGE.search(one["name"]) for one in differences):
-        return RECOMPILING
+        return signature("recompiling").next_step
     return _NEXT_STEPS[differences[0]["kind"] if differences else ""]
 
 

@@ -9,9 +9,10 @@ import numpy as np
 from gpuledger.analyses.host.activity import in_words, spent_in_words
 from gpuledger.columns.spans import Spans, union
 from gpuledger.common.formatting import code, duration
+from gpuledger.diagnosis.advice import signature
 from gpuledger.diagnosis.evidence import Evidence
 from gpuledger.diagnosis.host.advice import about_host_work, has_os_calls
-from gpuledger.diagnosis.host.stalls import after_waits, find_stalls
+from gpuledger.diagnosis.host.stalls import after_waits, bring_results, find_stalls
 from gpuledger.diagnosis.places import CONCENTRATED, Place
 from gpuledger.diagnosis.proposals import Insight, Proposal
 from gpuledger.replay.changes import Change, Term, Where, change_of, thinning
@@ -23,7 +24,8 @@ def host_bound(evidence: Evidence) -> Iterator[Proposal]:
     recording, critical, floor = evidence.recording, evidence.critical, evidence.idle_floor
     time = recording.time_by_scope(critical.working)
     if places := list(evidence.places.holding(time, floor, {"idle_ns": time})):
-        stalled = after_waits(evidence, find_stalls(evidence))
+        stalls = find_stalls(evidence)
+        stalled = after_waits(evidence, stalls.take(~bring_results(evidence, stalls)))
         yield from (_proposal(evidence, place, critical.working, stalled) for place in places)
         return
     # Work that the GPU hides today bounds the run once the GPU is faster.
@@ -33,11 +35,11 @@ def host_bound(evidence: Evidence) -> Iterator[Proposal]:
 
 
 def _proposal(evidence: Evidence, place: Place, working: Spans, stalled: Spans | None) -> Proposal:
-    """`stalled` is the host's time right after its waits; None for work that bounds nothing yet."""
+    """`stalled` is the host's time right after needless waits; None for work that bounds nothing yet."""
     is_latent = stalled is None
     spans = working.shared_with(evidence.recording.in_scopes(place.scopes))
     activities = evidence.host_during(spans)
-    advice = about_host_work(evidence.ledger, place, activities, evidence.recording.in_own_code(spans))
+    advice = about_host_work(evidence, place, activities, spans)
     observation = f"The run waits for the host for {evidence.share(place.time_ns)}."
     if is_latent:
         observation = f"The host works for {duration(place.time_ns)}, which the GPU's work hides for now."
@@ -45,8 +47,9 @@ def _proposal(evidence: Evidence, place: Place, working: Spans, stalled: Spans |
     if activities[0]["kind"] == "own_code" and not has_os_calls(evidence.ledger):
         observation += " That includes any waiting, since OS calls were not traced."
     observation += _about_the_process(evidence, spans)
-    next_step = advice.next_step
-    if stalled is not None and 2 * stalled.shared_with(spans).total() >= spans.total():
+    next_step = advice.next_step or signature(advice.signature).next_step
+    observation += f" {advice.cause}" * bool(signature(advice.signature).confirm)
+    if stalled is not None and not advice.signature and 2 * stalled.shared_with(spans).total() >= spans.total():
         observation += " Just before, it waited for the GPU, so the two take turns."
         next_step += " Doing it before that wait, and not after, would hide most of it."
     if helper := _about_the_helper(evidence, spans):
@@ -62,6 +65,7 @@ def _proposal(evidence: Evidence, place: Place, working: Spans, stalled: Spans |
         subject=(advice.subject or "the host's work") + place.words,
         assumption=f"the host's work{' and CUDA calls' * in_calls}{place.words} took no time",
         change=Change(partial(_with_calls, place.where)) if in_calls else change_of(Term("host", 0, place.where)),
+        signature=advice.signature,
         next_step=next_step,
         thresholds=("min_share",),
         least_gain_ns=evidence.idle_floor,

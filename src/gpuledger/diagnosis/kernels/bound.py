@@ -10,7 +10,15 @@ from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, counted, duration, percent, yaml_text
 from gpuledger.diagnosis.evidence import Evidence
 from gpuledger.diagnosis.kernels.headroom import headroom
-from gpuledger.diagnosis.kernels.launches import faster_kernels, label, launches_of, place_of, time_by_kernel
+from gpuledger.diagnosis.kernels.launches import (
+    advice_for,
+    faster_kernels,
+    has_trait,
+    label,
+    launches_of,
+    place_of,
+    time_by_kernel,
+)
 from gpuledger.diagnosis.proposals import Insight, Proposal
 from gpuledger.names.kernel_categories import OTHER
 from gpuledger.names.kernel_labels import telling_word
@@ -39,7 +47,9 @@ def kernel_bound(evidence: Evidence) -> Iterator[Proposal]:
         return
     rows, first, whole = launches_of(evidence, is_chosen), int((weight * is_chosen).argmax()), int(time.sum())
     place = place_of(evidence, rows)
-    of_all = "of kernel time" + " outside NCCL" * (whole < place.amounts["all_kernels_ns"])
+    of_all = "of kernel time" + f" outside {'collectives' if evidence.ledger.meeting_kernels else 'NCCL'}" * (
+        whole < place.amounts["all_kernels_ns"]
+    )
 
     def described(kernel: int) -> str:
         own, kind = label(evidence, kernel), code(category[kernel])
@@ -88,6 +98,9 @@ def kernel_bound(evidence: Evidence) -> Iterator[Proposal]:
 
 def _without_a_roofline(evidence: Evidence, kernel: int, rows: Column) -> str:
     ledger = evidence.ledger
+    # ncu measures what only the kernel's author can change.
+    if ledger.source.profiler != "torch" and has_trait(evidence, "library")[kernel]:
+        return advice_for(evidence, "library_kernels", kernel)
     if ledger.source.profiler != "torch":
         setting = code(_metrics_setting(evidence, kernel), 2000)
         return f"To see what limits it, give the workload {setting}, which runs ncu."

@@ -5,9 +5,12 @@ import numpy as np
 from gpuledger.columns.grouping import sum_by
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, percent
+from gpuledger.diagnosis.advice import matching
 from gpuledger.diagnosis.evidence import Evidence
 from gpuledger.diagnosis.places import Place
+from gpuledger.names.kernel_traits import have_trait
 from gpuledger.replay.changes import Change, Term, change_of
+from gpuledger.replay.recording import Recording
 from gpuledger.trace.model import KERNEL
 
 
@@ -27,7 +30,7 @@ def place_of(evidence: Evidence, rows: Column) -> Place:
         evidence.by_scope(operations.scope[rows], operations.duration[rows]),
         count=len(rows),
         cumulative_ns=int(operations.duration[rows].sum()),
-        # With NCCL's, as in the table of kernels.
+        # With the collectives', as in the table of kernels.
         all_kernels_ns=int(operations.duration.sum(where=(operations.kind == KERNEL) & evidence.steady.is_steady)),
         kernel_busy_ns=evidence.kernel_busy_ns,
     )
@@ -53,3 +56,19 @@ def label(evidence: Evidence, kernel: int) -> str:
 
 def faster_kernels(evidence: Evidence, is_chosen: Column, left: float) -> Change:
     return change_of(Term("gpu", left, kernels=frozenset(evidence.ledger.kernels.name[is_chosen])))
+
+
+def has_trait(evidence: Evidence, trait: str) -> Column:
+    """For each kernel name."""
+    return np.array(have_trait(trait, evidence.kernel_identities), bool)
+
+
+def advice_for(evidence: Evidence, table: str, kernel: int) -> str:
+    return matching(table, f"{evidence.groundwork.categories.of_kernel[kernel]} {evidence.ledger.kernels.name[kernel]}")
+
+
+def blocks_of(recording: Recording, rows: Column) -> Column:
+    """Of these kernels; 0 where the grid was not recorded."""
+    shapes, shape = recording.ledger.shapes, recording.ledger.operations.shape[rows]
+    blocks: Column = (shapes.grid_x.astype(float) * shapes.grid_y * shapes.grid_z)[shape]
+    return blocks

@@ -8,7 +8,15 @@ import numpy as np
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import counted, duration
 from gpuledger.diagnosis.evidence import Evidence
-from gpuledger.diagnosis.kernels.launches import label, launches_of, notable_place, share_of_kernels, time_by_kernel
+from gpuledger.diagnosis.kernels.launches import (
+    advice_for,
+    blocks_of,
+    label,
+    launches_of,
+    notable_place,
+    share_of_kernels,
+    time_by_kernel,
+)
 from gpuledger.diagnosis.proposals import Insight, Proposal
 from gpuledger.replay.changes import Change, scaling
 from gpuledger.replay.edits import Edit
@@ -31,9 +39,10 @@ def small_grid(evidence: Evidence) -> Iterator[Proposal]:
     time = time_by_kernel(evidence, rows)
     first = int(time.argmax())
     longest = rows[(operations.duration[rows] * (operations.kernel[rows] == first)).argmax()]
-    blocks, sms = int(_blocks(evidence.recording, longest)), int(ledger.devices.sm_count[operations.device[longest]])
+    blocks, sms = int(blocks_of(evidence.recording, longest)), int(ledger.devices.sm_count[operations.device[longest]])
     place.amounts.update(blocks=blocks, sm_count=sms)
     cause = f"{label(evidence, first)} has {counted(blocks, 'block')}, on a GPU with {sms} SMs."
+    has_one_stream = len(np.unique(operations.stream[rows])) <= len(np.unique(operations.process[rows]))
     yield evidence.propose(
         "small_grid",
         place,
@@ -46,22 +55,15 @@ def small_grid(evidence: Evidence) -> Iterator[Proposal]:
         subject="the small grids",
         assumption="they filled the GPU",
         change=Change(partial(_filling, frozenset(ledger.kernels.name[time > 0]), limits.small_grid_share)),
-        next_step="Split the work over more blocks, batch more into a launch, or run such kernels side by side.",
+        next_step=advice_for(evidence, "small_grids", first)
+        + " Or run such kernels side by side, on several streams." * has_one_stream,
         thresholds=("min_kernel_share", "small_grid_share", "short_kernel_ns"),
         cause=cause,
     )
 
 
-def _blocks(recording: Recording, rows: Column) -> Column:
-    shapes = recording.ledger.shapes
-    blocks: Column = (shapes.grid_x.astype(float) * shapes.grid_y * shapes.grid_z)[
-        recording.ledger.operations.shape[rows]
-    ]
-    return blocks
-
-
 def _too_small(recording: Recording, rows: Column, share: float) -> Column:
-    blocks, ledger = _blocks(recording, rows), recording.ledger
+    blocks, ledger = blocks_of(recording, rows), recording.ledger
     small: Column = rows[(blocks > 0) & (blocks <= share * ledger.devices.sm_count[ledger.operations.device[rows]])]
     return small
 
@@ -74,7 +76,7 @@ def _filled_share(recording: Recording, rows: Column) -> Column:
             recording.computes & (operations.kind == KERNEL) & operations.timed & (operations.device == device)
         )
         sms, is_here = recording.ledger.devices.sm_count[device], operations.device[rows] == device
-        blocks, origin = np.minimum(_blocks(recording, own), sms), operations.start[own].min()
+        blocks, origin = np.minimum(blocks_of(recording, own), sms), operations.start[own].min()
         times = np.concatenate([operations.start[own], operations.end[own]]) - origin
         order = np.argsort(times, kind="stable")
         running = np.cumsum(np.concatenate([blocks, -blocks])[order])
@@ -82,7 +84,7 @@ def _filled_share(recording: Recording, rows: Column) -> Column:
         start, end = operations.start[rows[is_here]], operations.end[rows[is_here]]
         before, after = (np.interp(time - origin, times[order], area) for time in (start, end))
         share[is_here] = (
-            np.maximum((after - before) / np.maximum(end - start, 1), _blocks(recording, rows[is_here])) / sms
+            np.maximum((after - before) / np.maximum(end - start, 1), blocks_of(recording, rows[is_here])) / sms
         )
     return share
 

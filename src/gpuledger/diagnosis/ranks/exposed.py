@@ -5,21 +5,34 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpuledger.analyses.communication.figures import libraries_of
 from gpuledger.attribution.scopes import NEARLY_ALL
 from gpuledger.columns.grouping import sum_by
 from gpuledger.common.formatting import code, duration
 from gpuledger.diagnosis.proposals import Insight, Proposal
 from gpuledger.diagnosis.ranks.meanwhile import innermost_holding
 from gpuledger.diagnosis.ranks.peers import THRESHOLDS, Peers
-from gpuledger.formats.analysis import ScopePath
+from gpuledger.formats.analysis import Analysis, ScopePath
 from gpuledger.replay.changes import Term, change_of
 from gpuledger.trace.nccl import COLLECTIVES
 
-_OVERLAP = (
-    "Overlap it with compute on another stream, send fewer and larger messages or a smaller type, and check with "
-    "NCCL_DEBUG=INFO that NCCL uses the fastest links."
+_OVERLAP = {
+    "NCCL": (
+        "Overlap it with compute on another stream, send fewer and larger messages or a smaller type, and check with "
+        "NCCL_DEBUG=INFO that NCCL uses the fastest links."
+    ),
+    "MPI": (
+        "Send less, or overlap it with kernels by MPI's non-blocking calls. If the data is on the GPU, a CUDA-aware "
+        "MPI can send it from there."
+    ),
+    "collective kernels": "Overlap it with compute, or send less.",
+}
+_ONCE_A_STEP = (
+    "It reduces gradients in each micro-batch. Reduce them only in the last before the optimiser runs (`no_sync()` in "
+    "PyTorch)."
 )
 _SEE_ALL_RANKS = "Analyse all ranks together, to see whether one is late. If none is, overlap it with compute."
+_SEE_THE_NETWORK = " NCCL_DEBUG=INFO shows whether NCCL fell back to sockets."
 _SEE_WHY_UNKNOWN = (
     "See `communication.unknown_because`, and capture all ranks over the same steps, to learn whether one is late. "
     "If none is, overlap it with compute."
@@ -40,10 +53,13 @@ def exposed_communication(peers: Peers) -> Iterator[Proposal]:
     kind = COLLECTIVES[sum_by(collectives.kind[rows], moving[rows], len(COLLECTIVES)).argmax()]
     by_scope, by_path = sum_by(collectives.scope[rows], moving[rows], len(analysis["scopes"]) + 1), Counter[ScopePath]()
     for scope in np.flatnonzero(by_scope):
-        path = analysis["scopes"][scope - 1]["path"] if scope else []
-        by_path.update({tuple(path[:depth]): int(by_scope[scope]) for depth in range(len(path) + 1)})
+        names = analysis["scopes"][scope - 1]["path"] if scope else []
+        by_path.update({tuple(names[:depth]): int(by_scope[scope]) for depth in range(len(names) + 1)})
     unmatched = int(moving[rows][~waiting.is_matched[rows]].sum())
-    cause, step = f"The GPU runs nothing but NCCL, mostly {code(kind)}.", _OVERLAP
+    library, path = libraries_of(waiting, rows)[0], innermost_holding(by_path, NEARLY_ALL)
+    cause, step = f"The GPU runs nothing but {library}, mostly {code(kind)}.", _OVERLAP[library]
+    if library == "MPI":
+        cause = f"The host is in MPI{', and the GPU idle' * bool(analysis['window'])}, mostly for {code(kind)}."
     if unmatched > (1 - NEARLY_ALL) * time:
         cause += " How much of that is waiting for a peer is unknown."
         step = _SEE_ALL_RANKS if len(peers.members) == 1 or peers.lacks_ranks else _SEE_WHY_UNKNOWN
@@ -51,13 +67,16 @@ def exposed_communication(peers: Peers) -> Iterator[Proposal]:
         cause, step = f"{cause} That may be waiting for a rank that is not here.", _SEE_ALL_RANKS
     else:
         cause += " Waiting for the peers in this analysis is not counted."
+    step += _SEE_THE_NETWORK * (step == _SEE_ALL_RANKS and library == "NCCL")
+    if kind == "all_reduce" and _is_in_each_micro_batch(analysis, path):
+        step = _ONCE_A_STEP
     exposed = int(waiting.amounts["exposed_ns"][rows].sum())
     yield Proposal(
         code="exposed_communication",
-        path=list(innermost_holding(by_path, NEARLY_ALL)),
+        path=list(path),
         insight=Insight.RESOURCE,
         observation=(
-            f"On {peers.named([member])}, NCCL runs with no other kernel for {duration(exposed)}. "
+            f"On {peers.named([member])}, {duration(exposed)} pass in {library} while no other kernel runs. "
             f"{duration(time)} of it is not known to be waiting. {cause}"
         ),
         subject="the communication",
@@ -71,3 +90,14 @@ def exposed_communication(peers: Peers) -> Iterator[Proposal]:
         cause=cause,
         blame=peers.blame(rows, moving[rows]),
     )
+
+
+def _is_in_each_micro_batch(analysis: Analysis, path: ScopePath) -> bool:
+    """Whether it is in a backward pass that runs several times in a step, or in steps that do without the optimiser."""
+    iterations = analysis["iterations"]
+    passes = sum(scope["instances"] for scope in analysis["scopes"] if tuple(scope["path"]) == path)
+    if path and "backward" in path[-1].lower() and passes >= 2 * len(iterations) > 0:
+        return True
+    steps_optimiser = [any(own["name"] == "optimizer" for own in one["categories"]) for one in iterations]
+    accumulating = [one for one, steps in zip(iterations, steps_optimiser, strict=True) if not steps]
+    return any(steps_optimiser) and 2 * sum("communication" in one for one in accumulating) >= len(iterations)

@@ -8,17 +8,18 @@ import numpy as np
 
 from gpuledger.analyses.communication.waiting import time_inside
 from gpuledger.analyses.gpu.idle import parts_by_cause, split_idle_time
-from gpuledger.attribution.collectives import in_nccl
+from gpuledger.attribution.clock import HostClock
+from gpuledger.attribution.collectives import in_collective
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import sum_by
-from gpuledger.columns.intervals import Intervals, disjoint, parts_within
+from gpuledger.columns.intervals import Intervals, disjoint, parts_within, without
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, dotted, duration, scope_label
 from gpuledger.formats.analysis import Difference, ScopePath
 from gpuledger.formats.idle_causes import IDLE_CAUSES
 from gpuledger.names.kernel_labels import kernel_labels
 from gpuledger.names.recorded import LIBRARY_RANGE
-from gpuledger.trace.model import KERNEL, KINDS
+from gpuledger.trace.model import KERNEL, KINDS, NONE, PEER_CALL
 
 MOST_OF_IT = 2 / 3
 
@@ -26,7 +27,7 @@ MOST_OF_IT = 2 / 3
 class Doings(NamedTuple):
     """Scopes include their descendants, so the empty path has the sum."""
 
-    busy: Counter[ScopePath]  # outside NCCL, by the scope that launched it
+    busy: Counter[ScopePath]  # outside collectives, by the scope that launched it
     operations: Counter[str]  # by a kernel's label, or the kind of any other operation
     idle: Counter[ScopePath]  # by the scope that the host was in
     causes: Counter[str]
@@ -41,8 +42,14 @@ class Explanation(NamedTuple):
 
 def doings(ledger: Ledger, process: int, device: int, start: Column, end: Column) -> Doings:
     operations, during = ledger.operations, Intervals(np.zeros(len(start), np.int32), start, end)
+    if device == NONE:
+        events = ledger.host_events.take(ledger.process_of(ledger.host_events.thread) == process)
+        calls = events.take(events.kind == PEER_CALL)
+        own_code = without(during, Intervals(np.zeros(len(calls), np.int32), calls.start, calls.end))
+        by_scope = HostClock(ledger).time_by_scope(np.full(len(own_code.start), calls.thread[0]), *own_code[1:])
+        return Doings(Counter(), Counter(), _by_path(ledger, by_scope), Counter())
     is_own = (operations.process == process) & (operations.device == device)
-    own = operations.take(np.flatnonzero(is_own & operations.timed & ~in_nccl(ledger)))
+    own = operations.take(np.flatnonzero(is_own & operations.timed & ~in_collective(ledger)))
     time = time_inside(disjoint(Intervals(np.zeros(len(own), np.int32), own.start, own.end)), during)
     labels = kernel_labels(ledger.kernels.rows())
     names = [*map(labels.get, ledger.kernels.name), *(f"({kind}s)" for kind in KINDS)]
@@ -97,6 +104,8 @@ def explain(late: Doings, peer: Doings, peer_name: str, lateness_ns: int) -> Exp
         )
         for name, _ in largest
     ]
+    if not largest:
+        return Explanation(list(path), f"its host worked for {times}", differences, is_idle)
     name, amount = largest[0]
     if is_idle:
         words = f"its GPU was idle for {times}, mostly because {IDLE_CAUSES[name].reason}"

@@ -4,12 +4,13 @@ from functools import partial
 
 import numpy as np
 
-from gpuledger.columns.grouping import positions_in
+from gpuledger.analyses.communication.members import Members
 from gpuledger.columns.lookup import matching_rows
 from gpuledger.columns.table import Column
 from gpuledger.diagnosis.ranks.peers import Peers
 from gpuledger.replay.changes import Change, Term, change_of
 from gpuledger.replay.edits import Amounts, Edit, together
+from gpuledger.replay.graph import Node
 from gpuledger.replay.links import GONE
 from gpuledger.replay.recording import Recording
 from gpuledger.trace.model import NONE
@@ -17,13 +18,23 @@ from gpuledger.trace.model import NONE
 
 def each_at_its_pace(peers: Peers) -> Change:
     """A receive still waits for its data."""
-    collectives = peers.collectives
-    rows = np.flatnonzero(peers.waiting.is_matched & collectives.synchronises)
-    return Change(partial(_unheld, peers.members.report[collectives.member[rows]], collectives.operation[rows]))
+    return Change(partial(_unheld, peers.waiting.is_matched & peers.collectives.synchronises))
 
 
-def _unheld(report: Column, operation: Column, recording: Recording) -> Edit:
-    return Edit(unheld=(positions_in(recording.graph.meetings.operation, operation[report == recording.position]),))
+def _unheld(is_chosen: Column, recording: Recording) -> Edit:
+    return Edit(unheld=(np.flatnonzero(is_chosen[recording.graph.meetings.collective]),))
+
+
+def never_waiting(peers: Peers, is_chosen: Column) -> Change:
+    """These collectives take no time at all, be they matched or not."""
+    own = peers.collectives.take(is_chosen)
+    return Change(partial(_gone, is_chosen, peers.members.report[own.member], own.operation, own.call))
+
+
+def _gone(is_chosen: Column, report: Column, operation: Column, call: Column, recording: Recording) -> Edit:
+    graph, (operation, call) = recording.graph, (rows[report == recording.position] for rows in (operation, call))
+    nodes = np.append(graph.node_of[operation[operation != NONE]], graph.wait_node[call[call != NONE]])
+    return together([_unheld(is_chosen, recording), Edit(scaled=(Amounts(nodes, np.array(0)),))])
 
 
 def keeping_up(peers: Peers, blamed: Column, lost_ns: Column) -> Change:
@@ -31,27 +42,26 @@ def keeping_up(peers: Peers, blamed: Column, lost_ns: Column) -> Change:
     waiting, collectives, members = peers.waiting, peers.collectives, peers.members
     is_blamed = np.isin(collectives.member, blamed)
     has_others = np.bincount(waiting.match[~is_blamed & waiting.is_matched], minlength=waiting.match_count) > 0
-    rows = np.flatnonzero(is_blamed & waiting.is_matched & collectives.synchronises)
-    rows = rows[has_others[waiting.match[rows]]]
+    is_excused = is_blamed & waiting.is_matched & collectives.synchronises & has_others[waiting.match]
     own_ns = (members.steady_ns - peers.by_member(waiting.wait, collectives.is_steady))[blamed]
     left = (1 - lost_ns / np.maximum(own_ns, 1)).clip(0, 1)
     hurried = dict(zip(zip(members.report[blamed], members.process[blamed], strict=True), left, strict=True))
-    return Change(partial(_excused, members.report[collectives.member[rows]], collectives.operation[rows], hurried))
+    return Change(partial(_excused, is_excused, members.take(np.unique(collectives.member[is_excused])), hurried))
 
 
-def _excused(report: Column, operation: Column, hurried: dict[tuple[int, int], float], recording: Recording) -> Edit:
-    graph, operations = recording.graph, recording.ledger.operations
-    operation = operation[report == recording.position]
+def _excused(is_excused: Column, members: Members, hurried: dict[tuple[int, int], float], recording: Recording) -> Edit:
+    graph, ledger, own = recording.graph, recording.ledger, members.take(members.report == recording.position)
     # A rank that no longer sets the pace does not end the run either.
     ends = np.flatnonzero(graph.links.target == len(graph.nodes) - 1)
-    last = graph.nodes.row[graph.links.source[ends]]
-    ends = ends[matching_rows(*((operations.process[of], operations.device[of]) for of in (operation, last))) != NONE]
+    ends = ends[graph.nodes.kind[graph.links.source[ends]] == Node.OPERATION]
+    last = ledger.operations.take(graph.nodes.row[graph.links.source[ends]])
+    ends = ends[matching_rows((own.process, own.device), (last.process, last.device)) != NONE]
     excused = Edit(
-        excused=(positions_in(graph.meetings.operation, operation),),
+        excused=(np.flatnonzero(is_excused[graph.meetings.collective]),),
         loosened=(Amounts(ends, np.full(len(ends), GONE)),),
     )
     faster = [
-        Term("rank", left, process=("pid", int(recording.ledger.processes.pid[process])))
+        Term("rank", left, process=("pid", int(ledger.processes.pid[process])))
         for (position, process), left in hurried.items()
         if position == recording.position
     ]

@@ -13,6 +13,7 @@ from gpuledger.columns.table import Column
 from gpuledger.config.analysis import Thresholds
 from gpuledger.diagnosis.blame import Blame, of_operations
 from gpuledger.formats.analysis import Analysis
+from gpuledger.trace.model import NONE
 
 THRESHOLDS = ("min_communication_share",)
 
@@ -42,7 +43,8 @@ class Peers:
     def blame(self, rows: Column, time: Column) -> Blame:
         """For these collectives of one member. Every collective has the same operator."""
         ledger = self.ledger_of(int(self.members.report[self.collectives.member[rows[0]]]))
-        return of_operations(ledger, self.collectives.operation[rows], time)._replace(operator=None)
+        operation = self.collectives.operation[rows]
+        return of_operations(ledger, operation[operation != NONE], time[operation != NONE])._replace(operator=None)
 
     def by_member(self, values: Column, rows: Column) -> Column:
         return sum_by(self.collectives.member[rows], values[rows], len(self.members))

@@ -13,6 +13,7 @@ from gpuledger.diagnosis.proposals import Insight, Proposal
 from gpuledger.diagnosis.ranks.meanwhile import Doings, doings, explain
 from gpuledger.diagnosis.ranks.pace import each_at_its_pace, keeping_up
 from gpuledger.diagnosis.ranks.peers import THRESHOLDS, Peers
+from gpuledger.trace.model import NONE
 
 # A rank is to blame if this share of its lateness is left once its own waits are taken off.
 OWN_FAULT = 1 / 3
@@ -123,6 +124,8 @@ def _late_rank(peers: Peers, first: int, blamed: Column, late: Column, waits: Co
     # One that does nothing that its peer does not has lost no time of its own, wherever it stands in a pipeline.
     lost = (waits[peer] - waits[blamed]) * bool(why.is_idle or why.differences)
     doing = ", with its GPU idle before them" if why.is_idle else ", after more time on its GPU" * bool(why.differences)
+    if peers.members.device[first] == NONE:
+        doing = ", after more time on its host" * why.is_idle
     return Proposal(
         code="straggler",
         path=why.path,

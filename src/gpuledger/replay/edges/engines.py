@@ -68,8 +68,9 @@ def serve_in_turn(
         unknown.tolist(),
         dict(zip(copies.node.tolist(), range(len(copies)), strict=True)),
     )
-    # The edge's weight arrives as the copy's own savings alone.
+    # The edge's weight arrives as the copy's own savings alone; with GONE on top for one that needs no engine.
     saved, rows = (-weights[edge]).tolist(), copies.rows()
+    source[edge[-weights[edge] >= GONE // 2]] = 0
     waiting: list[tuple[int, int, int]] = []
     served: dict[int, int] = {}
     while done or waiting:
@@ -90,7 +91,7 @@ def serve_in_turn(
             shift[after], pending[after] = max(shift[after], shift[node] + weight[at]), pending[after] - 1
             if pending[after]:
                 continue
-            if (copy := copy_at.get(after, NONE)) == NONE:
+            if (copy := copy_at.get(after, NONE)) == NONE or saved[copy] >= GONE // 2:
                 done.append(after)
             else:
                 heapq.heappush(waiting, (rows[copy][2] + shift[after] + saved[copy], rows[copy][3], copy))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuledger.attribution.collectives import in_nccl
+from gpuledger.attribution.collectives import in_collective
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import min_by, rows_by_group, run_ends, run_starts, sum_by
 from gpuledger.columns.intervals import Intervals
@@ -90,7 +90,7 @@ def _work_of_threads(queues: Queues, launcher: Column) -> tuple[Column, Column]:
     kind, process = ledger.operations.kind[queues.operation], ledger.threads.process
     work = sum_by(launcher, queues.end - queues.start, count)[1:]
     computes = np.bincount(launcher[(kind == KERNEL) | (kind == GRAPH)], minlength=count)[1:] > 0
-    communicates = np.bincount(launcher[in_nccl(ledger)[queues.operation]], minlength=count)[1:] > 0
+    communicates = np.bincount(launcher[in_collective(ledger)[queues.operation]], minlength=count)[1:] > 0
     only_copies = ~computes & (np.bincount(process, computes) > 0)[process]
     return work, only_copies | ((work < LEAST_SHARE_OF_WORK * work.max()) & ~communicates)
 

@@ -1,11 +1,13 @@
-"""The stretches in which a thread waited for the GPU."""
+"""The stretches in which a thread waited for the GPU, or for its peers."""
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
 
+from gpuledger.attribution.collectives import peer_calls
 from gpuledger.attribution.launches import BLOCKING_COPY, EARLY_RETURN_NS, SYNC, is_call
+from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import group_rows, run_starts
 from gpuledger.columns.table import Column, Int8, Int32, Int64, Table, stacked
 from gpuledger.replay.edges.full_queue import QueueWaits
@@ -32,6 +34,7 @@ class Wait(IntEnum):
     FOR_HELPER = 6
     FOR_WORK = 7  # a helper, between its tasks
     UNSEEN = 8
+    FOR_PEERS = 9  # in a call of MPI's
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +66,12 @@ def find_waits(queues: Queues, blocked: QueueWaits) -> Waits:
             _queue_limits(queues),
         ]
     )
+
+
+def waits_for_peers(ledger: Ledger) -> Waits:
+    calls = peer_calls(ledger)[0]
+    nothing = np.full(len(calls), NONE)
+    return Waits(np.full(len(calls), Wait.FOR_PEERS), calls.thread, calls.start, calls.end, nothing, nothing)
 
 
 def _whole_calls(queues: Queues, kind: Wait, rows: Column) -> Waits:

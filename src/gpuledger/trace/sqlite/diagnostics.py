@@ -9,66 +9,100 @@ from gpuledger.common.privacy import public_message, public_text
 from gpuledger.formats.analysis import ResultWarning
 from gpuledger.trace.damage import is_more_than_a_few
 from gpuledger.trace.sqlite.database import Database
+from gpuledger.trace.sqlite.output import read_last_error
 
 MOST_DIAGNOSTICS = 5
+ERROR = 3  # a severity
 # Work that is in flight when a capture stops has no end yet.
 _CUT_OFF = re.compile(r"incomplete CUPTI events dropped:\s*(\d+)|(\d+) CUPTI events were detected incomplete")
 _LOST = re.compile(r"\b(lost|dropp(ed|ing)|overflow\w*|incomplete|discarded|truncated)\b", re.IGNORECASE)
 _NOT_ABOUT_CUDA = re.compile(r"sampl|OS runtime|OpenGL|Vulkan|perf event|FTrace|ETW|schedul", re.IGNORECASE)
 _UNSUPPORTED = re.compile(r"CUDA.*(not supported|failed|error)|CUPTI.*(fail|error)", re.IGNORECASE)
 _FAILED = re.compile(
-    r"(CUDA injection|CUPTI).*(fail|error)|CUDA tracing (is not supported|data was not collected)|No CUDA trace",
+    r"(CUDA injection|CUPTI).*(fail|error)|CUDA tracing (is not supported|data was not collected)|No CUDA trace"
+    r"|Protected Memory|Confidential Comput",
     re.IGNORECASE,
 )
 # nsys says these of every process that made no CUDA call, whether it never tried or could not be traced.
 _SILENT = re.compile(r"No CUDA events (were )?collected|CUDA profiling might (have not|not have) (been )?started")
+_CUDA_LOST = re.compile(
+    r"Not all CUDA events|(CUDA|CUPTI)(?!.*: 0\b).*\b(lost|dropped|incomplete|overflow)"
+    r"|incomplete CUPTI events dropped:\s*[1-9]"
+)
+_ABOUT_THE_RUN = re.compile(rf"(?i)^(?!.*({_NOT_ABOUT_CUDA.pattern}|NVTX))|CUDA|CUPTI")
+_STARTED = re.compile(r"CUDA injection initialized|Number of CUDA events collected")
+_TRACE_CUDA = "Capture again with `cuda` in nsys's `--trace`."
 _UNKNOWN = "nothing is known about the GPU"
 
 
 class Diagnosis(NamedTuple):
     warnings: list[ResultWarning]
     cut_off_events: int  # the few that the capture's stop left without an end
+    last_error: str = ""
 
 
 def diagnose(database: Database, operation_count: int, has_calls: bool) -> Diagnosis:
-    said = [
+    said = sorted(
         (severity if isinstance(severity, int) else 0, _publishable(str(text)))
         for severity, text in database.select("DIAGNOSTIC_EVENT", "severity", "text", where="text IS NOT NULL")
-    ]
+    )
     cut_off = sum(int(match[1] or match[2]) for _, text in said if (match := _CUT_OFF.search(text)))
-    if is_routine := not is_more_than_a_few(cut_off, operation_count):
-        said = [(severity, text) for severity, text in said if not _CUT_OFF.search(text)]
-    warnings = _about_lost_events(sorted(said))
-    if not operation_count:
-        warnings += _about_tracing(database, sorted(text for _, text in said), has_calls)
-    return Diagnosis(warnings, cut_off * is_routine)
+    is_routine = not is_more_than_a_few(cut_off, operation_count)
+    warnings = _about_lost_events([entry for entry in said if not (is_routine and _CUT_OFF.search(entry[1]))])
+    if operation_count:
+        return Diagnosis(warnings, cut_off * is_routine)
+    last_error = read_last_error(database)
+    if doubt := _doubt(database, said, has_calls, has_failed=bool(last_error)):
+        warnings.append(doubt)
+    return Diagnosis(warnings, cut_off * is_routine, last_error)
 
 
 def _publishable(text: str) -> str:
     return public_message(re.sub(r"(?<![\w/])/[^\s'\"]+", "<path>", public_text(text)))
 
 
-def _about_tracing(database: Database, said: list[str], has_calls: bool) -> list[ResultWarning]:
+def _doubt(database: Database, said: list[tuple[int, str]], has_calls: bool, has_failed: bool) -> ResultWarning | None:
     """For a trace with no GPU work: why that need not mean that there was none."""
+
+    def unknown(reason: str, remedy: str) -> ResultWarning:
+        return ResultWarning(code="gpu_not_traced", message=f"{reason}, so {_UNKNOWN}. {remedy}")
+
+    def quoted(pattern: re.Pattern[str], least_severity: int = 0) -> str:
+        return next((code(text, 300) for level, text in said if level >= least_severity and pattern.search(text)), "")
+
     traced = [kind for (kind,) in database.select("META_DATA_CAPTURE", "value", where="name = 'CAPTURE_EVENT_TYPE'")]
-    if traced and not has_calls and not any("cuda" in str(kind).lower() for kind in traced):
-        message = f"CUDA was not traced, so {_UNKNOWN}. Capture again with `cuda` in nsys's `--trace`."
-        return [ResultWarning(code="gpu_not_traced", message=message)]
-    if failure := next(filter(_FAILED.search, said), None):
-        message = (
-            f"nsys could not trace CUDA, so {_UNKNOWN}. It said: {code(failure, 300)} Use an nsys at least as new as "
-            "the driver, with no other profiler attached; `gpuledger doctor` makes a test capture."
+    asked_for_cuda, had_no_gpu = any("cuda" in str(kind).lower() for kind in traced), _had_no_gpu(database)
+    if traced and not has_calls and not asked_for_cuda:
+        return unknown("CUDA was not traced", _TRACE_CUDA)
+    if failure := quoted(_FAILED) or ("" if had_no_gpu else quoted(_ABOUT_THE_RUN, ERROR)):
+        return unknown(
+            "nsys could not trace CUDA",
+            f"It said: {failure} Mend what it names. Use an nsys at least as new as the driver, with no other profiler "
+            "attached; `gpuledger doctor` makes a test capture.",
         )
-        return [ResultWarning(code="gpu_not_traced", message=message)]
-    if not has_calls and (silence := next(filter(_SILENT.search, said), None)) and not _had_no_gpu(database):
+    if loss := quoted(_CUDA_LOST):
+        return unknown(
+            "nsys may have lost CUDA's events",
+            f"It said: {loss} That happens when a program hangs on the GPU, crashes or is killed. Let it end by "
+            "itself, or stop the capture before that with `cudaProfilerStop`.",
+        )
+    if has_failed:
+        return unknown(
+            "The program wrote an error, and no GPU work was recorded",
+            "It may have failed before it got that far. `gpuledger analyze` on the trace prints that error.",
+        )
+    if has_calls or had_no_gpu:
+        return None
+    if silence := quoted(_SILENT):
         message = (
-            f"nsys said: {code(silence, 300)} Either the program made no CUDA call during the capture, or nsys could "
+            f"nsys said: {silence} Either the program made no CUDA call during the capture, or nsys could "
             "not see it. Check that the work is not in a forked child (`forks: true`) or in a container that the "
             "program starts, and run `gpuledger doctor`. If it really uses no GPU, give the workload "
             "`expect: [{status: cpu_only}]`."
         )
-        return [ResultWarning(code="no_cuda_events", message=message)]
-    return []
+        return ResultWarning(code="no_cuda_events", message=message)
+    is_traced = asked_for_cuda or quoted(_STARTED)
+    return None if is_traced else unknown("Nothing in the trace shows that CUDA was traced", _TRACE_CUDA)
 
 
 def _had_no_gpu(database: Database) -> bool:

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from gpuledger.columns.grouping import factorize
-from gpuledger.columns.table import column_types
+from gpuledger.columns.table import stacked
 from gpuledger.trace.model import LOADING, NONE, OS_CALL, PROFILER, QUEUE_FULL, HostEvents
+from gpuledger.trace.mpi import in_time_order
 from gpuledger.trace.sqlite.database import Database, Field
 from gpuledger.trace.sqlite.events import Strings
 
@@ -29,7 +30,9 @@ def _kind_of_overhead(name: str) -> int:
     return LOADING if re.search("loading|JIT|compil", name, re.IGNORECASE) else PROFILER
 
 
-def read_host_events(database: Database, strings: Strings, threads: Mapping[int, int]) -> HostEvents:
+def read_host_events(
+    database: Database, strings: Strings, threads: Mapping[int, int], of_mpi: HostEvents
+) -> HostEvents:
     """`threads` are those to keep: from Nsight's packed id to ours."""
     parts = []
     for table in _TABLES:
@@ -41,6 +44,6 @@ def read_host_events(database: Database, strings: Strings, threads: Mapping[int,
         names = strings.look_up(ids).to_pylist()
         kinds = np.array([OS_CALL if table == OS_CALLS else _kind_of_overhead(text) for text in names], np.int8)
         parts.append((kinds[name], rows["start"][kept], rows["end"][kept], thread[kept], np.array(names, object)[name]))
-    columns = map(np.concatenate, zip(*parts, strict=True))
-    events = HostEvents(**dict(zip(column_types(HostEvents), columns, strict=True)))
-    return events.take(np.lexsort((events.kind, events.thread, -events.end, events.start)))
+    kind, start, end, thread, name = map(np.concatenate, zip(*parts, strict=True))
+    events = HostEvents(kind, start, end, thread, name)
+    return in_time_order(stacked([events, of_mpi]) if len(of_mpi) else events)

@@ -20,6 +20,7 @@ from gpuledger.trace.sqlite.gpu_samples import read_gpu_samples
 from gpuledger.trace.sqlite.graph_nodes import CapturedNodes
 from gpuledger.trace.sqlite.host_events import read_host_events
 from gpuledger.trace.sqlite.ids import process_of, thread_of
+from gpuledger.trace.sqlite.mpi import read_mpi
 from gpuledger.trace.sqlite.open_ranges import mark_open_ranges, read_clock
 from gpuledger.trace.sqlite.orderings import read_orderings, read_streams
 from gpuledger.trace.sqlite.origin import read_origin
@@ -72,14 +73,15 @@ def _read(database: Database) -> Trace:
     (operations, calls, ranges), about_damage = without_damage(recorded, length)
     diagnosis = diagnose(database, len(operations), has_calls=len(api.calls) > 0)
 
-    range_threads, call_threads = (list(map(thread_of, table.threads.tolist())) for table in (nvtx, api))
+    mpi = read_mpi(database, strings)
+    range_threads, call_threads, mpi_threads = (list(map(thread_of, own.threads.tolist())) for own in (nvtx, api, mpi))
     mark_threads = [thread_of(mark.thread) for mark in nvtx.child_marks]
     processes = list(map(process_of, on_gpu.processes.tolist()))
     # A device number means something only together with the process that used it.
     use, example = group_rows(operations.process, operations.device)
     users = [processes[row] for row in operations.process[example]]
     gpus: list[DeviceKey] = details.devices_used(database, users, operations.device[example].tolist())
-    numbering = Numbering([*range_threads, *call_threads, *mark_threads], processes, gpus)
+    numbering = Numbering([*range_threads, *call_threads, *mpi_threads, *mark_threads], processes, gpus)
 
     threads = numbering.threads()
     calls = replace(calls, thread=numbering.thread_ids(call_threads)[calls.thread])
@@ -89,12 +91,17 @@ def _read(database: Database) -> Trace:
         device=np.array([numbering.device[key] for key in gpus], np.int32)[use],
     )
     marks = [mark._replace(thread=numbering.thread[thread_of(mark.thread)]) for mark in nvtx.child_marks]
-    calling = dict(zip(api.threads.tolist(), numbering.thread_ids(call_threads).tolist(), strict=True))
+    calling = {one: numbering.thread[thread_of(one)] for one in (*api.threads.tolist(), *mpi.threads.tolist())}
+    of_mpi = replace(mpi.events, thread=numbering.thread_ids(mpi_threads)[mpi.events.thread])
     calls = distinct_calls(calls, threads)
     origin = read_origin(database, {gpu.number for gpu in gpus})
+    if origin.rank is None and len(mpi.ranks) == 1:
+        origin = replace(origin, rank=min(mpi.ranks.values()))
     return Trace(
         source=details.read_source(database, about_damage + diagnosis.warnings, diagnosis.cut_off_events, origin),
-        processes=numbering.processes(),
+        processes=replace(
+            numbering.processes(), rank=np.array([mpi.ranks.get(key, NONE) for key in numbering.process])
+        ),
         threads=threads,
         devices=numbering.devices(details.gpu_models(database)),
         operations=in_time_order(operations),
@@ -109,9 +116,10 @@ def _read(database: Database) -> Trace:
         graph_nodes=GraphNodes(
             np.array(nodes.times), np.array([numbering.thread.get(thread_of(one), NONE) for one in nodes.threads])
         ),
-        host_events=read_host_events(database, strings, calling),
+        host_events=read_host_events(database, strings, calling, of_mpi),
         gpu_samples=read_gpu_samples(database, numbering.device),
         orderings=read_orderings(database, numbering.process),
         streams=read_streams(database, numbering.process),
         allocations=read_allocations(database, numbering.process, threads, calls, operations),
+        last_error=diagnosis.last_error,
     )

@@ -112,7 +112,7 @@ function ranksTab(analysis) {
     figureColumn("Median iteration", "median_ns"),
     figureColumn("GPU busy", "gpu_busy_ns"),
     ...(processes.some((process) => process.communication)
-      ? [inNccl("In NCCL", "total_ns"), inNccl("Exposed", "exposed_ns"), inNccl("Waiting for peers", "wait_ns")]
+      ? [inNccl("In collectives", "total_ns"), inNccl("Exposed", "exposed_ns"), inNccl("Waiting for peers", "wait_ns")]
       : []),
   ];
   return [

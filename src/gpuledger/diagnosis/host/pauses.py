@@ -1,0 +1,98 @@
+"""`host_bound`, by long pauses that fall wherever the thread happens to be. So they are no work of any one scope."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuledger.attribution.launches import is_call
+from gpuledger.columns.grouping import group_rows, sum_by
+from gpuledger.columns.intervals import Intervals
+from gpuledger.columns.spans import Spans
+from gpuledger.columns.table import Column
+from gpuledger.columns.trees import ROOT
+from gpuledger.common.formatting import duration
+from gpuledger.diagnosis.evidence import Evidence
+from gpuledger.diagnosis.host.delays import FEWEST, delay, on_the_path, taking_out
+from gpuledger.diagnosis.places import CONCENTRATED
+from gpuledger.diagnosis.proposals import Proposal
+from gpuledger.names.recorded import COMPILING_RANGE, INPUT_RANGE
+from gpuledger.replay.recording import Recording
+from gpuledger.trace.model import NONE, CallKind
+
+SHORTEST_NS, RARE = 10_000_000, 0.25  # of the times that its scope is entered
+LONG = 5  # times what that scope usually takes
+# Linux hands a container its quota of CPU time anew at this beat.
+QUOTA_PERIOD_NS, ON_THE_BEAT_NS, FEWEST_BEATS, NEARLY_ALL = 100_000_000, 2_000_000, 5, 0.8
+
+
+class _Pauses(NamedTuple):
+    spans: Spans
+    place: Column  # the same for those in one scope and before one kernel
+
+
+def pauses(evidence: Evidence) -> Iterator[Proposal]:
+    for signature, find, name, detail in (
+        ("cpu_quota", _throttled, "a container's CPU quota", "that end at a beat of 100 ms"),
+        ("collector_pauses", _collecting, "garbage collection", "in different places, with no call to explain them"),
+    ):
+        if spans := on_the_path(evidence, find):
+            each = duration(float(np.median(spans.end - spans.start)))
+            cause = f"Probably {name}: {len(spans.start):,} pauses of {each}{evidence.in_steps(spans)}, {detail}."
+            words = {"cause": cause, "subject": "the pauses", "assumption": "the host never paused"}
+            yield delay(evidence, signature, spans, partial(taking_out, find), **words)
+            return
+
+
+def _throttled(recording: Recording) -> Spans:
+    spans = _rare_pauses(recording).spans
+    spans = _take(spans, spans.end - spans.start < QUOTA_PERIOD_NS)
+    off_beat = np.abs((np.diff(spans.end) + QUOTA_PERIOD_NS // 2) % QUOTA_PERIOD_NS - QUOTA_PERIOD_NS // 2)
+    keeps_time = len(off_beat) >= FEWEST_BEATS and np.mean(off_beat <= ON_THE_BEAT_NS) >= NEARLY_ALL
+    return _take(spans, np.full(len(spans.start), keeps_time))
+
+
+def _collecting(recording: Recording) -> Spans:
+    spans, place = _rare_pauses(recording)
+    length = spans.end - spans.start
+    is_chosen = 2 * recording.in_calls.within(*spans) < length
+    if is_chosen.sum() >= FEWEST:
+        usual = np.median(length[is_chosen])
+        is_chosen &= (3 * length >= usual) & (length <= 3 * usual)
+    is_scattered = is_chosen.sum() >= FEWEST and np.bincount(place[is_chosen]).max() <= CONCENTRATED * is_chosen.sum()
+    return _take(spans, is_chosen & is_scattered)
+
+
+def _take(spans: Spans, rows: Column) -> Spans:
+    return Spans(spans.start[rows], spans.end[rows])
+
+
+def _rare_pauses(recording: Recording) -> _Pauses:
+    """The long stretches between two launches or waits that are unusual for their scope, and that nothing explains."""
+    ledger, (node, working) = recording.ledger, recording.work
+    rows = np.flatnonzero(working.end - working.start >= SHORTEST_NS)
+    rows = rows[recording.steady.within(working.start[rows], working.end[rows]) >= SHORTEST_NS]
+    if len(rows) < FEWEST:
+        return _Pauses(_take(working, rows[:0]), rows[:0])
+    spans, events, calls, tree = _take(working, rows), ledger.host_events, ledger.calls, ledger.scopes
+    (thread, start, _), length = recording.intervals(spans), spans.end - spans.start
+    scope = recording.clock.at(thread, start + length // 2)
+    loads = recording.spans(Intervals(calls.thread, calls.start, calls.end).take(is_call(ledger, CallKind.MODULE_LOAD)))
+    is_named = [
+        any(own.search(name) for own in (INPUT_RANGE, COMPILING_RANGE) for name in tree.paths[one]) for one in scope
+    ]
+    in_events = recording.spans(Intervals(events.thread, events.start, events.end)).within(*spans)
+    is_open = (2 * in_events < length) & (loads.within(*spans) == 0) & ~np.array(is_named)
+
+    launched = np.full(len(calls) + 1, NONE)
+    launched[ledger.operations.launch], launched[NONE] = ledger.operations.kernel, NONE
+    kernel = launched[recording.graph.nodes.row[node[rows]]]
+    entered = sum_by(ledger.visits.scope, 1, len(tree))[scope]
+    # A range around the whole loop says as little as none.
+    is_outside = (scope == ROOT) | (entered < FEWEST)
+    entered[is_outside] = len(ledger.iterations) or np.bincount(launched + 1)[kernel[is_outside] + 1]
+    place, paused = group_rows(scope, kernel).codes, sum_by(scope, length, len(tree))[scope]
+    usual = (recording.time_by_scope(recording.steady)[scope] - paused) / np.maximum(entered, 1)
+    is_open &= (np.bincount(scope)[scope] <= RARE * entered) & (is_outside | (length >= LONG * usual))
+    return _Pauses(_take(spans, is_open), place[is_open])
