@@ -21,7 +21,7 @@ from gpuledger.diagnosis.host.work import host_bound
 from gpuledger.diagnosis.kernels.bound import kernel_bound
 from gpuledger.diagnosis.kernels.fusing import unfused_kernels
 from gpuledger.diagnosis.kernels.layout import layout_conversion
-from gpuledger.diagnosis.kernels.precision import full_precision, misaligned, no_tensor_cores
+from gpuledger.diagnosis.kernels.precision import misaligned, precision
 from gpuledger.diagnosis.kernels.small_grid import small_grid
 from gpuledger.diagnosis.ranks.bubble import pipeline_bubble
 from gpuledger.diagnosis.ranks.exposed import exposed_communication
@@ -35,6 +35,6 @@ ON_THE_HOST = (
 ON_THE_GPU = (
     *(launch_latency, queue_stall, default_stream, copy_engine, serial_gpus, shared_gpu, drift),
     *(small_transfers, pageable_transfers, transfer_bound, round_trips, unified_memory_migration),
-    *(kernel_bound, layout_conversion, no_tensor_cores, misaligned, full_precision, unfused_kernels, small_grid),
+    *(kernel_bound, layout_conversion, precision, misaligned, unfused_kernels, small_grid),
 )
 BETWEEN_RANKS = (straggler, pipeline_bubble, exposed_communication)

@@ -85,11 +85,10 @@ def _is_worth_naming(analysis: Analysis, first: Finding, second: Finding) -> boo
     """A fault that is nearly as large may well be the easier fix. One of the machine's puts every time in doubt."""
     if second["code"] in OF_NO_FAULT or second["code"] == first["code"]:
         return False
-    is_large = second["gain_ns"] >= analysis["settings"]["thresholds"]["min_share"] * first["evidence"].get(
-        "window_ns", 0
-    )
-    is_close = first["code"] in SUPPOSED_SPEED_UPS or 3 * second["gain_ns"] >= 2 * first["gain_ns"]
-    return second["code"] in OF_THE_MACHINE or (is_large and is_close)
+    least = analysis["settings"]["thresholds"]["min_share"] * first["evidence"].get("window_ns", 0)
+    # A speed-up that is only supposed says nothing of what a fix would gain, so a smaller fault is news beside it.
+    least = least / 2 if first["code"] in SUPPOSED_SPEED_UPS else max(least, first["gain_ns"] / 2)
+    return second["code"] in OF_THE_MACHINE or second["gain_ns"] >= least
 
 
 def _about_the_run(analysis: Analysis, quote: Callable[[str], str]) -> Iterator[str]:

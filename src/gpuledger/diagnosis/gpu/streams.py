@@ -24,11 +24,13 @@ MUCH_SMALLER = 10
 
 def default_stream(evidence: Evidence) -> Iterator[Proposal]:
     operations, ledger, steps = evidence.operations, evidence.ledger, evidence.operation_steps
-    held = evidence.critical.row[steps[evidence.path.via[steps] == Link.DEFAULT_STREAM]]
+    steps = steps[(evidence.path.via[steps] == Link.DEFAULT_STREAM) & (steps > 0)]
+    held, holding = evidence.critical.row[steps], evidence.critical.row[steps - 1]
     if len(held) < evidence.limits.min_syncs:
         return
     is_default = np.isin(operations.stream, ledger.streams.stream[ledger.streams.kind == DEFAULT_STREAM])
-    barriers, streams = held[is_default[held]], np.unique(operations.stream[held[~is_default[held]]])
+    taking_turns = np.append(held, holding)
+    barriers, streams = held[is_default[held]], np.unique(operations.stream[taking_turns[~is_default[taking_turns]]])
     waiting = np.flatnonzero(np.isin(operations.stream, streams) & (evidence.critical_ns > 0))
     time = evidence.critical_ns[waiting]
     if len(streams) < 2 or not barriers.size or evidence.critical_ns[is_default].sum() > MOST_OF_A_BARRIER * time.sum():

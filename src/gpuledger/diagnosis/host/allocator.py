@@ -29,8 +29,8 @@ def allocator(evidence: Evidence) -> Iterator[Proposal]:
     if len(failed := failed.take(periods.within(failed.start, failed.end) > 0)):
         if spans := on_the_path(evidence, _retrying):
             cause = (
-                f"GPU memory is running out: {code(ledger.call_names.name[failed.name[0]])} fails "
-                f"{counted(len(failed), 'time')}, and the allocator then frees its cache and fills it again."
+                f"GPU memory is running out: {code(ledger.call_names.name[failed.name[0]])} fails in "
+                f"{counted(len(failed), 'call')}, and the allocator then frees its cache and fills it again."
             )
             words = {"cause": cause, "subject": "the allocator's retries", "assumption": "no allocation failed"}
             yield delay(evidence, "allocator_retries", spans, partial(taking_out, _retrying), **words)

@@ -12,6 +12,7 @@ from gpuledger.diagnosis.evidence import Evidence
 from gpuledger.diagnosis.places import CONCENTRATED, Place
 from gpuledger.diagnosis.proposals import Advice, Insight
 from gpuledger.names.recorded import INPUT_RANGE, NO_WORKERS, WORKERS
+from gpuledger.trace.model import DIRECTIONS, NONE
 
 NEARLY_ALL, FEWEST_BURSTS = 0.9, 3
 SHORTEST_WAIT_NS = 1_000_000
@@ -52,15 +53,40 @@ def _bursts(evidence: Evidence, place: Place, spans: Spans) -> str:
 
 def _lies_between_steps(evidence: Evidence, place: Place, spans: Spans) -> bool:
     """And in no range of its own there, which would say what it is."""
-    ledger, iterations, recording = evidence.ledger, evidence.ledger.iterations, evidence.recording
-    if len(iterations) < FEWEST_BURSTS or ledger.loop.is_inferred:
+    ledger, operations, recording, tree = (
+        evidence.ledger,
+        evidence.operations,
+        evidence.recording,
+        evidence.ledger.scopes,
+    )
+    if ledger.loop.is_inferred or not (is_step := _steps(ledger)).any():
         return False
-    follows = np.flatnonzero(iterations.thread[1:] == iterations.thread[:-1])
-    gaps = Intervals(iterations.thread[follows], iterations.end[follows], iterations.start[follows + 1])
-    gaps = gaps.take(gaps.lengths() >= SHORTEST_WAIT_NS)
-    holds_steps = ledger.scopes.total(ledger.visits.scope, ledger.visits.iteration >= 0) > 0
-    between = recording.time_by_scope(spans.shared_with(recording.spans(gaps)))
-    return len(gaps.start) >= FEWEST_BURSTS and between[holds_steps].sum() >= CONCENTRATED * place.time_ns
+    visits = ledger.visits.take(is_step[ledger.visits.scope])
+    steps = recording.spans(Intervals(visits.thread, visits.start, visits.end))
+    gaps = Spans(steps.end[:-1], steps.start[1:])
+    waits = spans.shared_with(gaps)
+    holds_steps = (tree.with_descendants(is_step.astype(np.int64)) > 0) & ~is_step
+    # A loader may upload its batch. Where more than that goes on between the steps, it is the program's own work.
+    is_in_step = tree.subtrees(np.flatnonzero(is_step).tolist(), [])[operations.scope]
+    time = operations.duration * (evidence.steady.is_steady & (operations.direction != DIRECTIONS.index("HtoD")))
+    return bool(
+        np.count_nonzero(waits.within(*gaps) >= SHORTEST_WAIT_NS) >= FEWEST_BURSTS
+        and recording.time_by_scope(waits)[holds_steps].sum() >= CONCENTRATED * place.time_ns
+        and time.sum(where=is_in_step) >= NEARLY_ALL * time.sum()
+    )
+
+
+def _steps(ledger: Ledger) -> Column:
+    """For each scope, whether it is the loop's. With no loop, the one that repeats and spans most GPU work."""
+    visits, tree = ledger.visits, ledger.scopes
+    if len(ledger.iterations):
+        is_inside = sum_by(visits.scope, visits.iteration != NONE, len(tree)) > 0
+        outermost: Column = is_inside & ~is_inside[tree.parent]
+        return outermost
+    repeats = sum_by(visits.scope, 1, len(tree)) > FEWEST_BURSTS
+    time = sum_by(visits.scope, visits.projected_ns(), len(tree)) * repeats
+    heaviest: Column = (np.arange(len(tree)) == time.argmax()) & (time > 0)
+    return heaviest
 
 
 def _is_mostly_in(ledger: Ledger, scopes: Column, word: str) -> bool:

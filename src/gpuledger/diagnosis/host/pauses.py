@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuledger.analyses.numbered import fold_numbered
 from gpuledger.attribution.launches import is_call
 from gpuledger.columns.grouping import group_rows, sum_by
 from gpuledger.columns.intervals import Intervals
@@ -13,6 +14,7 @@ from gpuledger.columns.spans import Spans
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT
 from gpuledger.common.formatting import duration
+from gpuledger.config.analysis import Scopes
 from gpuledger.diagnosis.evidence import Evidence
 from gpuledger.diagnosis.host.delays import FEWEST, delay, on_the_path, taking_out
 from gpuledger.diagnosis.places import CONCENTRATED
@@ -88,11 +90,14 @@ def _rare_pauses(recording: Recording) -> _Pauses:
     launched = np.full(len(calls) + 1, NONE)
     launched[ledger.operations.launch], launched[NONE] = ledger.operations.kernel, NONE
     kernel = launched[recording.graph.nodes.row[node[rows]]]
-    entered = sum_by(ledger.visits.scope, 1, len(tree))[scope]
+    stage_of = fold_numbered(ledger, Scopes()).of_scope  # `IO 10` and `IO 20` are one place
+    stage = stage_of[scope]
+    entered = sum_by(stage_of[ledger.visits.scope], 1, len(tree))[stage]
     # A range around the whole loop says as little as none.
     is_outside = (scope == ROOT) | (entered < FEWEST)
     entered[is_outside] = len(ledger.iterations) or np.bincount(launched + 1)[kernel[is_outside] + 1]
-    place, paused = group_rows(scope, kernel).codes, sum_by(scope, length, len(tree))[scope]
-    usual = (recording.time_by_scope(recording.steady)[scope] - paused) / np.maximum(entered, 1)
-    is_open &= (np.bincount(scope)[scope] <= RARE * entered) & (is_outside | (length >= LONG * usual))
+    place, paused = group_rows(stage, kernel).codes, sum_by(stage, length, len(tree))[stage]
+    spent = sum_by(stage_of, recording.time_by_scope(recording.steady), len(tree))[stage]
+    usual = (spent - paused) / np.maximum(entered, 1)
+    is_open &= (np.bincount(stage)[stage] <= RARE * entered) & (is_outside | (length >= LONG * usual))
     return _Pauses(_take(spans, is_open), place[is_open])

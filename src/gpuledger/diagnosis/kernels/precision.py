@@ -30,7 +30,16 @@ _WITHOUT_TENSOR_CORES = re.compile(r"GTX 16\d\d|\bT(400|500|550|600|1000|1200|20
 _NOUNS = {"gemm": "GEMM", "convolution": "convolution", "attention": "attention"}
 
 
-def no_tensor_cores(evidence: Evidence) -> Iterator[Proposal]:
+def precision(evidence: Evidence) -> Iterator[Proposal]:
+    """One finding at most, since 16 bits also bring the tensor cores. For plain arithmetic, TF32 is enough."""
+    is_plain, is_wide = _is_plain(evidence), _is_wide(evidence)
+    others = notable_place(evidence, _on_tensor_core_gpus(evidence, is_wide & ~is_plain))
+    if others and 2 * others.time_ns >= evidence.operations.duration[launches_of(evidence, is_plain)].sum():
+        return _full_precision(evidence, is_plain, is_wide)
+    return _no_tensor_cores(evidence)
+
+
+def _no_tensor_cores(evidence: Evidence) -> Iterator[Proposal]:
     if not (place := notable_place(evidence, rows := _on_tensor_core_gpus(evidence, _is_plain(evidence)))):
         return
     time = time_by_kernel(evidence, rows)
@@ -82,11 +91,8 @@ def misaligned(evidence: Evidence) -> Iterator[Proposal]:
     )
 
 
-def full_precision(evidence: Evidence) -> Iterator[Proposal]:
-    category, is_plain, is_wide = evidence.groundwork.categories.of_kernel, _is_plain(evidence), _is_wide(evidence)
-    # Plain arithmetic alone is `no_tensor_cores`, for which TF32 is enough.
-    if not notable_place(evidence, _on_tensor_core_gpus(evidence, is_wide & ~is_plain)):
-        return
+def _full_precision(evidence: Evidence, is_plain: Column, is_wide: Column) -> Iterator[Proposal]:
+    category = evidence.groundwork.categories.of_kernel
     if not (place := notable_place(evidence, rows := _on_tensor_core_gpus(evidence, is_wide))):
         return
     time = time_by_kernel(evidence, rows)
