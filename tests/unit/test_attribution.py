@@ -317,5 +317,5 @@ def test_lost_events_are_passed_on_and_routine_warnings_are_not(trace, analyze):
     ]
     trace.tables["DIAGNOSTIC_EVENT"] = [{"severity": 2, "text": text} for text in texts]
     result = analyze(trace)
-    assert codes(result["warnings"]) == ["synthetic", "events_lost"]
+    assert codes(result["warnings"]) == ["synthetic", "events_lost", "too_short"]
     assert "49 times" in message(result, "events_lost")

@@ -100,14 +100,15 @@ def running(kernels, gpu="NVIDIA A100", facts=A100, grid=FULL):
 
 
 def test_bound_by_a_few_kernels_and_the_lines_that_measure_them(analyze, tmp_path):
-    (first,) = analyze(running({CUTLASS: 6, "a": 2, "b": 2}))["findings"]
+    own = "void mine::Kernel2<mine_fp16_gemm_64x256_16x4_tn>(Params)"
+    (first,) = analyze(running({own: 6, "a": 2, "b": 2}))["findings"]
     assert (first["code"], first["gain_ns"]) == ("kernel_bound", ms(30))
-    assert "**GPU bound: `cutlass_80_tensorop_s1688gemm_64x256_16x4_tn_align4` (`gemm`) takes 60.0%" in analyze.report
+    assert "**GPU bound: `mine_fp16_gemm_64x256_16x4_tn` (`gemm`) takes 60.0%" in analyze.report
     (tmp_path / "w.yaml").write_text("name: w\ncommand: x\n" + first["next_step"].split("`")[1])
     (request,) = parse_config({"workloads": [read_yaml(tmp_path / "w.yaml")]}, "test").workloads[0].metrics
     flags = ncu_flags(request)
     pattern = flags[flags.index("--kernel-name") + 1].removeprefix("regex:")
-    assert re.search(pattern, CUTLASS) and not re.search(pattern, CUTLASS.replace("64x256", "64x64"))
+    assert re.search(pattern, own) and not re.search(pattern, own.replace("64x256", "64x64"))
     assert request.replay == "kernel" and "--nvtx-include" not in flags
 
 
@@ -136,7 +137,6 @@ def test_layout_conversions(analyze, lasts, is_found):
         ("maxwell_sgemm_128x64_nn", "GeForce GTX 1070", (6, 1), None),
         ("volta_sgemm_128x64_nn", "", (0, 0), None),
         ("ampere_fp16_s16816gemm_fp16_128x64_ldg8_tn", "A100", (8, 0), None),
-        (CUTLASS, "A100", (8, 0), None),
     ],
 )
 def test_gemms_without_tensor_cores(analyze, kernel, gpu, capability, advice):
@@ -144,7 +144,7 @@ def test_gemms_without_tensor_cores(analyze, kernel, gpu, capability, advice):
         "findings"
     ][0]
     assert (first["code"], first["gain_ns"]) == (("no_tensor_cores", ms(70)) if advice else ("kernel_bound", ms(40)))
-    assert (advice or "ncu") in first["next_step"]
+    assert (advice or "a library's kernel") in first["next_step"]
 
 
 def test_a_grid_too_small_for_the_gpu(analyze):

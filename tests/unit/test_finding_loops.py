@@ -137,10 +137,10 @@ def test_a_given_pattern_wins_and_a_renamed_range_can_be_found(trace, analyze):
     assert len(analyze(trace, config=r"scopes: {find_iterations: true, rename: {'turn \d+': lap}}")["iterations"]) == 3
 
 
-def serving(name_of, kernel_of):
+def serving(name_of, kernel_of, prefills=range(2, 30, 5)):
     trace = Timeline()
     for number in range(30):
-        is_prefill = number % 5 == 2
+        is_prefill = number in prefills
         with trace.range(name_of(is_prefill, number)):
             trace.kernel(kernel_of(is_prefill), lasts=ms(50 if is_prefill else 5))
             trace.sync()
@@ -171,7 +171,8 @@ def test_kinds_of_iteration_are_summarised_apart(analyze, name_of, kernel_of, ki
 
 
 def test_slow_iterations_that_run_the_same_are_one_unstable_kind(analyze):
-    result = analyze(serving(lambda _, n: f"request {n * 7919:x}", lambda _: "k"), iteration="request .*")
+    trace = serving(lambda _, n: f"request {n * 7919:x}", lambda _: "k", prefills=(2, 5, 13, 14, 20, 29))
+    result = analyze(trace, iteration="request .*")
     assert result["iteration_kinds"] == [] and result["findings"][0]["code"] == "unstable_iterations"
 
 

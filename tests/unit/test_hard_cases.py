@@ -87,7 +87,7 @@ def test_a_sync_that_outlasts_all_operations_is_pointed_out(trace, analyze, over
 
 @pytest.mark.parametrize("host_work", [0, ms(20)])
 def test_a_sync_that_begins_after_the_parent_ended_is_not_host_work(trace, analyze, host_work):
-    for _ in range(4):
+    for _ in range(10):
         with trace.range("solve"):
             trace.kernel("parent", lasts=us(15))
             trace.work(us(40))
@@ -95,4 +95,4 @@ def test_a_sync_that_begins_after_the_parent_ended_is_not_host_work(trace, analy
         with trace.range("prepare"):
             trace.work(host_work)
     found = [(finding["code"], finding["path"], finding["gain_ns"]) for finding in analyze(trace)["findings"]]
-    assert found == [("host_bound", ["prepare"], pytest.approx(3 * host_work, rel=0.001))] * bool(host_work)
+    assert found == [("host_bound", ["prepare"], pytest.approx(9 * host_work, rel=0.001))] * bool(host_work)

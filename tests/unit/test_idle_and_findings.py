@@ -132,7 +132,7 @@ def migrations(lasts):
 
 def spikes(slow):
     def body(trace, number):
-        trace.kernel("k", lasts=slow if number % 5 == 4 else ms(10))
+        trace.kernel("k", lasts=slow if number in (4, 6, 13, 19) else ms(10))
         trace.sync()
 
     return loop(body, 20)

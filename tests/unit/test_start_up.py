@@ -43,7 +43,7 @@ def test_the_same_call_in_every_step_is_the_loops_own_cost(trace, analyze, call)
     result = analyze(steps(trace, before=lambda _: trace.call(call, ms(20))), iteration="step")
     first = result["findings"][0]
     assert (first["code"], first["host"][0]["name"], first["host"][0]["host_ns"]) == ("host_bound", call, 19 * ms(20))
-    assert f"Mostly in `{call}`" in analyze.report
+    assert ("Probably recompiling" if "Module" in call else f"Mostly in `{call}`") in analyze.report
 
 
 def test_a_loop_with_no_set_up_has_no_start_up_cost(trace, analyze):
@@ -98,12 +98,14 @@ def test_a_long_set_up_does_not_hide_a_loop_that_starves(trace, analyze):
     assert result["steady"]["window_ns"] == pytest.approx(20 * ms(5) + 19 * ms(15), rel=0.01)
 
 
-def test_a_warm_up_pass_is_proposed_and_is_not_instability(trace, analyze):
+def test_a_warm_up_pass_is_set_apart_and_is_not_instability(trace, analyze):
     steps(trace, 12, before=lambda number: number < 2 and trace.kernel("ampere_sgemm_autotune", lasts=ms(100)))
     result = analyze(trace, iteration="step")
     assert (result["suggested_warmup"], codes(result["findings"])) == (2, ["kernel_bound", "startup_cost"])
     assert finding(result, "startup_cost")["gain_ns"] == pytest.approx(ms(200), rel=0.001)
-    assert "`--warmup 2`" in analyze.report
+    assert [one["warmup"] for one in result["iterations"]] == [True] * 2 + [False] * 10
+    assert result["found_warmup"] == 2 and "To measure all, use `--warmup 0`" in analyze.report
+    assert not any(one["warmup"] for one in analyze(trace, iteration="step", warmup=0)["iterations"])
     assert analyze(trace, iteration="step", warmup=2)["suggested_warmup"] is None
     assert analyze(steps(Timeline()), iteration="step")["suggested_warmup"] is None
 

@@ -133,7 +133,7 @@ def test_python_refuses_what_is_no_change(stored, change):
 
 def test_processes_that_nothing_joins_are_said_to_be_replayed_apart(analyze):
     result = analyze(sim.simulate(sim.Program([[[STEP] * 3]] * 2)).trace)
-    assert "No NCCL joins the 2 processes" in result["critical_path"]["notes"][0]
+    assert "No collective joins the 2 processes" in result["critical_path"]["notes"][0]
 
 
 def test_a_step_that_an_excerpt_cuts_is_no_start_up(stored, analyze):
@@ -188,7 +188,7 @@ def test_a_new_cause_needs_only_a_function(stored, analyze, monkeypatch):
             thresholds=(),
         )
 
-    monkeypatch.setattr(describing, "IN_A_REPORT", (*describing.IN_A_REPORT, slow_uploads))
+    monkeypatch.setattr(describing, "ON_THE_GPU", (*describing.ON_THE_GPU, slow_uploads))
     result = analyze(stored.with_suffix(".sqlite"), iteration="step")
     assert finding(result, "small_transfers")["gain_ns"] == pytest.approx(ms(11), rel=0.01)
     assert "small_transfers" in codes(result["plan"])

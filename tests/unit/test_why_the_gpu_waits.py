@@ -178,14 +178,14 @@ def on_gpus(starts):
     trace = Timeline()
     for device, start in enumerate(starts):
         with trace.thread(device + 1, pid=device + 1, at=start):
-            for _ in range(5):
+            for _ in range(10):
                 trace.kernel("k", lasts=ms(1), device=device)
                 trace.work(ms(20))
     return trace
 
 
 @pytest.mark.parametrize(
-    ("starts", "gain"), [([0] * 4, 4 * ms(19)), ([0, ms(100)], 8 * ms(19))], ids=["at once", "in turn"]
+    ("starts", "gain"), [([0] * 4, 9 * ms(19)), ([0, ms(200)], 18 * ms(19))], ids=["at once", "in turn"]
 )
 def test_a_gain_is_wall_clock_time(analyze, starts, gain):
     result = analyze(on_gpus(starts))
@@ -224,7 +224,7 @@ def test_copies_that_kernels_hide_cost_nothing(trace, analyze):
 @pytest.mark.parametrize(("kind", "name"), [("kernel", "solve"), ("call", "cudaMalloc"), ("scope", "step.save")])
 def test_an_unstable_iteration_says_what_differed(analyze, kind, name):
     def body(trace, number):
-        extra = {kind: ms(10 + number) * (number % 5 == 3)}
+        extra = {kind: ms(10 + number) * (number in (3, 5, 12, 18))}
         trace.kernel("prepare", lasts=ms(2))
         trace.kernel("solve", lasts=ms(3) + extra.get("kernel", 0))
         trace.sync()
@@ -241,7 +241,7 @@ def test_an_unstable_iteration_says_what_differed(analyze, kind, name):
 def test_an_iteration_in_which_every_kernel_is_slower(analyze):
     def body(trace, number):
         for kernel in range(8):
-            trace.kernel(f"k{kernel}", lasts=ms(3 if number % 5 == 3 else 1))
+            trace.kernel(f"k{kernel}", lasts=ms(3 if number in (3, 5, 12, 18) else 1))
         trace.sync()
 
     first = finding(analyze(repeat(body, 20), iteration="step"), "unstable_iterations")["differences"][0]

@@ -34,6 +34,11 @@ def merge_namesakes(parent: Column, names: Sequence[str]) -> tuple[ScopeTree, Co
     return build_scopes(parent, levels(depths(parent)), codes, np.arange(len(parent)), distinct)
 
 
+def scope_families(ledger: Ledger) -> Column:
+    """For each scope, a number that it shares with those whose own names differ at most in numbers."""
+    return np.unique(list(map(name_family, ledger.scopes.name)), return_inverse=True)[1]
+
+
 def fold_numbered(ledger: Ledger, settings: Scopes) -> Stages:
     tree, members = ledger.scopes, defaultdict(set)
     for name in () if settings.raw_names else set(tree.name):

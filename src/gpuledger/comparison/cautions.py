@@ -49,7 +49,7 @@ def about_runs(sides: Sides, given: int) -> Iterator[ResultWarning]:
         message = "A side has two runs, and two a side cannot tell a change from luck. Capture 3."
         yield ResultWarning(code="few_runs", message=message)
     for name, side in zip(("before", "after"), sides, strict=True):
-        lengths = sorted(run.length for run in side)
+        lengths = sorted(run.turns for run in side)
         if sides.all_loop and not sides.has_window and lengths[0] < STOPPED_EARLY * lengths[-1]:
             message = (
                 f"A run {name} stopped after {lengths[0]:,} of {lengths[-1]:,} iterations. Check that it did not fail."

@@ -25,6 +25,8 @@ class AnalysedRun:
         self.identity = self.digest or id(self), analysis["provenance"]["profiled_wall_ns"]
         self.pacers = setting_the_pace(self.processes)
         self.length = max(map(len, self.pacers), default=0)  # in measured iterations
+        # How much warm-up is found can differ between runs that did the same work.
+        self.turns = self.length + analysis.get("found_warmup", 0)
         self.items = analysis["throughput"]["items"] if "throughput" in analysis else 1
         whole = {"total": analysis["totals"], "host_ns": 0, "gpu_projection": None, "path": [], "in_iterations": True}
         self.scopes: dict[ScopePath, Any] = {
@@ -38,9 +40,9 @@ class AnalysedRun:
     def has_warning(self, code: str) -> bool:
         return any(warning["code"] == code for warning in self.analysis["warnings"])
 
-    def iterations_beyond(self, length: float) -> float:
+    def iterations_beyond(self, turns: float) -> float:
         """Summed over its processes."""
-        return sum(map(len, self.processes)) * (self.length - length) / self.length
+        return sum(map(len, self.processes)) * (self.turns - turns) / self.length
 
     def loops(self, path: ScopePath) -> bool:
         return path in self.scopes and self.scopes[path]["per_iteration"] is not None
@@ -110,7 +112,7 @@ class Sides:
 
     @cached_property
     def differ_in_length(self) -> bool:
-        return self.all_loop and len({run.length for run in self.runs}) > 1
+        return self.all_loop and len({run.turns for run in self.runs}) > 1
 
     @cached_property
     def common_length(self) -> int:
@@ -129,7 +131,7 @@ class Sides:
             return median(times[1:]) / max(median(times[1 : self.common_length]), 1) - 1
 
         found = [growth(run) for run in self.runs if run.length > self.common_length > SHORTEST_TREND]
-        return bool(found) and (min(found) > SMALLEST_TREND or max(found) < -SMALLEST_TREND)
+        return self.differ_in_length and bool(found) and (min(found) > SMALLEST_TREND or max(found) < -SMALLEST_TREND)
 
     @cached_property
     def differ_in_items(self) -> bool:
@@ -144,7 +146,7 @@ class Sides:
         """The iterations, over all of its processes, by which a run did more work than the shortest."""
         if not self.all_loop:
             return 0
-        least = min(one.length * (one.items if self.differ_in_items else 1) for one in self.runs)
+        least = min(one.turns * (one.items if self.differ_in_items else 1) for one in self.runs)
         return run.iterations_beyond(least / (run.items if self.differ_in_items else 1))
 
     def basis(self, path: ScopePath) -> Basis:

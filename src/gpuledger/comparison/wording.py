@@ -39,12 +39,12 @@ def runs_to_decide(timing: Timing) -> str:
 
 def does_the_same_work(sides: Sides, margin: float) -> bool:
     """False only where the workload declares its items. Otherwise fewer iterations may be the very change."""
-    work = [run.length * run.items for run in sides.runs]
+    work = [run.turns * run.items for run in sides.runs]
     return not sides.differ_in_items or max(work) <= (1 + margin) * min(work)
 
 
 def about_lengths(sides: Sides) -> str:
-    old, new = (" or ".join(f"{length:,}" for length in sorted({run.length for run in side})) for side in sides)
+    old, new = (" or ".join(f"{length:,}" for length in sorted({run.turns for run in side})) for side in sides)
     return f" ({old} iterations became {new})" if sides.differ_in_length else ""
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuledger.analyses.gpu.idle import Gaps
 from gpuledger.analyses.host.one_offs import FEWEST_RECURRENCES, LATE, Progress
+from gpuledger.analyses.numbered import scope_families
 from gpuledger.attribution.allocator import retrying_calls
 from gpuledger.attribution.clock import HostClock
 from gpuledger.attribution.launches import backlog
@@ -16,7 +17,6 @@ from gpuledger.columns.grouping import group_rows, max_by, min_by, sum_by
 from gpuledger.columns.intervals import Intervals, covered
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT
-from gpuledger.names.recorded import name_family
 from gpuledger.trace.model import KERNEL
 
 SHORTEST_NS = 1_000_000
@@ -42,7 +42,7 @@ def find_lone_gaps(ledger: Ledger, gaps: Gaps, clock: HostClock, progress: Progr
 def _recurs(ledger: Ledger, gaps: Gaps, clock: HostClock, progress: Progress) -> Column:
     following, length = ledger.operations.take(gaps.operation), gaps.queued_from - gaps.wait_end
     scope, process = clock.at(gaps.thread, gaps.wait_end + length // 2), following.process
-    family = np.unique(list(map(name_family, ledger.scopes.name)), return_inverse=True)[1]
+    family = scope_families(ledger)
     instances = sum_by(family[ledger.visits.scope], 1, len(family))[family[scope]]
     in_a_stage = (scope != ROOT) & (instances >= FEWEST_RECURRENCES)
     is_usual_there = in_a_stage & (_third_longest(length, process, family[scope]) > 0)

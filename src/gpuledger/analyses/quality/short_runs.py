@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpuledger.analyses.numbered import scope_families
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import sum_by
 from gpuledger.common.formatting import counted
@@ -21,8 +22,9 @@ def is_too_short(ledger: Ledger) -> bool:
     if len(ledger.iterations) and (not ledger.loop.found_in or ledger.iterations.index.max() + 1 >= FEWEST_TURNS):
         return False
     # Ranges that repeat, and in which most of the time passes, show the loop too.
-    is_repeated = sum_by(visits.scope, 1, len(ledger.scopes))[visits.scope] >= FEWEST_TURNS
-    repeated = sum_by(visits.scope, (visits.end - visits.start) * is_repeated, len(ledger.scopes))
+    family = scope_families(ledger)[visits.scope]
+    is_repeated = sum_by(family, 1, len(ledger.scopes))[family] >= FEWEST_TURNS
+    repeated = sum_by(family, (visits.end - visits.start) * is_repeated, len(ledger.scopes))
     timed = operations.take(operations.timed)
     return bool(2 * repeated.max() < timed.end.max() - timed.start.min())
 

@@ -23,6 +23,7 @@ from gpuledger.trace.model import KERNEL, NONE, TRANSFER
 
 FEWEST_ITERATIONS = 3
 MOST_CANDIDATES = 50
+FEWEST_BLOCKS = 8  # of a model. A shorter pattern is one of iterations, as with gradient accumulation
 # Of the work from one instance's start to the next one's. With less, the range is a stage of an iteration.
 LEAST_SHARE, LEAST_SHARE_IF_NAMED_SO = 0.8, 0.5
 LEAST_SHARE_OF_ALL = 1 / 3
@@ -188,7 +189,8 @@ class _Work:
         inside, turn = after - before, until_next - before
         if inside.sum() < max(LEAST_SHARE_OF_ALL * self.running[-1], 1):
             return 0
-        if not is_named_so and parts_of_a_turn(inside[spans.lane == spans.lane[0]]):
+        parts = parts_of_a_turn(inside[spans.lane == spans.lane[0]]) or 0
+        if not is_named_so and len(families) == 1 and parts >= FEWEST_BLOCKS:
             return 0
         least = LEAST_SHARE_IF_NAMED_SO if is_named_so else LEAST_SHARE
         return int(inside.sum()) if np.median(inside[turn > 0] / turn[turn > 0]) >= least else 0

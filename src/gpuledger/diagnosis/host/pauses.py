@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuledger.analyses.numbered import fold_numbered
+from gpuledger.analyses.numbered import scope_families
 from gpuledger.attribution.launches import is_call
 from gpuledger.columns.grouping import group_rows, sum_by
 from gpuledger.columns.intervals import Intervals
@@ -14,7 +14,6 @@ from gpuledger.columns.spans import Spans
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT
 from gpuledger.common.formatting import duration
-from gpuledger.config.analysis import Scopes
 from gpuledger.diagnosis.evidence import Evidence
 from gpuledger.diagnosis.host.delays import FEWEST, delay, on_the_path, taking_out
 from gpuledger.diagnosis.places import CONCENTRATED
@@ -90,7 +89,7 @@ def _rare_pauses(recording: Recording) -> _Pauses:
     launched = np.full(len(calls) + 1, NONE)
     launched[ledger.operations.launch], launched[NONE] = ledger.operations.kernel, NONE
     kernel = launched[recording.graph.nodes.row[node[rows]]]
-    stage_of = fold_numbered(ledger, Scopes()).of_scope  # `IO 10` and `IO 20` are one place
+    stage_of = scope_families(ledger)  # `IO 10` and `IO 20` are one place
     stage = stage_of[scope]
     entered = sum_by(stage_of[ledger.visits.scope], 1, len(tree))[stage]
     # A range around the whole loop says as little as none.

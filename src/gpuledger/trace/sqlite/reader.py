@@ -14,8 +14,9 @@ from gpuledger.trace.damage import Events, without_damage
 from gpuledger.trace.model import NONE, ChildMarks, GraphNodes, Trace
 from gpuledger.trace.sqlite import details, events
 from gpuledger.trace.sqlite.allocations import read_allocations
+from gpuledger.trace.sqlite.capture.diagnostics import diagnose
+from gpuledger.trace.sqlite.capture.origin import read_origin
 from gpuledger.trace.sqlite.database import DATABASE_ERRORS, Database
-from gpuledger.trace.sqlite.diagnostics import diagnose
 from gpuledger.trace.sqlite.gpu_samples import read_gpu_samples
 from gpuledger.trace.sqlite.graph_nodes import CapturedNodes
 from gpuledger.trace.sqlite.host_events import read_host_events
@@ -23,7 +24,6 @@ from gpuledger.trace.sqlite.ids import process_of, thread_of
 from gpuledger.trace.sqlite.mpi import read_mpi
 from gpuledger.trace.sqlite.open_ranges import mark_open_ranges, read_clock
 from gpuledger.trace.sqlite.orderings import read_orderings, read_streams
-from gpuledger.trace.sqlite.origin import read_origin
 
 # Without these a table cannot be read; going on would report its work as zero.
 REQUIRED_COLUMNS = {table: ["start", "end"] for table in (events.KERNELS, events.MEMSETS, events.GRAPHS)} | {

@@ -8,8 +8,8 @@ from gpuledger.common.formatting import code
 from gpuledger.common.privacy import public_message, public_text
 from gpuledger.formats.analysis import ResultWarning
 from gpuledger.trace.damage import is_more_than_a_few
+from gpuledger.trace.sqlite.capture.output import read_last_error
 from gpuledger.trace.sqlite.database import Database
-from gpuledger.trace.sqlite.output import read_last_error
 
 MOST_DIAGNOSTICS = 5
 ERROR = 3  # a severity
