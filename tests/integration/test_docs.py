@@ -93,7 +93,7 @@ def test_the_examples_on_one_trace(inside, cli, capsys):
     Path("csv").mkdir()
     scripts = [*blocks("README.md", "sh")[-2:], *blocks("docs/inputs.md", "sh"), *blocks("docs/hard-cases.md", "sh")]
     output = shell(inside, "".join(text for _, text in scripts))
-    assert output.count("6 kernels") == 2 and "iteration.preprocessing.resize" in output
+    assert output.count("6 kernels, 6.00 ms") == 2 and "iteration.preprocessing.resize" in output
 
     for _, text in (*blocks("docs/querying.md", "sh"), *blocks("docs/agents.md", "sh")):
         assert all(cli(*shlex.split(line)[1:]).exit_code == 0 for line in text.splitlines()), text

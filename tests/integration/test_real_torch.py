@@ -115,7 +115,7 @@ def test_inference_in_a_sweep_and_under_torchrun(inside):
         workloads:
           - {{name: sweep, command: [{PYTHON}, run.py, infer, '{{n}}'], parameters: {{n: [8, 1]}}, {common}}}
           - {{name: job, launcher: [{torchrun}], command: [{PYTHON}, run.py, infer, 1000000000], {common},
-              steps: {{skip: 2, record: 3, stop: true}}}}
+              steps: {{skip: 2, record: 3, stop: true}}, scopes: {{warmup: 0}}}}
         """
     )
     inside.build()

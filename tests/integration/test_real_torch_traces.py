@@ -20,7 +20,7 @@ HEADLINES = {
     "mlp_eager": "Dispatch bound",
     "mlp_graph": "GPU bound",
     "one_rank_of_a_job": "Host bound",
-    "qwen_h100": "GPU bound: `elementwise`.*aten::mul.*bound by memory",
+    "qwen_h100": "GPU bound. Unfused kernels.*chains of elementwise",
     "resnet_no_workers": "Host bound.*no worker processes",
     "resnet_4_workers": "Dispatch bound",
     "resnet_modules_mi300": "Exposed communication.*is unknown",

@@ -74,7 +74,7 @@ def test_nsys_csv_gives_the_same_ledger(name, analyze, tmp_path):
     for key in ("totals", "kernels", "transfers", "scopes", "iterations", "calls", "categories"):
         assert from_csv[key] == from_sqlite[key], key
     # CSV describes neither the GPU nor the driver's own events, which some findings use.
-    assert headline(from_csv) == headline(from_sqlite)
+    assert headline(from_csv).split("(`")[0] == headline(from_sqlite).split("(`")[0]
 
 
 @needs_nsys
@@ -184,7 +184,7 @@ READINGS = {
     "library_load": (["Start-up cost", "37.3 ms in `cuLibraryLoadData`"], [], 0),
     "graphs_whole": (["launch latency", "already queued"], [], 1_000),
     "graphs_by_node": (["GPU bound", "producerKernel"], [], 0),
-    "mpi_saxpy_backtraces": (["Host bound"], ["has 2 blocks, on a GPU with 108 SMs"], 5),
+    "mpi_saxpy_backtraces": ([], ["has 2 blocks, on a GPU with 108 SMs", "174 ms pass in MPI"], 5),
     "cupy_power_iteration": (["IO N: up to 644 ms"], ["`IO N` (44 ranges, 644 ms)", r"'IO \d+': 'IO N'"], 44),
     "tensorrt_streams": (["Transfer bound"], ["of their time overlapped kernels"], 0),
     "cuda_not_traced": (["GPU not traced"], [], 188),

@@ -221,7 +221,7 @@ def test_a_mark_is_no_scope_and_a_range_counts_on_the_thread_that_began_it(trace
     result = analyze(trace)
     assert (scope(result, "handed over", "kept")["self"]["kernel_count"], codes(result["warnings"])) == (
         1,
-        ["synthetic"],
+        ["synthetic", "too_short"],
     )
     result = analyze(trace, threads="strict", raw_names=True)
     assert paths(result) == [("kept",)]

@@ -167,7 +167,7 @@ def _count(gate: Gate, path: ScopePath, sides: Sides) -> tuple[bool, str]:
     judged = {"per iteration": each} if sides.all_loop and any(run.loops(path) for run in sides.runs) else {}
     if judged and sides.differ_in_length and not sides.cuts_iterations:
         # Work outside the loop counts too. So each run is cut back to the length of the shortest.
-        shortest = min(run.length for run in sides.runs)
+        shortest = min(run.turns for run in sides.runs)
         judged[f"in total, at {counted(shortest, 'iteration')}"] = [
             [total - run.iterations_beyond(shortest) * rate for run, total, rate in zip(*side, strict=True)]
             for side in zip(sides, totals, each, strict=True)

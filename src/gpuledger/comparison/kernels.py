@@ -98,5 +98,5 @@ def changes_in_time(
 def _time(row: Timed, run: AnalysedRun, surplus: float, is_window: bool) -> int:
     """Without the iterations that the shortest run lacks. A window cuts into iterations, so only whole ones count."""
     if is_window and row.settled_ns is not None:
-        return round(row.settled_ns * (sum(map(len, run.processes)) - surplus))
+        return round(row.settled_ns * (run.iterations_beyond(0) - surplus))
     return max(round(row.cumulative_ns - surplus * (row.settled_ns or 0)), 0)

@@ -36,8 +36,6 @@ def _most_kernels(ledger: Ledger) -> int:
 
 def about_a_short_run(ledger: Ledger) -> Iterator[ResultWarning]:
     if is_too_short(ledger):
-        kernels = counted(count, "kernel") if (count := _most_kernels(ledger)) else "no kernel"
-        message = (
-            f"With {kernels} and no loop, the run is too short to judge its host side: warm up, and repeat the work."
-        )
+        kernels = f"only {counted(count, 'kernel')}" if (count := _most_kernels(ledger)) else "no kernel"
+        message = f"With {kernels}, the run is too short to judge its host side: warm up, and repeat the work."
         yield ResultWarning(code="too_short", message=message)

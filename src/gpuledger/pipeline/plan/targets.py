@@ -232,9 +232,8 @@ class Target:
     @cached_property
     def config_digest(self) -> str:
         """Hash of the config's parts that concern this target, so that editing another leaves its files alone."""
-        return data_digest(
-            [part.model_dump(exclude_defaults=True) for part in (self.workload, self.device, self.settings)]
-        )
+        parts, implied = (self.workload, self.device, self.settings), {"scopes": {"find_warmup"}}  # by `warmup`
+        return data_digest([part.model_dump(exclude_defaults=True, exclude=implied) for part in parts])
 
     @cached_property
     def reproduce(self) -> str:

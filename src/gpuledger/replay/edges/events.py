@@ -25,7 +25,7 @@ def follow_events(queues: Queues, host_waits: Column) -> Events:
     """`host_waits` are the calls in which the host waited, be it for an event or not."""
     ledger, calls = queues.ledger, queues.ledger.calls
     if not len(calls):
-        return Events(Links.from_rows(), Links.from_rows(), np.zeros(0, bool))
+        return Events(Links.from_rows(), Links.from_rows(), np.zeros(len(host_waits), bool))
     stream_waits = np.unique(queues.outer_call[is_call(ledger, CallKind.STREAM_WAIT)])
     of_streams, of_host = np.split(_records_of(queues, np.append(stream_waits, host_waits)), [len(stream_waits)])
     of_host = np.where(_syncs_a_waiting_stream(queues, host_waits, stream_waits), host_waits, of_host)

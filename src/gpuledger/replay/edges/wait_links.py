@@ -37,7 +37,7 @@ def link_waits(queues: Queues, waits: Waits, events: Events) -> Awaited:
     ledger, rows = queues.ledger, np.arange(len(waits))
     process, asked = ledger.process_of(waits.thread), of_launch(ledger.calls.start, waits.call, waits.start)
     is_open = np.isin(waits.kind, (Wait.SYNC, Wait.POLL))
-    is_for_all = is_open & is_call(ledger, CallKind.DEVICE_SYNC | CallKind.MAY_WAIT)[waits.call]
+    is_for_all = is_open & of_launch(is_call(ledger, CallKind.DEVICE_SYNC | CallKind.MAY_WAIT), waits.call, False)
     for_all = _device_syncs(queues, np.flatnonzero(is_for_all), process, asked)
     end = np.append(queues.end, for_all.joint_time)
 
