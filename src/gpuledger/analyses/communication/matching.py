@@ -88,6 +88,10 @@ def _by_sequence(collectives: Collectives, times: Times, lanes: list[Column]) ->
     """`lanes` are each member's rows of one communicator. Gives the rows that all of them have, and their places."""
     reference = max(lanes, key=len)
     shifts = [0 if lane is reference else _shift(collectives, times, lane, reference) for lane in lanes]
+    # Where no rank need wait for the others, as in MPI_Reduce, they can drift far apart and only the count tells.
+    is_loose = collectives.call[reference[0]] != NONE and not collectives.take(reference).synchronises.any()
+    if is_loose and all(len(lane) == len(reference) for lane in lanes):
+        shifts = [0] * len(lanes)
     placed = [(lane, shift) for lane, shift in zip(lanes, shifts, strict=True) if shift is not None]
     since, until = max(shift for _, shift in placed), min(shift + len(lane) for lane, shift in placed)
     # With one rank out of step, the others' waits for it would pass for work.

@@ -11,7 +11,7 @@ from gpuledger.trace.model import NONE
 
 
 def pair_messages(collectives: Collectives, messages: Messages, times: Times) -> tuple[Column, Column]:
-    """The rows of the receives, and of their sends. No row is in two pairs."""
+    """The rows of the receives, and of their sends. No receive is in two pairs."""
     messages = messages.take(times.is_sure[collectives.member[messages.row]])
     if messages.is_sent.all() or not messages.is_sent.any():
         return messages.row[:0], messages.row[:0]
@@ -39,10 +39,27 @@ def pair_messages(collectives: Collectives, messages: Messages, times: Times) ->
 
     is_pair = (send != NONE) & (member[send] != member[received])
     receives, sends = row[received[is_pair]], row[send[is_pair]]
+    held, arrivals = _held_by_own_sends(collectives.member, times, receives, sends)
+    receives, sends = np.append(receives, held), np.append(sends, arrivals)
     order = np.lexsort((times.start[sends], receives))
-    last = order[run_ends(receives[order])]
-    once = last[np.unique(sends[last], return_index=True)[1]]
-    return receives[once], sends[once]
+    receives, sends = (rows[order[run_ends(receives[order])]] for rows in (receives, sends))
+    # Those that share a send meet in it. One that comes after the send would seem to hold up the others.
+    meets = (np.bincount(sends)[sends] == 1) | (times.start[receives] <= times.start[sends])
+    return receives[meets], sends[meets]
+
+
+def _held_by_own_sends(member: Column, times: Times, receives: Column, sends: Column) -> tuple[Column, Column]:
+    """A large message leaves only once its receiver has come, so the sender's next wait can be for that receiver.
+
+    Gives such waits, and for each the send with which that receiver came.
+    """
+    waits, own = np.unique(receives), np.unique(sends)
+    wait = Lookup(member[waits], times.start[waits]).first(member[sends], times.start[sends])
+    came = Lookup(member[own], times.start[own]).last(member[receives], times.start[receives])
+    is_known = (wait != NONE) & (came != NONE)
+    wait, came = waits[wait[is_known]], own[came[is_known]]
+    is_held = (times.start[wait] < times.start[came]) & (times.start[came] <= times.end[wait])
+    return wait[is_held], came[is_held]
 
 
 def _places(key: Column) -> Column:

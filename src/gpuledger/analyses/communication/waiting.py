@@ -29,7 +29,7 @@ class Waiting:
         self.members, self.collectives, self.exposed, messages = self.found
         self.match, self.at_edge = match_collectives(self.collectives, self.times)
         receives, sends = pair_messages(self.collectives, messages, self.times)
-        self.match[receives] = self.match[sends] = self.match.max() + 1 + np.arange(len(sends))
+        self.match[receives] = self.match[sends] = self.match.max() + 1 + np.unique(sends, return_inverse=True)[1]
         self.is_matched = self.match != NONE
         self.match_count = int(self.match.max()) + 1
         last_start = max_by(self.match[self.is_matched], self.times.start[self.is_matched], self.match_count)
