@@ -125,6 +125,12 @@ def test_stored_tables_with_what_waited_for_what():
     assert (analysis["critical_path"]["notes"], analysis["findings"][0]["gain_ns"] // 10**5) == ([], 29)
 
 
+def test_stored_tables_with_calls_of_mpi():
+    """Of `in_mpi(ring)` in unit/test_peers.py."""
+    first = describe(read_tables(FIRST.with_name("5") / "mpi" / "tables"), Settings())["findings"][0]
+    assert (first["code"], first["evidence"]["rank"]) == ("straggler", 3)
+
+
 def test_stored_tables_of_code():
     """Of `training(steps=2)` in support/torch_trace.py."""
     analysis = describe(read_tables(FIRST.with_name("5") / "torch" / "tables"), Settings())

@@ -53,6 +53,9 @@ def test_real_mpi_ranks_each_get_a_report(mpi, real):
     # An all-reduce ends each step, so on one clock both ranks end it together.
     ends = [one["start_ns"] + one["host_ns"] for one in result["iterations"]]
     assert min(abs(first - second) for first, second in zip(ends[:5], ends[5:], strict=True)) < 10_000_000
+    # MPI is traced unasked, and rank 0, which sleeps half as long, waits in it for rank 1.
+    assert (result["communication"]["libraries"], result["communication"]["matched_count"]) == (["MPI"], 10)
+    assert result["processes"][0]["communication"]["wait_ns"] > result["processes"][1]["communication"]["wait_ns"]
     assert outputs_to_make(target) == [] and real.processes() == []
     assert (
         sorted(file.suffix for file in target.manifest(target.run("1")).parent.iterdir())

@@ -66,6 +66,16 @@ def finding(analysis, code):
     return found[0]
 
 
+def signatures(analysis):
+    return [finding.get("signature") for finding in analysis["findings"]]
+
+
+def first_finding(analysis):
+    """Its signature or else its code, its path, and its gain to within 3%."""
+    first = analysis["findings"][0]
+    return first.get("signature", first["code"]), first["path"], pytest.approx(first["gain_ns"], rel=0.03)
+
+
 def plain(markdown):
     """With ordinary spaces where reports keep a number and its unit together."""
     return markdown.replace("\u00a0", " ")

@@ -17,6 +17,15 @@ HOSTILE = [
 ]
 
 
+def stepping(body, steps=20, trace=None):
+    """Each `step` calls `body` with the trace and its number."""
+    trace = trace or Timeline()
+    for number in range(steps):
+        with trace.range("step"):
+            body(trace, number)
+    return trace
+
+
 def training(load=ms(40), gemm=ms(2), steps=9, slow_copy_in=4):  # noqa: B008
     """Each step follows a wait in `load`. Its copy takes 1 ms, or once 11 ms; then come the GEMM and a ReLU of 1 ms."""
     trace = Timeline()

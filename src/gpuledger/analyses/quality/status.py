@@ -22,9 +22,9 @@ def capture_status(ledger: Ledger) -> Status:
 
 
 def waits_for_unseen_work(ledger: Ledger) -> bool:
-    """With no GPU work, no sync takes long. Only the first call may, since it creates the context."""
+    """With no GPU work, no sync takes long."""
     is_long = ledger.calls.end - ledger.calls.start > LONGEST_IDLE_SYNC_NS
-    return not len(ledger.operations) and bool((is_long & is_call(ledger, CallKind.SYNC))[1:].any())
+    return not len(ledger.operations) and bool((is_long & is_call(ledger, CallKind.SYNC)).any())
 
 
 def settle_status(analysis: Analysis, settings: Settings) -> Analysis:
