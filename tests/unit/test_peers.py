@@ -81,6 +81,13 @@ def test_ranks_that_wait_in_mpi_have_a_straggler(analyze, tmp_path, exchange, re
     assert "host_bound" not in codes(result["findings"]) and result["communication"]["libraries"] == ["MPI"]
 
 
+def test_messages_whose_peers_were_not_recorded_are_matched_by_their_times(analyze):
+    trace = in_mpi(ring).trace
+    del trace.tables["MPI_RANKS"]
+    result = analyze(trace, iteration="step")
+    assert first_finding(result) == ("straggler", ["step"], ms(100)) and "Process 103 is last" in headline(result)
+
+
 def test_ranks_that_arrive_together_have_none(analyze):
     assert codes(analyze(in_mpi(all_reduce, slow=None).trace, iteration="step")["findings"]) == ["kernel_bound"]
 

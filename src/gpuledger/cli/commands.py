@@ -32,7 +32,10 @@ def _analysis_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--iteration", metavar="REGEX", help="Matches the whole name of the range that is one iteration."),
         click.option("--find-iterations", is_flag=True, help="Find the loop, in the ranges or else in the launches."),
         click.option(
-            "--warmup", type=click.IntRange(min=0), metavar="N", help="Set each process's first N iterations apart."
+            "--warmup",
+            type=click.IntRange(min=0),
+            metavar="N",
+            help="Set the first N iterations apart; by default, slow ones.",
         ),
         click.option(
             "--from", "from_ns", callback=_time, metavar="TIME", help="Start here on the trace's clock, as in 1.5s."

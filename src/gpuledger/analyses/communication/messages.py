@@ -25,13 +25,18 @@ def pair_messages(collectives: Collectives, messages: Messages, times: Times) ->
     done = times.end[row[received]] + 2 * times.uncertainty.max() + TOGETHER_NS
 
     # A channel keeps its messages in order. Where a capture lacks some, only the times can tell.
-    send = np.append(sent, NONE)[
-        matching_rows((key[sent], _places(key[sent])), (key[received], _places(key[received])))
-    ]
+    candidates = np.append(sent, NONE)
+    send = candidates[matching_rows((key[sent], _places(key[sent])), (key[received], _places(key[received])))]
     is_wrong = (send == NONE) | (times.start[row[send]] > done)
     is_whole = (np.bincount(key, np.where(messages.is_sent, 1, -1)) == 0)[key[received]] & (channel[received] != 0)
     is_whole &= np.bincount(key[received], is_wrong)[key[received]] == 0
-    latest = np.append(sent, NONE)[Lookup(key[sent], times.end[row[sent]]).last(key[received], done)]
+    by_end = Lookup(key[sent], times.end[row[sent]])
+    latest, inside = (candidates[by_end.last(key[received], time)] for time in (done, times.end[row[received]]))
+    # One that began only after the receive was over is a neighbour's next, unless no other fits.
+    is_after = times.start[row[latest]] > times.end[row[received]]
+    latest = np.where(
+        is_after & (inside != NONE) & (times.end[row[inside]] >= times.start[row[received]]), inside, latest
+    )
     # With no known peer, the send must lie within the receive, or end with it.
     since = np.minimum(times.start[row[received]], done - 2 * tolerance(done - times.start[row[received]]))
     latest[(channel[received] == 0) & (times.end[row[latest]] < since)] = NONE
