@@ -149,8 +149,27 @@ def test_what_is_no_drift(analyze, factor):
     assert "drift" not in codes(result["findings"])
 
 
-def copying(up, down, streams=(7, 7, 7)):
+def test_one_kernel_and_grid_for_two_sizes_can_drift_too(analyze):
+    def body(trace, number):
+        for name, lasts in (("norm", 0.1), ("gemm", 1), ("attention", 1), ("gemm", 3), ("gelu", 0.1)):
+            trace.kernel(name, ms(lasts * (1 + 0.2 * number / 99)), grid=FULL)
+
+    drift = finding(analyze(stepping(body, 100, a100()), iteration="step"), "drift")
+    assert drift["gain_ns"] == pytest.approx(ms(52), rel=0.05)
+
+
+def test_work_that_grows_with_its_uploads_is_no_drift(analyze):
+    def body(trace, number):
+        trace.copy("HtoD", 10**5 + 500 * number)
+        trace.kernel("expand", ms(2) + number * us(10), grid=FULL)
+
+    assert "drift" not in codes(analyze(stepping(body, 100, a100()), iteration="step")["findings"])
+
+
+def copying(up, down, streams=(7, 7, 7), reads=False):
     def body(trace, _):
+        reads and trace.host_event("OSRT_API", "read", trace.now, trace.now + us(50))
+        trace.work(us(50))
         for _ in range(up[1]):
             trace.copy("HtoD", up[0], ms(4), stream=streams[0])
         trace.sync()
@@ -167,7 +186,7 @@ def test_the_same_bytes_in_and_out_should_stay_on_the_device(analyze):
     assert first_finding(result) == ("round_trips", ["step"], 40 * ms(4)) and "probably the same data" in headline(
         result
     )
-    for other in (copying((10**8, 1), 9 * 10**7), copying((10**8, 2), 10**8)):
+    for other in (copying((10**8, 1), 9 * 10**7), copying((10**8, 2), 10**8), copying((10**8, 1), 10**8, reads=True)):
         assert "round_trips" not in signatures(analyze(other, iteration="step"))
 
 

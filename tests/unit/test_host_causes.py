@@ -40,12 +40,15 @@ def work_on_results(trace):
     trace.work(ms(40))
 
 
-def sleeping(trace):
-    trace.host_event("OSRT_API", "nanosleep", trace.now, trace.now + ms(40))
-    trace.work(ms(40))
+def in_the_os(call, lasts=ms(40)):  # noqa: B008
+    def wait(trace):
+        trace.host_event("OSRT_API", call, trace.now, trace.now + lasts)
+        trace.work(lasts)
+
+    return wait
 
 
-@pytest.mark.parametrize("meanwhile", [named_work, work_on_results, sleeping])
+@pytest.mark.parametrize("meanwhile", [named_work, work_on_results, in_the_os("nanosleep"), in_the_os("fsync")])
 def test_other_work_between_steps_is_no_loader(analyze, meanwhile):
     result = analyze(between_steps(meanwhile), iteration="step")
     assert codes(result["findings"])[0] == "host_bound" and "loader" not in headline(result)
@@ -246,19 +249,40 @@ def test_other_waits_are_not_the_gil(analyze, call, lasts):
 def serving(call):
     trace = Timeline()
     for _ in range(11):
-        trace.host_event("OSRT_API", call, trace.now, trace.now + ms(48))
-        trace.work(ms(48))
+        in_the_os(call, ms(48))(trace)
         with trace.range("request"):
             compute(trace)
     return trace
 
 
-def test_a_server_that_waits_for_load_has_nothing_to_gain_by_it(analyze):
-    result = analyze(serving("epoll_wait"), iteration="request")
-    assert codes(result["findings"]) == ["kernel_bound"] and "For 480 ms" in headline(result)
+@pytest.mark.parametrize("call", ["epoll_wait", "pthread_cond_wait"])
+def test_a_server_that_waits_for_load_has_nothing_to_gain_by_it(analyze, call):
+    result = analyze(serving(call), iteration="request")
+    assert codes(result["findings"]) == ["kernel_bound"] and headline(result).startswith("For 480 ms")
     assert "want of load" in headline(result)
     result = analyze(serving("read"), iteration="request")
     assert codes(result["findings"])[0] == "host_bound" and "want of load" not in headline(result)
+
+
+@pytest.mark.parametrize("is_paced", [True, False])
+def test_a_loop_that_waits_for_its_next_tick_has_nothing_to_gain_by_it(analyze, is_paced):
+    trace = Timeline()
+    for number in range(20):
+        in_the_os("poll", (number + 1) * ms(40) - trace.now if is_paced else ms(34))(trace)
+        with trace.range("step"):
+            compute(trace, ms(5) + number * 7 % 5 * us(400))
+    result = analyze(trace, iteration="step")
+    assert ("want of load" in headline(result), "host_bound" in codes(result["findings"])) == (is_paced, not is_paced)
+
+
+def test_a_sync_that_seems_to_begin_inside_the_launch_before_it(analyze):
+    def body(trace, _):
+        with trace.range("fetch"):
+            trace.work(ms(30))
+        trace.kernel("k", ms(10))
+        trace.sync()["start"] -= 1
+
+    assert first_finding(analyze(stepping(body), iteration="step")) == ("host_bound", ["step", "fetch"], 19 * ms(30))
 
 
 @pytest.mark.parametrize("reads_back", [False, True])

@@ -218,3 +218,14 @@ def test_gradient_accumulation_makes_two_kinds_of_step(analyze, in_steps, kinds)
     assert len(result["iteration_kinds"]) == kinds and ("unstable_iterations" in codes(result["findings"])) != bool(
         kinds
     )
+
+
+def test_a_long_warm_up_is_told_from_instability(analyze):
+    def body(trace, number):
+        trace.work(ms(30 + number) * (number < 12))
+        passes(trace, 5)
+
+    assert (
+        "set `warmup` to 12"
+        in finding(analyze(stepping(body, 60), iteration="step"), "unstable_iterations")["next_step"]
+    )

@@ -142,8 +142,8 @@ def test_kernels_that_keep_step_are_none(analyze):
     assert not analyze(job.trace).get("communication")
 
 
-def pipeline(micro_batches, load=lambda stage: ms(10)):
-    job = Job(4, payloads=True)
+def pipeline(micro_batches, load=lambda stage: ms(10), payloads=True):
+    job = Job(4, payloads)
     job.join()
 
     def through(stages, name):
@@ -174,6 +174,73 @@ def test_a_pipelines_bubble_is_no_straggler(analyze, micro_batches, share):
 def test_a_heavy_stage_is_named(analyze):
     result = analyze(pipeline(4, lambda stage: ms(20 if stage == 1 else 10)), iteration="step")
     assert "move work off rank 1" in finding(result, "pipeline_bubble")["next_step"]
+
+
+def without_gpus(step):
+    """Three ranks. `step` is given the job, a way to work on the host, and a way to send."""
+    job = Job(3)
+    for rank in range(3):
+        with job.on(rank) as trace:
+            trace.mpi_rank(rank)
+
+    def work(rank, name, lasts):
+        with job.on(rank) as trace, trace.range(name):
+            trace.work(lasts)
+
+    def send(sender, receiver):
+        with job.on(sender) as trace:
+            trace.mpi("MPI_Send", us(5), receiver)
+        with job.on(receiver) as trace:
+            trace.mpi("MPI_Recv", until(trace, job.now[sender]), sender)
+
+    for _ in range(10):
+        with job.range("step"):
+            step(work, send)
+    return job.trace
+
+
+def test_a_master_that_waits_for_its_workers_has_no_straggler(analyze):
+    def step(work, send):
+        for rank in (1, 2):
+            send(0, rank)
+        for rank in (1, 2):
+            work(rank, "task", ms(20))
+            send(rank, 0)
+
+    assert analyze(without_gpus(step), iteration="step")["findings"] == []
+
+
+def test_what_only_one_rank_does_is_won_whole(analyze):
+    def step(work, send):
+        for rank in range(3):
+            work(rank, "solve", ms(15))
+        work(0, "write", ms(15))
+        for rank in (1, 2):
+            send(0, rank)
+
+    result = analyze(without_gpus(step), iteration="step")
+    assert first_finding(result) == ("straggler", ["step", "write"], ms(150)) and headline(result).startswith(
+        "CPU only"
+    )
+    assert "its host worked for 150 ms in" in result["findings"][0]["message"]
+    assert gpuledger.whatif(analyze.out, without=["host:step.write"])["gain_ns"] == pytest.approx(ms(150), rel=0.01)
+
+
+def test_ranks_that_run_in_turn_are_a_pipeline(analyze):
+    def step(work, send):
+        for rank in range(3):
+            work(rank, "sweep", ms(8))
+            send(rank, (rank + 1) % 3)
+
+    assert first_finding(analyze(without_gpus(step), iteration="step")) == ("pipeline_bubble", [], 20 * ms(8))
+
+
+def test_uneven_stages_whose_sends_have_no_known_partner(analyze):
+    trace = pipeline(16, lambda stage: ms(20 if stage == 3 else 10), payloads=False)
+    for row in trace.tables["CUPTI_ACTIVITY_KIND_KERNEL"]:
+        if row["streamId"] == 21:  # with a name for each rank, none can be matched
+            row["demangledName"] = row["shortName"] = trace.string(f"ncclDevKernel_SendRecv_{row['deviceId']}")
+    assert "probably wait for process 103" in headline(analyze(trace, iteration="step"))
 
 
 def test_a_late_rank_is_no_bubble(analyze):

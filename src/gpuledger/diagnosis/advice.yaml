@@ -6,7 +6,7 @@ signatures:
   loader_workers:
     next_step: >-
       The loader's workers do not keep up. Make each sample cheaper to load (cache it, or decode on the GPU), or raise
-      their number if cores are free.
+      their number if cores are free. If the waits come as each epoch begins, set `persistent_workers=True`.
   loader_without_workers:
     next_step: Give the DataLoader `num_workers`, so that it loads while the GPU works.
   loader_in_bursts:
@@ -80,6 +80,9 @@ signatures:
   unseen_neighbour:
     next_step: Run on a GPU that nothing else uses.
     confirm: list the GPU's processes with `nvidia-smi` during the run
+  uneven_stages:
+    next_step: Move work from that stage to the others, as by splitting the layers elsewhere.
+    confirm: capture with an NCCL that writes NVTX payloads, so that each send is matched with its receive
   slowing_clocks:
     next_step: Look at the GPU's clocks, temperature and power limit. For a benchmark, lock the clocks.
     confirm: run `nvidia-smi -q -d CLOCK,PERFORMANCE` late in the run

@@ -10,6 +10,7 @@ from gpuledger.analyses.naming import find_kernels, find_scopes
 from gpuledger.common.errors import InputError, did_you_mean
 from gpuledger.common.formatting import code, listed, numbers_in_words
 from gpuledger.formats.analysis import Analysis, figure, labels_of
+from gpuledger.formats.communication import library_of
 from gpuledger.replay.changes import EVERYWHERE, Term, What, Where
 
 FACTORS = 0.001, 1e6
@@ -35,7 +36,8 @@ def terms_of(faster: Sequence[tuple[str, float]], without: Sequence[str], analys
 
 def _term(text: str, left: float, analysis: Analysis) -> Term:
     word, colon, name = (part.strip() for part in text.partition(":"))
-    if word in ("host", "sync") and not analysis["calls"]:
+    calls_mpi = "MPI" in library_of(analysis.get("communication"))
+    if word in ("host", "sync") and not (analysis["calls"] or calls_mpi):
         raise InputError(
             f"{code(text)}: this result has no CUDA API calls, so nothing is known of the host. "
             "Analyse the report, its .sqlite, or CSV files that include cuda_api_trace."

@@ -10,7 +10,8 @@ from gpuledger.replay.pieces import Pieces
 def critical_pieces(result: Result) -> Iterator[tuple[Part, Pieces]]:
     """For each report that the path runs through. A result without a steady state has none."""
     steady = result.analysis.get("steady")
-    if not result.analysis["window"] or (steady and not steady["busy_ns"]):
+    has_none = not result.analysis["window"] or (steady and not steady["busy_ns"])
+    if has_none and not result.analysis.get("critical_path"):
         return
     reports = stored_reports(result.analysis, lambda report: result.part(report).ledger)
     with reports.replay([]) as replay:

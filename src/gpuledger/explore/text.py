@@ -68,7 +68,7 @@ def answer_lines(answer: Answer) -> Iterator[str]:
 
 
 def _heading(key: str) -> str:
-    words = key.removesuffix("_ns").replace("_", " ").replace("gpu", "GPU").replace("nccl", "NCCL")
+    words = key.removesuffix("_ns").replace("_", " ").replace("gpu", "GPU").replace("nccl", "collectives")
     return _HEADINGS.get(key) or words[0].upper() + words[1:]
 
 

@@ -27,10 +27,15 @@ SET_UP_RANGE = re.compile(
     r"(?i)(?<![a-z])(warm[\W_]?up|set[\W_]?up|start[\W_]?up|init(iali[sz](e|ation))?"
     r"|load(ing)?[\W_]*(model|weights|checkpoint|engine)|(model|weights?)[\W_]*load(ing)?)(?![a-z])"
 )
-INPUT_RANGE = re.compile(r"(?i)(?<![a-z])(load|data|fetch|read(?![\W_]?back)|input)")
+INPUT_RANGE = re.compile(r"(?i)(?<![a-z])(load|data|fetch|read(?![\W_]?back)|input|(next|get)[\W_]?batch)")
+NO_LOADING = re.compile(r"sleep|write|sync|flush|send")  # OS calls that a wait for input is not spent in
+READING = re.compile(r"[pf]?read|recv")  # OS calls
 GIL_WAIT = re.compile(r"pthread_cond_(timed|clock)wait")
 # What a server waits in while it has no request.
 AWAITING_REQUESTS = re.compile(r"epoll_p?wait|accept")
+# These say so only between ranges that are named as requests, or where they end at a fixed rate.
+AWAITING = re.compile(r"p?poll|p?select|pthread_cond_|sem_|futex|recv|\w*sleep|ioctl")
+REQUEST_RANGE = re.compile(r"(?i)request|query")
 # A counter, or an id as servers give their requests: a UUID, or 12 or more hexadecimal digits.
 _NUMBER = re.compile(r"(\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b[0-9a-f]{12,}\b|\d+)")
 

@@ -71,10 +71,11 @@ def _edit_of_terms(terms: Sequence[Term], recording: Recording) -> Edit:
             edits.append(without_waits(recording, graph.waits.is_by_choice & scopes[recording.wait_scope], term.left))
         elif term.process:
             is_meant = ledger.processes.columns()[term.process[0]] == term.process[1]
-            steady = recording.steady.without(recording.without_load)
+            steady = recording.in_scopes(scopes).without(recording.without_load)
             is_theirs = is_meant[ledger.threads.process[steady.start // ledger.axis.width]]
             layers.append((Spans(steady.start[is_theirs], steady.end[is_theirs]), term.left))
-            edits.append(scaling(recording, is_meant[ledger.operations.process] & ~recording.is_collective, term.left))
+            is_own = is_meant[ledger.operations.process] & scopes[ledger.operations.scope]
+            edits.append(scaling(recording, is_own & ~recording.is_collective, term.left))
         else:
             edits.append(scaling(recording, _operations(recording, term) & scopes[ledger.operations.scope], term.left))
         if term.what == "communication":

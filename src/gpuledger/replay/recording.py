@@ -12,9 +12,8 @@ from gpuledger.columns.intervals import Intervals
 from gpuledger.columns.spans import Spans, union, union_of
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT
-from gpuledger.names.recorded import AWAITING_REQUESTS
 from gpuledger.replay.graph import Graph, Node
-from gpuledger.trace.model import OS_CALL
+from gpuledger.replay.load import waits_for_load
 
 
 def time_in_calls(ledger: Ledger) -> Spans:
@@ -60,16 +59,8 @@ class Recording:
 
     @cached_property
     def without_load(self) -> Spans:
-        """A server's waits for a request: in no range but those around its loop."""
-        ledger, events = self.ledger, self.ledger.host_events
-        names = [name for name in set(events.name[events.kind == OS_CALL]) if AWAITING_REQUESTS.match(name)]
-        waits = Intervals(events.thread, events.start, events.end).take(np.isin(events.name, names))
-        if names:
-            is_inside = np.bincount(ledger.visits.scope[ledger.visits.iteration >= 0], minlength=len(ledger.scopes)) > 0
-            is_around = ~is_inside & (ledger.scopes.with_descendants(is_inside) > 0)
-            is_around[ROOT] = True
-            waits = waits.take(is_around[self.clock.at(waits.lane, waits.start)])
-        return self.spans(waits).without(self.in_calls) if names else self.spans(waits)
+        waits = waits_for_load(self.ledger, self.clock)
+        return self.spans(waits).without(self.in_calls) if len(waits.start) else self.spans(waits)
 
     def in_own_code(self, spans: Spans) -> Spans:
         return spans.without(self.without_load).without(self.in_calls)

@@ -34,11 +34,16 @@ def headline(analysis: Analysis, quote: Callable[[str], str] = str) -> str:
 def _of_one_run(analysis: Analysis, quote: Callable[[str], str]) -> str:
     if analysis["findings"]:
         opening = "CPU only." * (analysis["status"] == "cpu_only")
-        parts = [opening, *_about_first_finding(analysis, quote), *_about_the_run(analysis, quote)]
+        parts = [
+            opening,
+            *_about_load(analysis),
+            *_about_first_finding(analysis, quote),
+            *_about_the_run(analysis, quote),
+        ]
         return " ".join(filter(None, parts))
     if analysis["window"]:
         opening = _about_a_busy_gpu(analysis) or "No finding: nothing that gpuledger looks for reaches its threshold."
-        return " ".join([opening, *_about_the_run(analysis, quote)])
+        return " ".join([*_about_load(analysis), opening, *_about_the_run(analysis, quote)])
     if analysis["status"] == "gpu_activity_missing":
         return "GPU work was launched, but none was recorded."
     if analysis["status"] == "gpu":
@@ -64,7 +69,7 @@ def _about_first_finding(analysis: Analysis, quote: Callable[[str], str]) -> Ite
     if others and name != "startup_cost" and _is_worth_naming(analysis, first, second := others[0]):
         where = place(analysis, second, quote)
         yield f"Next is {code(second['code'])}{where}, with {duration(second['gain_ns'])} to gain."
-        yield second.get("cause", "") * (second["code"] in OF_THE_MACHINE)
+        yield second.get("cause", "") * ("signature" in second)
     late, in_nccl = next((one for one in others if one["code"] == "straggler"), None), analysis.get("communication")
     if late and in_nccl and window and (waited := in_nccl["wait_ns"] or 0) >= NOTABLE_IDLE_SHARE * window["window_ns"]:
         yield f"{percent(waited, in_nccl['total_ns'])} of the time in {library_of(in_nccl)} is waiting for peers."
@@ -91,12 +96,15 @@ def _is_worth_naming(analysis: Analysis, first: Finding, second: Finding) -> boo
     return second["code"] in OF_THE_MACHINE or second["gain_ns"] >= least
 
 
-def _about_the_run(analysis: Analysis, quote: Callable[[str], str]) -> Iterator[str]:
+def _about_load(analysis: Analysis) -> Iterator[str]:
     if path := analysis.get("critical_path"):
         unloaded = sum(kind["time_ns"] for kind in path["kinds"] if kind["kind"] == "no_load")
         if unloaded >= NOTABLE_IDLE_SHARE * path["total_ns"]:
             share = f"{duration(unloaded)} ({percent(unloaded, path['total_ns'])})"
-            yield f"For {share} it waits for requests: that is want of load, and no gain."
+            yield f"For {share} it waits for its next request or tick: that is want of load, and no gain. Under load:"
+
+
+def _about_the_run(analysis: Analysis, quote: Callable[[str], str]) -> Iterator[str]:
     too_short = [warning["message"] for warning in analysis["warnings"] if warning["code"] == "too_short"]
     yield from too_short[:1] or _about_margins(analysis, quote)
 

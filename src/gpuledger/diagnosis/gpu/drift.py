@@ -10,15 +10,17 @@ from gpuledger.columns.grouping import group_rows, spread_by, sum_by
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import percent
 from gpuledger.diagnosis.evidence import Evidence
+from gpuledger.diagnosis.kernels.launches import same_work
 from gpuledger.diagnosis.proposals import Insight, Proposal
 from gpuledger.replay.changes import Change, scaling
 from gpuledger.replay.edits import Edit
 from gpuledger.replay.recording import Recording
-from gpuledger.trace.model import NONE
+from gpuledger.trace.model import NONE, TRANSFER
 
 PARTS = 10  # of the steady state. A kernel counts if it runs in each
 MOST_SAMPLES, FEWEST_LAUNCHES = 20_000, 20
 NEARLY_ALL = 0.8
+CLEARLY = 3  # times a launch's usual distance from its part's median
 
 
 class _Trend(NamedTuple):
@@ -69,7 +71,7 @@ def _trends(recording: Recording, least: float) -> dict[int, _Trend]:
 def _trend(recording: Recording, rows: Column, least: float) -> _Trend | None:
     own, periods = recording.ledger.operations.take(rows), recording.graph.periods
     part = np.minimum(periods.before(own.start) * PARTS // periods.total(), PARTS - 1)
-    kind = group_rows(own.kernel, own.shape).codes
+    kind = same_work(recording, rows)
     cell, example = group_rows(kind, part)
     median = np.zeros((kind.max() + 1, PARTS))
     median[kind[example], part[example]] = spread_by(cell, own.duration).median
@@ -90,6 +92,10 @@ def _trend(recording: Recording, rows: Column, least: float) -> _Trend | None:
         or weight[is_alike].sum() < NEARLY_ALL * weight.sum()
     ):
         return None
+    # With inputs of random size, the parts differ by chance. And where the uploads grow, so does the work.
+    scatter = np.median(np.abs(own.duration / np.maximum(median[kind, part], 1) - 1))
+    if rise < CLEARLY * scatter or _growth_of_copies(recording) >= rise / 2:
+        return None
     if len(weight) > 1 and is_alike.sum() < max(2, len(weight) / 2):
         return None
     # The first part has slowed a little already.
@@ -100,6 +106,16 @@ def _trend(recording: Recording, rows: Column, least: float) -> _Trend | None:
     )
     times = np.concatenate([[0], np.arange(PARTS) + 0.5, [PARTS]]) * periods.total() / PARTS
     return _Trend(times, np.concatenate([[first], slowness, [last]]) / first)
+
+
+def _growth_of_copies(recording: Recording) -> float:
+    """Of their mean size, from the first third of the steady state to the last."""
+    operations, periods = recording.ledger.operations, recording.graph.periods
+    own = operations.take(np.flatnonzero(operations.kind == TRANSFER))
+    own = own.take(periods.within(own.start, own.end) > 0)
+    third = periods.before(own.start) * 3 // periods.total()
+    early, late = own.bytes[third == 0], own.bytes[third == 2]
+    return float(late.mean() / max(early.mean(), 1) - 1) if early.size and late.size else 0
 
 
 def _as_at_first(least: float, recording: Recording) -> Edit:

@@ -8,11 +8,13 @@ import numpy as np
 from gpuledger.attribution.launches import of_launch
 from gpuledger.columns.grouping import group_rows
 from gpuledger.columns.intervals import Intervals
+from gpuledger.columns.spans import union
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import size
 from gpuledger.diagnosis.evidence import Evidence
 from gpuledger.diagnosis.gpu.copies import is_copy
 from gpuledger.diagnosis.proposals import Insight, Proposal
+from gpuledger.names.recorded import READING
 from gpuledger.replay.changes import Change, removing, thinning
 from gpuledger.replay.edits import Edit, together
 from gpuledger.replay.recording import Recording
@@ -66,6 +68,10 @@ def _going_back_and_forth(recording: Recording, small_bytes: int) -> Column:
     own, is_up = operations.take(rows), operations.direction[rows] == _UPLOAD
     asked = of_launch(calls.end, own.launch, own.start)
     returns = (group[1:] == group[:-1]) & is_up[1:] & ~is_up[:-1] & (asked[1:] >= own.end[:-1])
+    # What is read from a file in between is new data.
+    events = recording.ledger.host_events
+    reads = events.take(np.isin(events.name, [name for name in set(events.name) if READING.match(name)]))
+    returns &= union(reads.start, reads.end).within(own.end[:-1], np.maximum(asked[1:], own.end[:-1])) == 0
     count = np.bincount(group)
     ups, trips = np.bincount(group, is_up), np.bincount(group[1:][returns], minlength=len(count))
     # With more of one direction, as for two inputs and one result, the data is not the same.

@@ -13,6 +13,7 @@ from gpuledger.columns.spans import union
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import counted, duration, first_few
 from gpuledger.diagnosis.evidence import Evidence
+from gpuledger.diagnosis.kernels.launches import same_work
 from gpuledger.diagnosis.proposals import Insight, Proposal
 from gpuledger.replay.changes import Change
 from gpuledger.replay.edits import Amounts, Edit
@@ -73,10 +74,9 @@ def _shared_devices(recording: Recording) -> list[int]:
     return devices
 
 
-def _excess(recording: Recording, rows: Column) -> Column:
-    """How much longer each takes than that kernel usually does, in that shape."""
-    own = recording.ledger.operations
-    kind, time = group_rows(own.process[rows], own.kernel[rows], own.shape[rows]).codes, own.duration[rows]
+def _excess(recording: Recording, rows: Column, kind: Column) -> Column:
+    """How much longer each takes than its kind usually does."""
+    time = recording.ledger.operations.duration[rows]
     excess: Column = np.maximum(time - spread_by(kind, time).median[kind], 0)
     return excess
 
@@ -95,7 +95,8 @@ def _lost_to_processes(recording: Recording) -> tuple[Column, Column, Column]:
         # Kernels that outlast many turns are all slowed, so none shows the usual time. Each loses half of the overlap.
         long = others.take(others.duration > LONGEST_TURN_NS)
         halved = union(long.start, long.end).within(start, end) // 2 * (end - start > LONGEST_TURN_NS)
-        lost = np.minimum(busy.within(start, end), np.maximum(_excess(recording, own), halved))
+        kind = group_rows(operations.kernel[own], operations.shape[own]).codes
+        lost = np.minimum(busy.within(start, end), np.maximum(_excess(recording, own, kind), halved))
         lead = graph.nodes.lead[node]
         parts.append((own, lost, busy.within(start - lead, start) * (lead > SHORTEST_TURN_NS // 5)))
     kernels, lost, waited = map(np.concatenate, zip(*parts, strict=True))
@@ -110,8 +111,8 @@ def _lost_to_a_neighbour(recording: Recording) -> tuple[Column, Column, Column]:
         np.bincount(operations.kernel[own] + 1, minlength=len(recording.ledger.kernels) + 1)
         for own in (rows, rows[is_long])
     )
-    rows = rows[((long > 0) & (2 * long < count))[operations.kernel[rows] + 1]]
-    excess = _excess(recording, rows) if rows.size else rows
+    rows = rows[((long > 0) & (long < count))[operations.kernel[rows] + 1]]
+    excess = _excess(recording, rows, same_work(recording, rows)) if rows.size else rows
     rows, excess = rows[excess >= SHORTEST_TURN_NS], excess[excess >= SHORTEST_TURN_NS]
     turn = np.median(excess) if rows.size else 0
     fits = np.abs(excess - turn) <= SAME_TURN * turn

@@ -8,14 +8,14 @@ from gpuledger.columns.grouping import group_rows
 from gpuledger.columns.spans import Spans
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, duration
-from gpuledger.diagnosis.advice import matching, table
+from gpuledger.diagnosis.advice import matching, signature, table
 from gpuledger.diagnosis.evidence import Evidence
 from gpuledger.diagnosis.host.loader import about_the_loader
 from gpuledger.diagnosis.host.stalls import between_copies
 from gpuledger.diagnosis.places import CONCENTRATED, Place
 from gpuledger.diagnosis.proposals import Advice
 from gpuledger.formats.analysis import HostActivity
-from gpuledger.names.recorded import WORKERS
+from gpuledger.names.recorded import NO_LOADING, WORKERS
 from gpuledger.trace.model import DIRECTIONS, KERNEL, NONE, OS_CALL, CallKind, CallNames
 
 # Host time is a framework's overhead if it comes in many stretches this short.
@@ -35,8 +35,8 @@ def about_host_work(evidence: Evidence, place: Place, activities: list[HostActiv
     if first["kind"] == "profiler":
         return Advice("This is the profiler's own work. Trace less, or compare with `unprofiled: true`.")
     loader = about_the_loader(evidence, place, spans)
-    # A loader may wait or read, but it does not sleep.
-    if loader and not (loader.signature == "loader_between_steps" and "sleep" in first["name"]):
+    is_a_guess = loader and signature(loader.signature).confirm
+    if loader and not (is_a_guess and first["kind"] == "os_call" and NO_LOADING.search(first["name"])):
         return loader
     if first["kind"] == "os_call":
         return Advice(matching("os_calls", first["name"]) or "Make this OS call less often, or on another thread.")
@@ -138,4 +138,9 @@ def about_start_up(ledger: Ledger, time_by_scope: Column, largest: HostActivity)
     )
     if 2 * in_loader > time_by_scope.sum():
         return "This is the wait for the loader's first batch. Unless its workers persist, each epoch pays it again."
+    if largest["kind"] == "own_code":
+        return (
+            "This host code runs once. It matters if runs are no longer than this one: then make it faster, or let the "
+            "GPU work meanwhile."
+        )
     return f"This matters only if runs are short. {table('start_up').get(largest.get('purpose', ''), '')}".strip()

@@ -32,7 +32,7 @@ def about_the_loader(evidence: Evidence, place: Place, spans: Spans) -> Advice |
     if bursts := _bursts(evidence, place, spans):
         cause = f"Probably a data loader with too few workers: the wait comes in bursts, {bursts}."
         return Advice("", cause, "the loader", Insight.MECHANISM, "loader_in_bursts")
-    cause = "The wait lies between steps, so it is probably the data loader."
+    cause = "The wait lies between steps, so it is probably the data loader, or whatever else makes the next input."
     return None if is_named else Advice("", cause, "the loader", Insight.RESOURCE, "loader_between_steps")
 
 

@@ -69,6 +69,12 @@ def unstable_iterations(evidence: Evidence) -> Iterator[Proposal]:
             f"{duration(median)} at the median but {duration(p95)} at p95. "
             f"The slowest is number {index} of process {pid}, with {duration(spread['max'])}."
         )
+        slow = np.flatnonzero(elapsed[rows] >= limits.unstable_ratio * median)
+        cause, next_step = f"In the slowest, {words[0]}." if words else "", _next_step(differences)
+        if 1 < len(slow) > slow[-1]:
+            count = iterations[rows[slow[-1]]]["index"] + 1
+            cause = f"Only the first {count:,} are slow, which looks like a long warm-up."
+            observation, next_step = f"{observation} {cause}", f"To judge the rest, set `warmup` to {count}."
         yield Proposal(
             code="unstable_iterations",
             path=ledger.scopes.paths[iteration_scope(ledger, process)],
@@ -78,11 +84,11 @@ def unstable_iterations(evidence: Evidence) -> Iterator[Proposal]:
             subject="the slow iterations",
             assumption="none had more work than the median one, on the host or on the GPU",
             change=Change(partial(_evened_out, ledger.iterations.index[rows])),
-            next_step=_next_step(differences),
+            next_step=next_step,
             seen_ns=int(np.maximum(elapsed[rows] - median, 0).sum()),
             evidence={"count": len(rows), "median_ns": median, "p95_ns": p95, "pid": pid, "slowest_index": index},
             thresholds=("unstable_ratio", "min_iterations"),
-            cause=f"In the slowest, {words[0]}." if words else "",
+            cause=cause,
             differences=differences,
             blame=_blame(evidence, differences, slowest, int(typical[0])),
             example=example_at(ledger, process, spans.start[slowest], evidence.finish_times[slowest])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuledger.columns.grouping import sum_by
+from gpuledger.columns.grouping import group_rows, sum_by
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, percent
 from gpuledger.diagnosis.advice import matching
@@ -65,6 +65,13 @@ def has_trait(evidence: Evidence, trait: str) -> Column:
 
 def advice_for(evidence: Evidence, table: str, kernel: int) -> str:
     return matching(table, f"{evidence.groundwork.categories.of_kernel[kernel]} {evidence.ledger.kernels.name[kernel]}")
+
+
+def same_work(recording: Recording, rows: Column) -> Column:
+    """Numbers the kinds of these launches. One kernel and grid can serve several sizes; its neighbours tell."""
+    own = recording.ledger.operations
+    before, after = own.kernel[np.maximum(rows - 1, 0)], own.kernel[np.minimum(rows + 1, len(own) - 1)]
+    return group_rows(own.process[rows], own.kernel[rows], own.shape[rows], before, after).codes
 
 
 def blocks_of(recording: Recording, rows: Column) -> Column:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpuledger.analyses.communication.figures import ranks_of
 from gpuledger.columns.spans import Spans, union, union_of
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import duration, first_few, percent
@@ -17,21 +18,31 @@ from gpuledger.diagnosis.ranks.peers import Peers
 from gpuledger.trace.nccl import SEND_RECV
 
 NEARLY_ALL = 0.8
+LEAST_LOAD = 0.1  # of the heaviest. With less, a rank only hands out work
 EVEN = 1.2  # the heaviest stage against the mean
 
 
 def pipeline_bubble(peers: Peers) -> Iterator[Proposal]:
     collectives, members, waiting = peers.collectives, peers.members, peers.waiting
-    is_hand_over = collectives.kind == SEND_RECV
-    idle = peers.by_member(waiting.amounts["exposed_ns"], is_hand_over & collectives.is_steady)
-    stages = np.flatnonzero((idle > 0) & (members.compute_ns > 0) & waiting.times.is_sure)
+    is_hand_over, amounts = collectives.kind == SEND_RECV, waiting.amounts
+    # The first stage may sit out the draining in the collective that ends the step.
+    idle = peers.by_member(
+        np.where(is_hand_over, amounts["exposed_ns"], amounts["exposed_wait_ns"]), collectives.is_steady
+    )
+    on_host = members.steady_ns - peers.by_member(amounts["total_ns"], collectives.is_steady)
+    work = members.compute_ns if members.compute_ns.any() else on_host
+    hands_over = peers.by_member(amounts["count"], is_hand_over & collectives.is_steady) > 0
+    stages = np.flatnonzero(hands_over & (work >= LEAST_LOAD * work.max()) & waiting.times.is_sure)
     if len(stages) < 2:
         return
-    load, window_ns = members.compute_ns[stages], int(members.steady_ns[stages].max())
+    load, window_ns = work[stages], int(members.steady_ns[stages].max())
     heaviest, floor = int(stages[load.argmax()]), max(peers.limits.min_share * window_ns, peers.limits.min_gain_ns, 1)
     if idle[heaviest] < floor:
+        unmatched = peers.by_member(amounts["unmatched_ns"], is_hand_over & collectives.is_steady)
+        if load.max() > EVEN * load.mean() and np.median(unmatched[stages]) >= floor:
+            yield _uneven_stages(peers, heaviest, load, int(floor))
         return
-    waits = _standing_still(peers, heaviest, is_hand_over & collectives.is_steady)
+    waits = _standing_still(peers, heaviest, collectives.is_steady)
     others = (_pieces_of_work(peers, stage) for stage in stages.tolist() if stage != heaviest)
     whole = [
         Spans(*(times[waits.within(*own) >= NEARLY_ALL * (own.end - own.start)] for times in own)) for own in others
@@ -60,7 +71,7 @@ def pipeline_bubble(peers: Peers) -> Iterator[Proposal]:
         ),
         subject="the pipeline's bubble",
         assumption="no stage ever waited for another, as with very many micro-batches",
-        change=never_waiting(peers, is_hand_over),
+        change=never_waiting(peers, is_hand_over, {}),
         next_step=step,
         seen_ns=bubble_ns,
         evidence={
@@ -72,6 +83,32 @@ def pipeline_bubble(peers: Peers) -> Iterator[Proposal]:
         thresholds=("min_share",),
         least_gain_ns=int(floor),
         cause=cause,
+    )
+
+
+def _uneven_stages(peers: Peers, heaviest: int, load: Column, floor: int) -> Proposal:
+    """Where sends could not be matched with their receives, the loads still show which stage the others wait for."""
+    who, most, mean = peers.named([heaviest]), int(load.max()), float(load.mean())
+    cause = (
+        f"The other stages probably wait for {who}, which has {duration(most)} of work against a mean of "
+        f"{duration(mean)}."
+    )
+    return Proposal(
+        code="straggler",
+        path=[],
+        insight=Insight.ARRANGEMENT,
+        signature="uneven_stages",
+        variant="uneven_stages",
+        observation=cause,
+        subject="the uneven stages",
+        assumption="each stage had the mean load, and none waited for another",
+        change=never_waiting(peers, peers.collectives.kind == SEND_RECV, {heaviest: mean / most}),
+        seen_ns=round(most - mean),
+        evidence={"late_count": 1, "heaviest_load_ns": most, "lightest_load_ns": int(load.min())},
+        thresholds=("min_share",),
+        least_gain_ns=floor,
+        cause=cause,
+        ranks=ranks_of(peers.analysis, peers.waiting, np.array([heaviest])),
     )
 
 

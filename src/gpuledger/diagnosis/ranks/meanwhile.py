@@ -12,7 +12,7 @@ from gpuledger.attribution.clock import HostClock
 from gpuledger.attribution.collectives import in_collective
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import sum_by
-from gpuledger.columns.intervals import Intervals, disjoint, parts_within, without
+from gpuledger.columns.intervals import Intervals, disjoint, merge, parts_within, without
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, dotted, duration, scope_label
 from gpuledger.formats.analysis import Difference, ScopePath
@@ -41,7 +41,7 @@ class Explanation(NamedTuple):
 
 
 def doings(ledger: Ledger, process: int, device: int, start: Column, end: Column) -> Doings:
-    operations, during = ledger.operations, Intervals(np.zeros(len(start), np.int32), start, end)
+    operations, during = ledger.operations, merge(Intervals(np.zeros(len(start), np.int32), start, end))[0]
     if device == NONE:
         events = ledger.host_events.take(ledger.process_of(ledger.host_events.thread) == process)
         calls = events.take(events.kind == PEER_CALL)

@@ -17,6 +17,7 @@ from gpuledger.trace.model import NONE
 
 # A rank is to blame if this share of its lateness is left once its own waits are taken off.
 OWN_FAULT = 1 / 3
+NEARLY_ALL = 0.9
 _LOOK_AT_THE_HOST = "Find what holds up that rank's host: its input, logging or checkpoints, or too few cores."
 _LOOK_AT_THE_GPU = "Give the ranks equal work. If theirs is equal, check that GPU's clocks, and whether it is shared."
 _EVEN_OUT = "Even out the work of each step, as by batching inputs of like length, or synchronise less often."
@@ -41,10 +42,20 @@ def _lateness(peers: Peers, quantile: float) -> Column:
         np.clip(start - start[usual], 0, waiting.wait[usual]),
         waiting.times.uncertainty[collectives.member],
     )
+    late *= ~_only_serves(peers)[collectives.member[usual]]
     real: Column = late * (
         (late > uncertainty + uncertainty[usual]) & collectives.is_steady & collectives.is_steady[usual]
     )
     return real
+
+
+def _only_serves(peers: Peers) -> Column:
+    """For each member, whether it does next to nothing but wait for messages, as a master does for its workers."""
+    own = peers.collectives
+    waits = peers.by_member(own.end - own.start, own.passes_messages & own.is_steady)
+    serves = (waits >= NEARLY_ALL * peers.members.steady_ns) & (peers.members.compute_ns == 0)
+    few: Column = serves & (2 * serves.sum() <= len(serves))
+    return few
 
 
 def _later_than(peers: Peers, quantile: float) -> Iterator[Proposal]:
@@ -133,7 +144,7 @@ def _late_rank(peers: Peers, first: int, blamed: Column, late: Column, waits: Co
         observation=f"{cause}, by {duration(lateness)} in all. Leading up to those, {why.words}.",
         subject=who,
         assumption=f"{who} kept up with the others",
-        change=keeping_up(peers, blamed, lost),
+        change=keeping_up(peers, blamed, lost, why),
         next_step=_LOOK_AT_THE_HOST if why.is_idle else _LOOK_AT_THE_GPU if why.differences else _EVEN_OUT,
         seen_ns=lateness,
         evidence=amounts | {"late_count": len(blamed)},

@@ -54,11 +54,10 @@ class Waits(Table):
 
 
 def find_waits(queues: Queues, blocked: QueueWaits) -> Waits:
-    calls = queues.ledger.calls
     full = _whole_calls(queues, Wait.FULL_QUEUE, blocked.calls)
     return stacked(
         [
-            _whole_calls(queues, Wait.SYNC, np.flatnonzero(calls.wait == SYNC)),
+            _syncs(queues),
             _whole_calls(queues, Wait.COPY, _blocking_copies(queues)),
             _whole_calls(queues, Wait.LAUNCH, _blocking_launches(queues)),
             _polling_loops(queues),
@@ -78,6 +77,19 @@ def _whole_calls(queues: Queues, kind: Wait, rows: Column) -> Waits:
     calls = queues.ledger.calls
     awaited = queues.last_of_call[rows] if kind in (Wait.COPY, Wait.LAUNCH) else np.full(len(rows), NONE)
     return Waits(np.full(len(rows), kind), calls.thread[rows], calls.start[rows], calls.end[rows], rows, awaited)
+
+
+def _syncs(queues: Queues) -> Waits:
+    """Rounded times can make one begin before the call ahead of it has ended. That call must still come first."""
+    calls, order = queues.ledger.calls, queues.calls_by_thread
+    syncs = _whole_calls(queues, Wait.SYNC, np.flatnonzero(calls.wait == SYNC))
+    at = np.flatnonzero(calls.wait[order[1:]] == SYNC)
+    before, own = order[at], order[at + 1]
+    overlaps = (calls.thread[before] == calls.thread[own]) & (calls.end[before] > calls.start[own])
+    overlaps &= calls.end[before] < calls.end[own]
+    start = syncs.start.copy()
+    start[np.searchsorted(syncs.call, own[overlaps])] = calls.end[before[overlaps]]
+    return replace(syncs, start=start)
 
 
 def _blocking_copies(queues: Queues) -> Column:
