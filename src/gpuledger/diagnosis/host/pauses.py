@@ -34,6 +34,8 @@ class _Pauses(NamedTuple):
 
 
 def pauses(evidence: Evidence) -> Iterator[Proposal]:
+    if _rare_pauses(evidence.recording).spans.total() < evidence.idle_floor:
+        return
     for signature, find, name, detail in (
         ("cpu_quota", _throttled, "a container's CPU quota", "that end at a beat of 100 ms"),
         ("collector_pauses", _collecting, "garbage collection", "in different places, with no call to explain them"),
@@ -80,11 +82,12 @@ def _rare_pauses(recording: Recording) -> _Pauses:
     (thread, start, _), length = recording.intervals(spans), spans.end - spans.start
     scope = recording.clock.at(thread, start + length // 2)
     loads = recording.spans(Intervals(calls.thread, calls.start, calls.end).take(is_call(ledger, CallKind.MODULE_LOAD)))
-    is_named = [
-        any(own.search(name) for own in (INPUT_RANGE, COMPILING_RANGE) for name in tree.paths[one]) for one in scope
-    ]
+    names = {name for name in set(tree.name) if INPUT_RANGE.search(name) or COMPILING_RANGE.search(name)}
+    is_named = tree.subtrees([row for row, name in enumerate(tree.name) if name in names], [])[scope]
     in_events = recording.spans(Intervals(events.thread, events.start, events.end)).within(*spans)
-    is_open = (2 * in_events < length) & (loads.within(*spans) == 0) & ~np.array(is_named)
+    is_open = (2 * in_events < length) & (loads.within(*spans) == 0) & ~is_named
+    if is_open.sum() < FEWEST:
+        return _Pauses(_take(working, rows[:0]), rows[:0])
 
     launched = np.full(len(calls) + 1, NONE)
     launched[ledger.operations.launch], launched[NONE] = ledger.operations.kernel, NONE
