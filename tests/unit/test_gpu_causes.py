@@ -194,6 +194,7 @@ def test_the_same_bytes_in_and_out_should_stay_on_the_device(analyze):
 def test_other_streams_are_advised_only_where_there_are_none(analyze, streams, is_advised):
     result = analyze(copying((10**8, 1), 9 * 10**7, streams), iteration="step")
     assert ("another stream" in finding(result, "transfer_bound")["next_step"]) == is_advised
+    assert "Fix the copies (if twice as fast)" in analyze.report
 
 
 def running(kernels, trace=None):

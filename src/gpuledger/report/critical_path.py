@@ -49,5 +49,6 @@ def plan_in_words(analysis: Analysis) -> str:
 
 
 def _fix(step: Step) -> str:
-    supposed = "twice as fast" if "twice" in step["assumption"] else "near the GPU's peak"
+    is_doubled = step["code"] == "transfer_bound" or "twice" in step["assumption"]
+    supposed = "twice as fast" if is_doubled else "near the GPU's peak"
     return step["subject"] + f" (if {supposed})" * (step["code"] in SUPPOSED_SPEED_UPS)
