@@ -205,7 +205,7 @@ def _scope_columns(
         figures.kernels_by(operations, ledger.kernels, scope, categories.of_kernel),
         figures.transfers_by(operations, scope),
     )
-    is_inside = sum_by(visit_scope, visits.iteration != NONE, len(tree)) > 0
+    is_inside = ledger.entered_in_iterations()
     of_loop = {"settled": in_loop.settled, "in_iterations": is_inside} if in_loop.settled[ROOT] else {}
     return {
         "path": tree.paths,

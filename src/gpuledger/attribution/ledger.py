@@ -10,6 +10,7 @@ import numpy as np
 from gpuledger.attribution.code.tables import BookedAllocations, Modules, NestedCalls, Sources
 from gpuledger.attribution.nesting import Axis
 from gpuledger.attribution.scopes import ScopeTree
+from gpuledger.columns.grouping import sum_by
 from gpuledger.columns.table import Bool, Column, Int8, Int32, Int64, Table, Text, optional
 from gpuledger.columns.trees import ROOT
 from gpuledger.trace.code import Functions, HostSpans, Operators
@@ -215,6 +216,10 @@ class Ledger:
     def operator_of(self, calls: Column) -> Column:
         """For each of these operator calls, its row in `operators`; NONE for the root."""
         return np.where(calls == ROOT, NONE, self.operator_calls.label_of(calls))
+
+    def entered_in_iterations(self) -> Column:
+        """For each scope, whether any iteration enters it."""
+        return sum_by(self.visits.scope, self.visits.iteration != NONE, len(self.scopes)) > 0
 
     def is_named(self, kernels: Collection[str]) -> Column:
         """For each operation, whether it is a kernel with one of these full names."""

@@ -1,5 +1,6 @@
 """The tree of scopes: visits with the same names on their path, taken together."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -46,6 +47,11 @@ class ScopeTree(Table):
             for top in tops:
                 is_member[top : top + self.size[top]] = is_wanted
         return is_member
+
+    def under_names(self, *patterns: re.Pattern[str]) -> Column:
+        """For each scope, whether one of these is found in a name on its path."""
+        names = {name for name in set(self.name) if any(pattern.search(name) for pattern in patterns)}
+        return self.subtrees([row for row, name in enumerate(self.name) if name in names], [])
 
     def children(self, scope: int) -> list[int]:
         found, child = [], scope + 1

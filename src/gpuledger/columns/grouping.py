@@ -47,6 +47,13 @@ def run_ends(*sorted_keys: Column) -> Column:
     return lasts
 
 
+def places_in_runs(*sorted_keys: Column) -> Column:
+    """For each row, how many come before it in its run of equal keys."""
+    firsts, count = run_starts(*sorted_keys), len(sorted_keys[0])
+    places: Column = np.arange(count) - np.repeat(firsts, np.diff(firsts, append=count))
+    return places
+
+
 def sort_order(start: Column, end: Column, *tie_breaks: Column) -> Column:
     """By start, longer first. Identical intervals go by `tie_breaks`, so that row order never matters."""
     return break_ties(np.argsort(start, kind="stable"), start, end, *tie_breaks)

@@ -18,6 +18,9 @@ class Spans(NamedTuple):
     def total(self) -> int:
         return int((self.end - self.start).sum())
 
+    def take(self, rows: Column) -> "Spans":
+        return Spans(self.start[rows], self.end[rows])
+
     def before(self, times: Column) -> Column:
         """For each time, how much of the spans lies before it."""
         length = self.end - self.start

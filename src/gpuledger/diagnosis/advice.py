@@ -1,7 +1,6 @@
 """Reads advice.yaml."""
 
 import re
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +13,6 @@ class Signature(NamedTuple):
     title: str = ""
 
 
-@cache
 def table(name: str) -> dict[str, Any]:
     rows: dict[str, Any] = read_rules(Path(__file__).with_suffix(".yaml"))[name]
     return rows

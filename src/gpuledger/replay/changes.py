@@ -73,7 +73,7 @@ def _edit_of_terms(terms: Sequence[Term], recording: Recording) -> Edit:
             is_meant = ledger.processes.columns()[term.process[0]] == term.process[1]
             steady = recording.in_scopes(scopes).without(recording.without_load)
             is_theirs = is_meant[ledger.threads.process[steady.start // ledger.axis.width]]
-            layers.append((Spans(steady.start[is_theirs], steady.end[is_theirs]), term.left))
+            layers.append((steady.take(is_theirs), term.left))
             is_own = is_meant[ledger.operations.process] & scopes[ledger.operations.scope]
             edits.append(scaling(recording, is_own & ~recording.is_collective, term.left))
         else:
@@ -104,6 +104,11 @@ def _moving_data(graph: Graph, nodes: Column) -> Column:
     is_met = np.isin(nodes, graph.meeting_node)
     moving: Column = nodes[is_met] if 2 * is_met.sum() > len(nodes) else nodes
     return moving
+
+
+def skipping(recording: Recording, spans: Spans) -> Edit:
+    """The host spends no time in these."""
+    return thinning(recording, [(spans.shared_with(recording.steady), 0)])
 
 
 def scaling(recording: Recording, operations: Column, left: Column | float) -> Edit:

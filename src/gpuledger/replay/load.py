@@ -1,14 +1,11 @@
 """The waits in which a program has nothing to do: a server's for a request, or a paced loop's for its next tick."""
 
-import re
-
 import numpy as np
 
 from gpuledger.attribution.clock import HostClock
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import rows_by_group
 from gpuledger.columns.intervals import Intervals
-from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT
 from gpuledger.names.recorded import AWAITING, AWAITING_REQUESTS, REQUEST_RANGE
 from gpuledger.trace.model import OS_CALL
@@ -19,16 +16,12 @@ FEWEST_TICKS, SHORTEST_WAIT_NS, ON_THE_BEAT = 10, 1_000_000, 0.002  # of the tim
 def waits_for_load(ledger: Ledger, clock: HostClock) -> Intervals:
     """On their threads. They lie in no range but those around the loop."""
     events, tree = ledger.host_events.take(ledger.host_events.kind == OS_CALL), ledger.scopes
-
-    def named(pattern: re.Pattern[str]) -> Column:
-        return np.isin(events.name, [name for name in set(events.name) if pattern.match(name)])
-
-    is_sure = named(AWAITING_REQUESTS)
-    rows = np.flatnonzero(is_sure | (named(AWAITING) & (events.end - events.start >= SHORTEST_WAIT_NS)))
+    is_sure = events.are_named(AWAITING_REQUESTS)
+    rows = np.flatnonzero(is_sure | (events.are_named(AWAITING) & (events.end - events.start >= SHORTEST_WAIT_NS)))
     waits = Intervals(events.thread, events.start, events.end)
     if not rows.size:
         return waits.take(rows)
-    is_inside = np.bincount(ledger.visits.scope[ledger.visits.iteration >= 0], minlength=len(tree)) > 0
+    is_inside = ledger.entered_in_iterations()
     is_around = ~is_inside & (tree.with_descendants(is_inside) > 0)
     is_around[ROOT] = True
     rows = rows[is_around[clock.at(events.thread[rows], events.start[rows])]]

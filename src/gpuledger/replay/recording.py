@@ -34,6 +34,10 @@ class Recording:
     def spans(self, on_threads: Intervals) -> Spans:
         return self.ledger.axis.spans(on_threads)
 
+    def of_calls(self, rows: Column) -> Spans:
+        calls = self.ledger.calls
+        return self.spans(Intervals(calls.thread, calls.start, calls.end).take(rows))
+
     def intervals(self, spans: Spans) -> Intervals:
         return self.ledger.axis.intervals(spans)
 

@@ -1,8 +1,10 @@
 """A capture as typed tables, the same whichever format it came from. Times are nanoseconds on the trace's clock."""
 
+import re
 from dataclasses import dataclass, field
 from enum import IntFlag, auto
 
+import numpy as np
 import pyarrow as pa
 
 from gpuledger.columns.grouping import EARLIEST
@@ -236,6 +238,9 @@ class HostEvents(Table):
     collective: Int8 = optional(0)  # a position in COLLECTIVES
     message: Int8 = optional(NO_MESSAGE)  # or SENDS, or RECEIVES
     group: Int64 = optional(0)  # a digest of the communicator; for a message, also of its sender and receiver
+
+    def are_named(self, pattern: re.Pattern[str]) -> Column:
+        return np.isin(self.name, [name for name in set(self.name) if pattern.match(name)])
 
 
 @dataclass(frozen=True, eq=False)

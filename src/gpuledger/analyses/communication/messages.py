@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuledger.analyses.communication.matching import TOGETHER_NS, Times, tolerance
 from gpuledger.analyses.communication.members import Collectives, Messages
-from gpuledger.columns.grouping import group_rows, run_ends, run_starts
+from gpuledger.columns.grouping import group_rows, places_in_runs, run_ends
 from gpuledger.columns.lookup import Lookup, matching_rows
 from gpuledger.columns.table import Column
 from gpuledger.trace.model import NONE
@@ -70,6 +70,5 @@ def _held_by_own_sends(member: Column, times: Times, receives: Column, sends: Co
 def _places(key: Column) -> Column:
     """For each row, how many with its key come before it."""
     order, places = np.argsort(key, kind="stable"), np.empty(len(key), np.int64)
-    firsts = run_starts(key[order])
-    places[order] = np.arange(len(key)) - np.repeat(firsts, np.diff(firsts, append=len(key)))
+    places[order] = places_in_runs(key[order])
     return places

@@ -23,8 +23,10 @@ def capture_status(ledger: Ledger) -> Status:
 
 def waits_for_unseen_work(ledger: Ledger) -> bool:
     """With no GPU work, no sync takes long."""
+    if len(ledger.operations):
+        return False
     is_long = ledger.calls.end - ledger.calls.start > LONGEST_IDLE_SYNC_NS
-    return not len(ledger.operations) and bool((is_long & is_call(ledger, CallKind.SYNC)).any())
+    return bool((is_long & is_call(ledger, CallKind.SYNC)).any())
 
 
 def settle_status(analysis: Analysis, settings: Settings) -> Analysis:

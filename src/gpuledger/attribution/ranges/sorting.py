@@ -9,7 +9,7 @@ from gpuledger.attribution.nesting import Axis, Nesting, count_open, nest, tangl
 from gpuledger.attribution.ranges.interleaving import find_families
 from gpuledger.attribution.ranges.naming import HIDDEN, name_ranges
 from gpuledger.attribution.ranges.unpopped import Closed, close_unpopped
-from gpuledger.columns.grouping import EARLIEST, LATEST, break_ties, run_starts
+from gpuledger.columns.grouping import EARLIEST, LATEST, break_ties, places_in_runs
 from gpuledger.columns.table import Column
 from gpuledger.config.analysis import Scopes
 from gpuledger.trace.model import HANDED_OVER, NONE, PUSH_POP, Trace
@@ -67,8 +67,8 @@ def nest_ranges(trace: Trace, axis: Axis, settings: Scopes) -> NestedRanges:
     def as_iterations(rows: Column) -> tuple[Iterations, Column]:
         process = threads.process[thread[rows]]
         order = np.lexsort((thread[rows], start[rows], process))
-        rows, process, firsts = rows[order], process[order], run_starts(process[order])
-        index = np.arange(len(rows)) - np.repeat(firsts, np.diff(firsts, append=len(rows)))
+        rows, process = rows[order], process[order]
+        index = places_in_runs(process)
         names = np.array(naming.iteration_families, object)[naming.iteration_family[recorded_row[rows - 1]]]
         times = start[rows], end[rows]
         return Iterations(process, thread[rows], *times, index, index < settings.warmup, family=names), rows

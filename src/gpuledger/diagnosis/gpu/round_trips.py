@@ -7,7 +7,6 @@ import numpy as np
 
 from gpuledger.attribution.launches import of_launch
 from gpuledger.columns.grouping import group_rows
-from gpuledger.columns.intervals import Intervals
 from gpuledger.columns.spans import union
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import size
@@ -15,7 +14,7 @@ from gpuledger.diagnosis.evidence import Evidence
 from gpuledger.diagnosis.gpu.copies import is_copy
 from gpuledger.diagnosis.proposals import Insight, Proposal
 from gpuledger.names.recorded import READING
-from gpuledger.replay.changes import Change, removing, thinning
+from gpuledger.replay.changes import Change, removing, skipping
 from gpuledger.replay.edits import Edit, together
 from gpuledger.replay.recording import Recording
 from gpuledger.trace.model import DIRECTIONS, NONE
@@ -32,9 +31,8 @@ def round_trips(evidence: Evidence) -> Iterator[Proposal]:
         return
     amounts = {"count": len(rows), "bytes": int(operations.bytes[rows].sum())}
     place = evidence.places.whole(evidence.by_scope(operations.scope[rows], evidence.critical_ns[rows]), **amounts)
-    largest = rows[operations.bytes[rows] == operations.bytes[rows].max()]
     cause = (
-        f"{size(int(operations.bytes[largest[0]]))} come back from the GPU and as much goes in again, time after "
+        f"{size(int(operations.bytes[rows].max()))} come back from the GPU and as much goes in again, time after "
         "time, so it is probably the same data."
     )
     yield evidence.propose(
@@ -70,7 +68,7 @@ def _going_back_and_forth(recording: Recording, small_bytes: int) -> Column:
     returns = (group[1:] == group[:-1]) & is_up[1:] & ~is_up[:-1] & (asked[1:] >= own.end[:-1])
     # What is read from a file in between is new data.
     events = recording.ledger.host_events
-    reads = events.take(np.isin(events.name, [name for name in set(events.name) if READING.match(name)]))
+    reads = events.take(events.are_named(READING))
     returns &= union(reads.start, reads.end).within(own.end[:-1], np.maximum(asked[1:], own.end[:-1])) == 0
     count = np.bincount(group)
     ups, trips = np.bincount(group, is_up), np.bincount(group[1:][returns], minlength=len(count))
@@ -82,12 +80,7 @@ def _going_back_and_forth(recording: Recording, small_bytes: int) -> Column:
 
 def _staying(small_bytes: int, recording: Recording) -> Edit:
     """The copies go, with their calls. The host still waits where it did."""
-    rows, calls = _going_back_and_forth(recording, small_bytes), recording.ledger.calls
+    rows = _going_back_and_forth(recording, small_bytes)
     launch = recording.ledger.operations.launch[rows]
-    in_calls = recording.spans(Intervals(calls.thread, calls.start, calls.end).take(launch[launch != NONE]))
-    return together(
-        [
-            removing(recording, recording.graph.node_of[rows]),
-            thinning(recording, [(in_calls.shared_with(recording.steady), 0)]),
-        ]
-    )
+    in_calls = recording.of_calls(launch[launch != NONE])
+    return together([removing(recording, recording.graph.node_of[rows]), skipping(recording, in_calls)])

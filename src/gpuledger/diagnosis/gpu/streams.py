@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from gpuledger.columns.grouping import sum_by
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import counted, duration, size
 from gpuledger.diagnosis.evidence import Evidence
@@ -73,8 +72,8 @@ def copy_engine(evidence: Evidence) -> Iterator[Proposal]:
     small, large = row[steps], row[steps - 1]
     is_stuck = _is_stuck(evidence.recording, small, large)
     small, large = small[is_stuck], large[is_stuck]
-    scope, size_of = operations.scope[small], len(evidence.ledger.scopes)
-    time, own = sum_by(scope, evidence.critical_ns[large], size_of), {"count": sum_by(scope, 1, size_of)}
+    scope = operations.scope[small]
+    time, own = evidence.by_scope(scope, evidence.critical_ns[large]), {"count": evidence.by_scope(scope, 1)}
     for place in evidence.places.holding(time, evidence.idle_floor, own, count=evidence.limits.min_syncs):
         inside = place.scopes[scope]
         waits, ahead = (size(float(np.median(operations.bytes[rows[inside]]))) for rows in (small, large))

@@ -8,9 +8,7 @@ import numpy as np
 from gpuledger.attribution.allocator import failed_allocations, retrying_calls
 from gpuledger.attribution.launches import is_call
 from gpuledger.columns.grouping import run_starts
-from gpuledger.columns.intervals import Intervals
 from gpuledger.columns.spans import Spans
-from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, counted
 from gpuledger.diagnosis.evidence import Evidence
 from gpuledger.diagnosis.host.delays import FEWEST, delay, on_the_path, taking_out
@@ -27,14 +25,14 @@ def allocator(evidence: Evidence) -> Iterator[Proposal]:
     ledger, calls, periods = evidence.ledger, evidence.ledger.calls, evidence.graph.periods
     failed = calls.take(failed_allocations(ledger))
     if len(failed := failed.take(periods.within(failed.start, failed.end) > 0)):
-        if spans := on_the_path(evidence, _retrying):
+        if spans := on_the_path(evidence, _retrying(evidence.recording)):
             cause = (
                 f"GPU memory is running out: {code(ledger.call_names.name[failed.name[0]])} fails in "
                 f"{counted(len(failed), 'call')}, and the allocator then frees its cache and fills it again."
             )
             words = {"cause": cause, "subject": "the allocator's retries", "assumption": "no allocation failed"}
             yield delay(evidence, "allocator_retries", spans, partial(taking_out, _retrying), **words)
-    elif (count := _sweeps(evidence)) >= FEWEST and (spans := on_the_path(evidence, _allocating)):
+    elif (count := _sweeps(evidence)) >= FEWEST and (spans := on_the_path(evidence, _allocating(evidence.recording))):
         cause = f"The program gives its memory back {count:,} times, and allocates it again, though none ran out."
         words = {"cause": cause, "subject": "the emptying of the cache", "assumption": "it kept its memory"}
         yield delay(evidence, "emptied_cache", spans, _keeping_memory, **words)
@@ -52,17 +50,12 @@ def _sweeps(evidence: Evidence) -> int:
     return int(np.count_nonzero(evidence.graph.periods.within(calls.start[sweeps], calls.end[sweeps])))
 
 
-def _of_calls(recording: Recording, rows: Column) -> Spans:
-    calls = recording.ledger.calls
-    return recording.spans(Intervals(calls.thread, calls.start, calls.end).take(rows))
-
-
 def _retrying(recording: Recording) -> Spans:
-    return _of_calls(recording, retrying_calls(recording.ledger))
+    return recording.of_calls(retrying_calls(recording.ledger))
 
 
 def _allocating(recording: Recording) -> Spans:
-    return _of_calls(recording, is_call(recording.ledger, CallKind.ALLOCATION | CallKind.DEVICE_FREE))
+    return recording.of_calls(is_call(recording.ledger, CallKind.ALLOCATION | CallKind.DEVICE_FREE))
 
 
 def _keeping_memory(recording: Recording) -> Edit:

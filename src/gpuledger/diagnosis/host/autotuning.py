@@ -19,7 +19,7 @@ from gpuledger.common.formatting import counted
 from gpuledger.diagnosis.evidence import Evidence
 from gpuledger.diagnosis.host.delays import FEWEST
 from gpuledger.diagnosis.proposals import Insight, Proposal
-from gpuledger.replay.changes import Change, removing, thinning
+from gpuledger.replay.changes import Change, removing, skipping
 from gpuledger.replay.edits import Edit, together
 from gpuledger.replay.recording import Recording
 from gpuledger.trace.model import KERNEL, NONE, CallKind
@@ -118,4 +118,4 @@ def _launched_in(recording: Recording, times: Intervals) -> Column:
 def _without_searches(recording: Recording) -> Edit:
     times = _searches(recording.ledger).times
     trials = removing(recording, recording.graph.node_of[_launched_in(recording, times)])
-    return together([trials, thinning(recording, [(recording.spans(times).shared_with(recording.steady), 0)])])
+    return together([trials, skipping(recording, recording.spans(times))])

@@ -14,7 +14,7 @@ from gpuledger.common.formatting import code, counted
 from gpuledger.diagnosis.evidence import Evidence
 from gpuledger.diagnosis.proposals import Insight, Proposal
 from gpuledger.names.recorded import COMPILING_RANGE, GIL_WAIT
-from gpuledger.replay.changes import Change, thinning
+from gpuledger.replay.changes import Change, skipping
 from gpuledger.replay.edits import Edit
 from gpuledger.replay.recording import Recording
 from gpuledger.trace.model import OS_CALL, CallKind
@@ -26,9 +26,8 @@ SHORTEST_COMPILE_NS = 5_000_000
 SWITCH_INTERVAL_NS, FEWEST_SWITCHES = (4_900_000, 5_500_000), 10
 
 
-def on_the_path(evidence: Evidence, find: Finder) -> Spans | None:
-    """None if too little of what is found holds the run up."""
-    spans = find(evidence.recording)
+def on_the_path(evidence: Evidence, spans: Spans) -> Spans | None:
+    """None if too little of them holds the run up."""
     spans = spans.shared_with(evidence.critical.working) if len(spans.start) else spans
     return spans if spans.total() >= evidence.idle_floor else None
 
@@ -59,13 +58,14 @@ def delay(
 
 
 def taking_out(find: Finder, recording: Recording) -> Edit:
-    return thinning(recording, [(find(recording).shared_with(recording.steady), 0)])
+    return skipping(recording, find(recording))
 
 
 def recompiling(evidence: Evidence) -> Iterator[Proposal]:
-    if not (spans := on_the_path(evidence, _compiling)):
+    found = _compiling(evidence.recording)
+    if not (spans := on_the_path(evidence, found)):
         return
-    whole = _compiling(evidence.recording).shared_with(evidence.recording.steady)
+    whole = found.shared_with(evidence.recording.steady)
     if (count := len(whole.start)) >= FEWEST:
         cause = f"Probably recompiling: {count:,} long gaps compile or load code{evidence.in_steps(whole)}."
         words = {"cause": cause, "subject": "the recompiling", "assumption": "nothing were compiled again"}
@@ -75,12 +75,8 @@ def recompiling(evidence: Evidence) -> Iterator[Proposal]:
 def _compiling(recording: Recording) -> Spans:
     """Ranges that say so; and the host's work up to a load of code, since its last launch, wait or range."""
     ledger, clock, calls = recording.ledger, recording.clock, recording.ledger.calls
-    names = {name for name in set(ledger.scopes.name) if COMPILING_RANGE.search(name)}
-    named = (
-        [clock.stays(ledger.scopes.subtrees(np.flatnonzero(np.isin(ledger.scopes.name, list(names))).tolist(), []))]
-        if names
-        else []
-    )
+    is_named = ledger.scopes.under_names(COMPILING_RANGE)
+    named = [clock.stays(is_named)] if is_named.any() else []
     loads = calls.take(np.flatnonzero(is_call(ledger, CallKind.MODULE_LOAD)))
     offset, working = ledger.axis.offset(loads.thread), recording.work[1]
     _, at, start, end = working.overlaps(loads.start + offset, loads.end + offset)
@@ -90,7 +86,8 @@ def _compiling(recording: Recording) -> Spans:
 
 
 def gil(evidence: Evidence) -> Iterator[Proposal]:
-    if not (spans := on_the_path(evidence, _waiting_for_the_gil)) or len(spans.start) < FEWEST_SWITCHES:
+    spans = on_the_path(evidence, _waiting_for_the_gil(evidence.recording))
+    if not spans or len(spans.start) < FEWEST_SWITCHES:
         return
     holder = _busiest_other_range(evidence, spans)
     cause = (
@@ -105,8 +102,7 @@ def _waiting_for_the_gil(recording: Recording) -> Spans:
     events, (shortest, longest) = recording.ledger.host_events, SWITCH_INTERVAL_NS
     length = events.end - events.start
     events = events.take((events.kind == OS_CALL) & (length >= shortest) & (length <= longest))
-    is_timed_wait = np.array([bool(GIL_WAIT.match(name)) for name in events.name], bool)
-    return recording.spans(Intervals(events.thread, events.start, events.end).take(is_timed_wait))
+    return recording.spans(Intervals(events.thread, events.start, events.end).take(events.are_named(GIL_WAIT)))
 
 
 def _busiest_other_range(evidence: Evidence, spans: Spans) -> str:

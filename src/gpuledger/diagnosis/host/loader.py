@@ -12,7 +12,7 @@ from gpuledger.diagnosis.evidence import Evidence
 from gpuledger.diagnosis.places import CONCENTRATED, Place
 from gpuledger.diagnosis.proposals import Advice, Insight
 from gpuledger.names.recorded import INPUT_RANGE, NO_WORKERS, WORKERS
-from gpuledger.trace.model import DIRECTIONS, NONE
+from gpuledger.trace.model import DIRECTIONS
 
 NEARLY_ALL, FEWEST_BURSTS = 0.9, 3
 SHORTEST_WAIT_NS = 1_000_000
@@ -80,7 +80,7 @@ def _steps(ledger: Ledger) -> Column:
     """For each scope, whether it is the loop's. With no loop, the one that repeats and spans most GPU work."""
     visits, tree = ledger.visits, ledger.scopes
     if len(ledger.iterations):
-        is_inside = sum_by(visits.scope, visits.iteration != NONE, len(tree)) > 0
+        is_inside = ledger.entered_in_iterations()
         outermost: Column = is_inside & ~is_inside[tree.parent]
         return outermost
     repeats = sum_by(visits.scope, 1, len(tree)) > FEWEST_BURSTS

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from gpuledger.columns.grouping import max_by, run_starts, sum_by
+from gpuledger.columns.grouping import max_by, places_in_runs, run_starts, sum_by
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import counted, duration
 from gpuledger.diagnosis.evidence import Evidence
@@ -64,10 +64,9 @@ def _chains(elementwise: frozenset[str], reductions: frozenset[str], recording: 
         return rows, rows
     node, position = graph.node_of[rows], np.arange(len(rows))
     waits_before = np.searchsorted(np.flatnonzero(ledger.calls.wait), operations.launch[rows])
-    firsts = run_starts(
+    place = places_in_runs(
         node - position, np.cumsum(graph.nodes.opens_chain[node]), operations.iteration[rows], waits_before
     )
-    place = position - np.repeat(firsts, np.diff(firsts, append=len(rows)))
     chain = np.cumsum(place % LONGEST_CHAIN == 0) - 1
     is_chain = np.bincount(chain, is_elementwise[rows])[chain] >= 2
     return rows[is_chain], chain[is_chain]

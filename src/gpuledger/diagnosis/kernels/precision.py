@@ -32,15 +32,16 @@ _NOUNS = {"gemm": "GEMM", "convolution": "convolution", "attention": "attention"
 
 def precision(evidence: Evidence) -> Iterator[Proposal]:
     """One finding at most, since 16 bits also bring the tensor cores. For plain arithmetic, TF32 is enough."""
-    is_plain, is_wide = _is_plain(evidence), _is_wide(evidence)
+    is_plain = _is_plain(evidence)
+    is_wide = _is_wide(evidence, is_plain)
     others = notable_place(evidence, _on_tensor_core_gpus(evidence, is_wide & ~is_plain))
     if others and 2 * others.time_ns >= evidence.operations.duration[launches_of(evidence, is_plain)].sum():
         return _full_precision(evidence, is_plain, is_wide)
-    return _no_tensor_cores(evidence)
+    return _no_tensor_cores(evidence, is_plain)
 
 
-def _no_tensor_cores(evidence: Evidence) -> Iterator[Proposal]:
-    if not (place := notable_place(evidence, rows := _on_tensor_core_gpus(evidence, _is_plain(evidence)))):
+def _no_tensor_cores(evidence: Evidence, is_plain: Column) -> Iterator[Proposal]:
+    if not (place := notable_place(evidence, rows := _on_tensor_core_gpus(evidence, is_plain))):
         return
     time = time_by_kernel(evidence, rows)
     first = int(time.argmax())
@@ -129,7 +130,7 @@ def _is_plain(evidence: Evidence) -> Column:
     return plain
 
 
-def _is_wide(evidence: Evidence) -> Column:
+def _is_wide(evidence: Evidence, is_plain: Column) -> Column:
     """For each kernel, whether it multiplies FP32 matrices: by its name and template, else by its operator's inputs."""
     ledger, operations, rows = evidence.ledger, evidence.operations, np.flatnonzero(_is_matrix(evidence))
     # A function's parameters hold floats for many reasons.
@@ -142,7 +143,7 @@ def _is_wide(evidence: Evidence) -> Column:
         is_narrow |= np.array(have_trait("narrow_type", types), bool)
         is_wide |= np.array(have_trait("wide_type", types), bool)
     chosen = np.zeros(len(ledger.kernels), bool)
-    chosen[rows] = (is_wide | _is_plain(evidence)[rows]) & ~is_narrow
+    chosen[rows] = (is_wide | is_plain[rows]) & ~is_narrow
     return chosen
 
 

@@ -42,11 +42,9 @@ def pipeline_bubble(peers: Peers) -> Iterator[Proposal]:
         if load.max() > EVEN * load.mean() and np.median(unmatched[stages]) >= floor:
             yield _uneven_stages(peers, heaviest, load, int(floor))
         return
-    waits = _standing_still(peers, heaviest, collectives.is_steady)
+    waits = _standing_still(peers, heaviest)
     others = (_pieces_of_work(peers, stage) for stage in stages.tolist() if stage != heaviest)
-    whole = [
-        Spans(*(times[waits.within(*own) >= NEARLY_ALL * (own.end - own.start)] for times in own)) for own in others
-    ]
+    whole = [own.take(waits.within(*own) >= NEARLY_ALL * (own.end - own.start)) for own in others]
     if 2 * union_of(whole).shared_with(waits).total() < max(waits.total(), floor):
         return
 
@@ -119,8 +117,8 @@ def _exposed(peers: Peers, member: int) -> Spans:
     return Spans(own.start, own.end).moved(int(peers.waiting.times.start[first] - peers.collectives.start[first]))
 
 
-def _standing_still(peers: Peers, member: int, is_chosen: Column) -> Spans:
-    rows, times = is_chosen & (peers.collectives.member == member), peers.waiting.times
+def _standing_still(peers: Peers, member: int) -> Spans:
+    rows, times = peers.collectives.is_steady & (peers.collectives.member == member), peers.waiting.times
     return union(times.start[rows], times.end[rows]).shared_with(_exposed(peers, member))
 
 
