@@ -23,6 +23,12 @@ rule render:
         "{params.python:q} {params.scripts:q}/render.py --plan {params.plan} --target {params.target} --log {log}"
 
 
+# What `gpuledger history` and `gpuledger bisect` ask for. They keep a small record, and publish no report.
+rule revisions:
+    input:
+        GOALS.reports_of_revisions,
+
+
 rule publish:
     input:
         report=GOALS.rendered,

@@ -319,6 +319,7 @@ def _provenance(ledger: Ledger) -> Provenance:
         "profiler": source.profiler,
     }
     known |= {"further_run": True} if source.is_code_borrowed else {}
+    known |= {} if source.also_traced is None else {"also_traced": source.also_traced}
     known |= {"torch_version": source.torch_version} if source.torch_version else {}
     required = (key for key in Provenance.__annotations__ if key in Provenance.__required_keys__)
     return cast(Provenance, dict.fromkeys(required) | known)

@@ -10,7 +10,17 @@ from gpuledger.columns.grouping import group_rows, run_starts, sum_by
 from gpuledger.columns.intervals import Intervals, disjoint, parts_within
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import duration, percent
-from gpuledger.formats.analysis import CALLS_LANE, Analysis, Bar, Iteration, Lane, Timeline, figure, finding_title
+from gpuledger.formats.analysis import (
+    CALLS_LANE,
+    Analysis,
+    Bar,
+    Example,
+    Iteration,
+    Lane,
+    Timeline,
+    figure,
+    finding_title,
+)
 from gpuledger.trace.model import KERNEL, KINDS, NONE
 
 # Ranges and calls narrower than this share of the picture cannot be seen.
@@ -50,6 +60,12 @@ def sketch_typical(
         title = f"Iteration {iterations[row]['index']}, of median length"
         stretch = Stretch(int(ledger.iterations.start[row]), int(end), processes == ledger.iterations.process[row])
     return _sketch(ledger, stretch, title, category_of_kernel)
+
+
+def example_to_draw(analysis: Analysis) -> Example | None:
+    """The first finding's; but the picture has one process, which says little of how ranks wait for each other."""
+    example = analysis["findings"][0].get("example") if analysis["findings"] else None
+    return example if example and example["marked"] != "rank" else None
 
 
 def show_first_finding(analysis: Analysis, ledger: Ledger, offset_ns: int = 0) -> None:

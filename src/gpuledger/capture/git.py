@@ -48,15 +48,16 @@ def listed_files(repository: Path, *options: str) -> list[str]:
     return (git(repository, "ls-files", "-z", *options) or "").split("\0")[:-1]
 
 
-def resolve_revision(folder: Path, revision: str) -> Revision:
+def resolve_revision(folder: Path, revision: str, shown: str = "") -> Revision:
     """A branch means the commit where HEAD left it: what others have added since is no part of this change."""
+    shown = shown or revision
     if not repository_of(folder):
         cause = (
             f"{folder.resolve()} is in no git repository that git will open"
             if shutil.which("git")
             else "git is not on PATH"
         )
-        raise InputError(f"Cannot compare against '{revision}': {cause}. Two workloads can be compared without git.")
+        raise InputError(f"Cannot compare against '{shown}': {cause}. Two workloads can be compared without git.")
     if tip := _verified(folder, f"{revision}^{{commit}}"):
         if not _verified(folder, revision, "--symbolic-full-name").startswith(("refs/heads/", "refs/remotes/")):
             return Revision(tip, tip)
@@ -67,9 +68,9 @@ def resolve_revision(folder: Path, revision: str) -> Revision:
             f"For the tip of that branch, compare against '{revision}~0'."
         )
     branches = (git(folder, "for-each-ref", "--format=%(refname:short)", "refs/heads", "refs/remotes") or "").split()
-    remote = [name for name in branches if name.endswith(f"/{revision}")]
+    remote = [name for name in branches if name.endswith(f"/{shown}")]
     raise InputError(
-        f"git knows no commit '{revision}' here.{did_you_mean(revision, remote or branches)} "
+        f"git knows no commit '{shown}' here.{did_you_mean(shown, remote or branches)} "
         "In a shallow clone, fetch it first."
     )
 

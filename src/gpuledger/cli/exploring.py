@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from gpuledger.cli.terminal import PATH, show_lines
+from gpuledger.cli.terminal import JSON, PATH, answer, show_lines
 
 _RESULT = click.argument("result", type=PATH)
 _JSON = click.option("--json", "wants_json", is_flag=True, help="Print JSON, under 10 kB unless --limit is given.")
@@ -51,6 +51,9 @@ def query(result: Path, sql: str, wants_json: bool, limit: int | None) -> None:
     They are operations, calls, ranges, idle, critical_path, os_calls, gpu_samples, payloads, operator_calls,
     module_calls, python_calls and allocations; and, also in a clone, scopes, iterations, kernels, operators, modules,
     sources, findings and plan. 'DESCRIBE calls' lists a table's columns. Times are in nanoseconds.
+
+    A comparison has timing, scopes, kernels, categories, operators, shapes, modules, sources, transfers, account and
+    gates; and each side's tables, as before_calls and after_calls.
     """
     from gpuledger.explore.sql.query import run_query
 
@@ -95,10 +98,11 @@ def whatif(result: Path, wants_json: bool, limit: int | None, **changes: Any) ->
 @click.command()
 @_RESULT
 @click.option("--out", type=PATH, metavar="FILE", help="RESULT/view/index.html by default, which git ignores.")
-def view(result: Path, out: Path | None) -> None:
+@JSON
+def view(result: Path, out: Path | None, wants_json: bool) -> None:
     """Write one HTML page for exploring an analysis or a comparison. It needs no network."""
     from gpuledger.explore.page.writing import write_page
 
     written = write_page(result, out)
     show_lines((f"note: {note}" for note in written.notes), err=True)
-    show_lines([f"Page: {written.file}"])
+    answer(wants_json, {"page": str(written.file), "notes": written.notes}, [f"Page: {written.file}"])

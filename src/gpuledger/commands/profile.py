@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from itertools import pairwise, takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -17,6 +17,7 @@ from gpuledger.common.errors import InputError
 from gpuledger.common.files import ignore, scratch_folder
 from gpuledger.common.privacy import public_words
 from gpuledger.common.secrets import REDACTED
+from gpuledger.config.gates import parse_gate
 from gpuledger.config.load import DEFAULT_CONFIG, load_config, parse_config
 from gpuledger.config.model import CONFIG_VERSION
 from gpuledger.formats.filenames import RECORD
@@ -32,15 +33,27 @@ _HEADER = """\
 _ANALYSIS_KEYS = {"nsys", "scopes", "thresholds", "categories", "peaks", "perfetto", "template"}
 
 
+class Flags(NamedTuple):
+    """Keys of the config, as the command line gives them."""
+
+    workload: Mapping[str, Any]
+    scopes: Mapping[str, Any]
+    settings: Path | None  # a config to take more from
+
+
 def profile_command(
-    command: Sequence[str],
-    out: Path,
-    workload: Mapping[str, Any],
-    scopes: Mapping[str, Any],
-    against: str | None,
-    settings: Path | None,
+    command: Sequence[str], out: Path, flags: Flags, against: str | None, fail_on: Sequence[str], wants_json: bool
 ) -> int:
-    """`workload` and `scopes` hold further keys of the config, and `settings` is a config to take more from."""
+    if fail_on and against is None:
+        raise InputError("--fail-on needs something to compare with. Add `--against main`.")
+    write_project(command, out, flags, against, fail_on)
+    return run_pipeline(["--directory", str(out.resolve()), "--forceall"], wants_json=wants_json)
+
+
+def write_project(
+    command: Sequence[str], out: Path, flags: Flags, against: str | None = None, fail_on: Sequence[str] = ()
+) -> None:
+    workload, scopes, settings = flags
     here, project, name = Path.cwd(), out.resolve(), _name_of(command)
     config: dict[str, Any] = {"version": CONFIG_VERSION}
     config |= load_config(settings).model_dump(include=_ANALYSIS_KEYS, exclude_unset=True) if settings else {}
@@ -67,6 +80,7 @@ def profile_command(
     if against is not None:
         resolve_revision(here, against)
         config["comparisons"] = [{"name": comparison_name(name, against), "workload": name, "against": against}]
+        config["comparisons"][0] |= {"fail_on": [parse_gate(rule).rule for rule in fail_on]} if fail_on else {}
     parse_config(config, "the options")
     text = _HEADER + yaml.safe_dump(config, sort_keys=False, default_flow_style=None, width=1 << 20)
     words = [*command, *shlex.split(workload.get("build", ""))][1:]
@@ -74,7 +88,6 @@ def profile_command(
         REDACTED in word for word in public_words(words, os.path.lexists)
     )
     _write_config(out / DEFAULT_CONFIG, text, is_private)
-    return run_pipeline(["--directory", str(project), "--forceall"])
 
 
 def parse_parameters(given: Sequence[str]) -> dict[str, list[str]]:

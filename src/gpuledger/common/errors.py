@@ -6,12 +6,16 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
+FAILED, BAD_INPUT, WORKLOAD_FAILED = 1, 2, 3  # exit statuses; the first is of a gate, a check or validation
+INTERRUPTED = 130
 # difflib costs microseconds a candidate, and a trace can hold a million names.
 MOST_CANDIDATES = 5_000
 
 
 class InputError(Exception):
     """Bad input or usage. The command line prints the message and exits with 2."""
+
+    status = BAD_INPUT
 
     @property
     def reason(self) -> str:
@@ -30,6 +34,20 @@ class RunError(InputError):
     @property
     def reason(self) -> str:
         return self._reason
+
+
+class WorkloadError(RunError):
+    """The workload or its `build` crashed, or ran out of time."""
+
+    status = WORKLOAD_FAILED
+
+
+class ToldError(InputError):
+    """The pipeline has printed the message already, and ended with this status."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class MachineError(InputError):

@@ -1,5 +1,6 @@
 """Figures and names as people read them. Nothing else in gpuledger rounds."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -80,6 +81,12 @@ def sentence(text: str) -> str:
 
 def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def as_json(content: object) -> str:
+    """On one line. Control characters are escaped, so that a name cannot steer a terminal."""
+    text = json.dumps(content, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+    return text if text.isprintable() else "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
 
 
 def shortened(text: str, limit: int) -> str:

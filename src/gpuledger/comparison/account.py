@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import TypeVar
 
 from gpuledger.comparison.scope_stats import AnalysedRun, Sides
+from gpuledger.comparison.scope_times import is_inside_library
 from gpuledger.formats.analysis import Idle, Phase, ScopePath, figure
 from gpuledger.formats.comparison import Account, CausePart, Part, ScopePart
-from gpuledger.names.recorded import LIBRARY_RANGE, PROFILER_STEP
 
 Key = TypeVar("Key", bound=Hashable)
 Place = tuple[Phase, ScopePath]
@@ -47,18 +47,12 @@ def _by_scope(sides: Sides, change: int) -> list[ScopePart]:
     # From the innermost out: a scope that changed little is handed on to the one around it, or to the rest.
     for phase, path in sorted(places, key=lambda place: (-len(place[1]), place)):
         before, after = old.get((phase, path), 0), new.get((phase, path), 0)
-        if abs(after - before) > least and not _is_inside_library(path):
+        if abs(after - before) > least and not is_inside_library(path):
             parts.append(ScopePart(phase=phase, path=list(path), before_ns=int(before), after_ns=int(after)))
         elif path[:-1]:
             old[phase, path[:-1]] = old.get((phase, path[:-1]), 0) + before
             new[phase, path[:-1]] = new.get((phase, path[:-1]), 0) + after
     return sorted(parts, key=lambda part: -abs(part["after_ns"] - part["before_ns"]))
-
-
-def _is_inside_library(path: ScopePath) -> bool:
-    """Below a range of the user's own, which is the name that tells them something."""
-    path = tuple(name for name in path if not name.startswith(PROFILER_STEP))
-    return not (path and LIBRARY_RANGE.match(path[0])) and any(map(LIBRARY_RANGE.match, path))
 
 
 def _by_cause(sides: Sides, whole: list[int]) -> list[CausePart]:

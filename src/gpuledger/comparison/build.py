@@ -2,19 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from gpuledger.comparison import cautions, changes
+from gpuledger.comparison import changes
 from gpuledger.comparison.account import account_for_change
+from gpuledger.comparison.cautions import runs as cautions
+from gpuledger.comparison.cautions.conditions import about_conditions
+from gpuledger.comparison.cautions.work import OtherWork, other_work
 from gpuledger.comparison.code import code_changes, peak_memory
 from gpuledger.comparison.communication import communication_change
-from gpuledger.comparison.conditions import about_conditions
 from gpuledger.comparison.gates import decide, why_undecidable
 from gpuledger.comparison.kernels import category_changes, kernel_changes, retemplated
-from gpuledger.comparison.loop_times import compare_all_times
+from gpuledger.comparison.loop_times import Times, compare_all_times
+from gpuledger.comparison.news import News, news_of
 from gpuledger.comparison.overhead import overhead_of
 from gpuledger.comparison.scope_stats import AnalysedRun, Sides, pairs
 from gpuledger.comparison.timing import MAIN_RISK
-from gpuledger.comparison.wording import headline
+from gpuledger.comparison.wording import verdict_in_words
 from gpuledger.config.gates import parse_gate
 from gpuledger.formats.analysis import FIGURES, WITHOUT_GPU_DATA, Analysis, title
 from gpuledger.formats.comparison import Comparison, Side
@@ -25,27 +29,27 @@ def compare_runs(
 ) -> Comparison:
     before, after = sides = Sides(_distinct(old), _distinct(new))
     times, undecidable = compare_all_times(sides, margin, risk), why_undecidable(sides)
-    overall, *scopes = everything = changes.scope_changes(sides)
+    overall, *scopes = everything = changes.scope_changes(sides, margin, risk)
     kernels, categories = kernel_changes(sides, margin), category_changes(sides, margin)
     code, same_kernels = code_changes(sides, margin), retemplated(sides)
     of_code = [*code["operators"], *code["shapes"], *code["modules"], *code["sources"]] if code else []
+    work = None if sides.all_loop or undecidable else other_work(kernels, times.timing["whole"], margin)
     if has_no_verdict := bool(undecidable or sides.is_one_side):
         times = replace(times, verdict="inconclusive", decided_by=times.main)
         for measured in times.timing.values():
             measured["verdict"] = "inconclusive"
             measured.pop("runs_needed", None)
-        for kernel in (*kernels, *categories, *of_code):
-            kernel["verdict"] = "inconclusive"
-    opening, overhead = headline(times, sides, margin), overhead_of(times, sides, margin)
+    if has_no_verdict or (work and work.is_in_same_time):
+        rows: list[Any] = [*kernels, *categories, *of_code, *(scope["time"] for scope in scopes)]
+        for row in rows:
+            row["verdict"] = "inconclusive"
+    profiled, overhead = times, overhead_of(times, sides, margin)
     if overhead and overhead["outcome"] == "refuted":
-        opening = f"Inconclusive: it is {times.verdict} under the profiler, but not without it."
         times = replace(times, verdict="inconclusive", decided_by="unprofiled")
-    elif overhead and overhead["outcome"] == "unknown" and "unprofiled" in times.timing:
-        opening = f"{opening[:-1]}; the runs without the profiler do not confirm that."
     comparison = Comparison(
         schema_version=1,
         verdict=times.verdict,
-        headline="Inconclusive." if has_no_verdict else opening,
+        headline="",
         measure=times.measure,
         margin=margin,
         synthetic=any(run.analysis["provenance"]["synthetic"] for run in sides.runs),
@@ -55,6 +59,7 @@ def compare_runs(
             *cautions.about_runs(sides, len(old) + len(new)),
             *cautions.about_times(times, sides, margin),
             *cautions.about_overhead(overhead),
+            *([work.warning] if work else []),
         ],
         gates=[],
         before=_describe(before),
@@ -91,8 +96,24 @@ def compare_runs(
             change["statements"] = []
     if undecidable:
         comparison["undecidable"] = undecidable
+    if has_no_verdict:
+        comparison["headline"] = f"Inconclusive: {undecidable or 'both sides are the same captures'}."
+    else:
+        comparison["headline"] = _headline(comparison, profiled, sides, work)
     comparison["gates"] = [decide(parse_gate(rule), comparison, sides, risk) for rule in fail_on]
     return comparison
+
+
+def _headline(comparison: Comparison, times: Times, sides: Sides, work: OtherWork | None) -> str:
+    """The news, then the verdict. `times` are as under the profiler."""
+    news = News(work.words, is_of_the_verdict=False) if work else news_of(comparison, times, sides)
+    verdict = verdict_in_words(times, sides, comparison["margin"], news.is_of_the_verdict)
+    outcome = comparison["overhead"]["outcome"] if "overhead" in comparison else None
+    if outcome == "refuted":
+        verdict = f"Inconclusive: it is {times.verdict} under the profiler, but not without it."
+    elif outcome == "unknown" and "unprofiled" in times.timing:
+        verdict = f"{verdict[:-1]}; the runs without the profiler do not confirm that."
+    return f"{news.words} {verdict}"
 
 
 def _distinct(analyses: Sequence[Analysis]) -> list[AnalysedRun]:

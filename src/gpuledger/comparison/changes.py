@@ -1,26 +1,35 @@
-"""What changed between two sides, exactly: counts, bytes, memory kinds, scopes and waits."""
+"""What changed between two sides, scope by scope: counts, bytes, memory kinds, times and waits."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from gpuledger.common.formatting import counted, number, size
 from gpuledger.comparison.scope_stats import EXACT, AnalysedRun, Sides, differs, pairs
+from gpuledger.comparison.scope_times import ScopeSamples, scopes_that_matter, why_not_timed, without_outer
 from gpuledger.formats.analysis import Iteration, ScopePath, Transfer
-from gpuledger.formats.comparison import Comparison, IterationChange, MovedWait, Pair, RouteChange, ScopeChange
+from gpuledger.formats.comparison import (
+    Comparison,
+    IterationChange,
+    MovedWait,
+    Pair,
+    RouteChange,
+    ScopeChange,
+    ScopeTime,
+)
 
 # A wait has moved when what one scope lost and another gained are within this factor, and both matter.
 SIMILAR, NOTICEABLE_SHARE, NOTICEABLE_NS = 2, 0.1, 20_000
 Side = Sequence[AnalysedRun]
 
 
-def scope_changes(sides: Sides) -> list[ScopeChange]:
+def scope_changes(sides: Sides, margin: float, risk: float) -> list[ScopeChange]:
     """The whole capture first, then every scope of either side."""
     known = [dict.fromkeys(path for run in side for path in run.scopes) for side in sides]
     memory = [_host_memory(side[0]) for side in sides]
-    changes = []
+    changes, mattering = [], set(scopes_that_matter(sides))
     for path in known[0] | known[1]:
-        basis = sides.basis(path)
-        stats = sides.stats(path, basis)
+        samples = ScopeSamples(path, sides)
+        basis, stats = samples.basis, samples.stats
         figures = pairs(stats[0], stats[1], list(stats[0][0]))
         presence: Literal["both", "new", "vanished"] = (
             "new" if path not in known[0] else "both" if path in known[1] else "vanished"
@@ -29,7 +38,24 @@ def scope_changes(sides: Sides) -> list[ScopeChange]:
         changes.append(
             ScopeChange(path=list(path), presence=presence, basis=basis, figures=figures, statements=statements)
         )
+        if path:
+            changes[-1]["time"] = _time_of(samples, margin, risk / max(len(mattering), 1))
+        if path in mattering:
+            changes[-1]["matters"] = True
+        if path and abs(changes[-1]["time"]["change"] or 0) > margin and samples.only_waits():
+            changes[-1]["only_waits"] = True
     return changes
+
+
+def _time_of(samples: ScopeSamples, margin: float, risk: float) -> ScopeTime:
+    timing = samples.timing(margin, risk)
+    return ScopeTime(
+        verdict="inconclusive" if why_not_timed(samples.path, samples.sides) else timing["verdict"],
+        before_ns=timing["before_ns"],
+        after_ns=timing["after_ns"],
+        change=timing["change"],
+        interval=timing["interval"],
+    )
 
 
 def _count_statements(figures: dict[str, Pair]) -> Iterator[str]:
@@ -138,13 +164,33 @@ def kernels_only_in(side: Side, other: Side) -> list[str]:
     return list(dict.fromkeys(k["name"] for run in side for k in run.analysis["kernels"] if k["name"] not in theirs))
 
 
-def by_time_change(comparison: Comparison) -> list[ScopeChange]:
-    """Its scopes, by their change over the run: one in the loop is paid on every iteration."""
+def _over_the_run(comparison: Comparison, scope: ScopeChange) -> int:
+    """How often a change in the scope's figures is paid."""
     iterations = min(*comparison["before"]["iterations"], *comparison["after"]["iterations"])
+    return iterations if scope["basis"] == "per_iteration" else 1
+
+
+def by_time_change(comparison: Comparison) -> list[ScopeChange]:
+    """Its scopes, by their change over the run."""
 
     def rank(scope: ScopeChange) -> float:
         times = (scope["figures"][name] for name in ("host_ns", "projected_ns", "self_blocked_ns"))
         change = max(abs((time["after"] or 0) - (time["before"] or 0)) for time in times)
-        return -change * (iterations if scope["basis"] == "per_iteration" else 1)
+        return -change * _over_the_run(comparison, scope)
 
     return sorted(comparison["scopes"], key=rank)
+
+
+def changed_scopes(comparison: Comparison, proven: bool = True) -> list[ScopeChange]:
+    """The innermost of the scopes that matter whose own work changed, the largest change first."""
+    changed = {
+        tuple(scope["path"]): scope
+        for scope in comparison["scopes"]
+        if "matters" in scope and "only_waits" not in scope and abs(scope["time"]["change"] or 0) > comparison["margin"]
+        if scope["time"]["verdict"] != "inconclusive" or not proven
+    }
+    changes = {
+        path: ((scope["time"]["after_ns"] or 0) - (scope["time"]["before_ns"] or 0)) * _over_the_run(comparison, scope)
+        for path, scope in changed.items()
+    }
+    return [changed[path] for path in without_outer(changes)]

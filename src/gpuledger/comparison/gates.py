@@ -1,19 +1,20 @@
 """Decides the gates. A gate that lacks the data to decide fails: a check that cannot fail protects nothing."""
 
-import re
 from collections.abc import Sequence
 from statistics import median_low
 from typing import Any
 
 from gpuledger.analyses.quality.expectations import nearest_scopes, scopes_named
 from gpuledger.common.errors import InputError
-from gpuledger.common.formatting import counted, dotted, listed, number, size
+from gpuledger.common.formatting import code, counted, dotted, first_few, listed, number, scope_label, sentence, size
+from gpuledger.comparison.every_scope import judge_every_scope
 from gpuledger.comparison.loop_times import MEDIAN_PERIOD, casts_doubt, is_part, main_time
-from gpuledger.comparison.scope_stats import AnalysedRun, Sides
-from gpuledger.comparison.timing import MAIN_RISK, bearable_allowance, compare_times
+from gpuledger.comparison.scope_stats import AnalysedRun, Sides, are_one_loop
+from gpuledger.comparison.scope_times import ScopeSamples, why_not_timed
+from gpuledger.comparison.timing import MAIN_RISK, bearable_allowance
 from gpuledger.comparison.wording import about_lengths, by_item, runs_to_decide, subject_of
-from gpuledger.config.gates import Gate
-from gpuledger.formats.analysis import WITHOUT_GPU_DATA, ScopePath, figure
+from gpuledger.config.gates import EVERY_SCOPE, Gate
+from gpuledger.formats.analysis import WITHOUT_GPU_DATA, ScopePath
 from gpuledger.formats.communication import Job, has_absent_ranks
 from gpuledger.formats.comparison import Basis, Comparison, GateResult, Timing
 
@@ -39,7 +40,7 @@ def why_undecidable(sides: Sides) -> str | None:
         return "a run lacks a rank that another has, and that may be the slowest"
     if sides.has_window and not sides.all_loop:
         return "a run is a window in time, and has no measured iterations. Set `scopes: {iteration: ...}`"
-    if not _have_one_loop(runs):
+    if not are_one_loop([loop for run in runs if (loop := run.loop_shape)]):
         return "`find_iterations` may have found different loops in the runs. Name the range with `iteration`"
     return None
 
@@ -51,22 +52,9 @@ def _lacks_a_rank(jobs: list[Job]) -> bool:
     return any(own != seen and (not job["size"] or has_absent_ranks(job)) for job, own in zip(jobs, ranks, strict=True))
 
 
-def _have_one_loop(runs: Side) -> bool:
-    """Inferred iterations have no name to go by, so their number, or their size, must show that they are alike."""
-    looping = [run.analysis for run in runs if run.analysis["iterations"]]
-    found = [loop for analysis in looping if (loop := analysis.get("loop"))]
-    counts = [len(analysis["iterations"]) for analysis in looping]
-    if any(loop["inferred"] for loop in found):
-        sizes = [figure(analysis["per_iteration"], "kernel_count") for analysis in looping]
-        return max(counts) <= 1.1 * min(counts) + 1 or max(sizes) <= 1.1 * min(sizes)
-    # Which numbers vary in a name, and which kinds of iteration occur, can differ from run to run.
-    families = [{re.sub(r"\\d\+|\d+", "0", own) for own in str(loop["pattern"]).split("|")} for loop in found]
-    return not families or bool(set.intersection(*families))
-
-
 def decide(gate: Gate, comparison: Comparison, sides: Sides, risk: float = MAIN_RISK) -> GateResult:
     runs, after = sides.runs, sides.after
-    path = _resolve(gate, runs)
+    path = scope_of(gate, runs)
     if cause := comparison.get("undecidable"):
         passed, reason = False, f"Cannot be decided: {cause}."
     elif any(run.has_warning("out_of_date") for run in runs):
@@ -79,23 +67,24 @@ def decide(gate: Gate, comparison: Comparison, sides: Sides, risk: float = MAIN_
         passed, reason = False, "Cannot be decided: the scope has vanished. If it was renamed, rename it on both sides."
     elif sides.has_window and gate.metric == "whole_time":
         passed, reason = False, "Cannot be decided: a run is a window in time, whose length is fixed."
-    elif sides.has_window and sides.basis(path) == "total":
-        passed, reason = False, "Cannot be decided: the scope is outside the loop, and a run is a window in time."
+    elif (sides.has_window and sides.basis(path) == "total") or (gate.metric == "time" and why_not_timed(path, sides)):
+        passed, reason = False, f"Cannot be decided: {why_not_timed(path, sides)}."
     elif sides.is_one_side and gate.metric in ("time", "whole_time"):
         passed, reason = False, "Cannot be decided: one side's captures are all on the other side too."
-    elif gate.metric == "time" and sides.changes_over_time and sides.basis(path) == "per_iteration" and path:
-        passed, reason = False, "Cannot be decided: iterations change over a run. Give both sides the same length."
     elif gate.metric in ("time", "whole_time"):
-        return judge_times(gate, _judged_times(gate, path, comparison, sides, risk), comparison["margin"])
+        judged = judge_times(gate, _judged_times(gate, path, comparison, sides, risk), comparison["margin"])
+        return judge_every_scope(gate, judged, comparison, sides, risk) if gate.scope == EVERY_SCOPE else judged
     elif any(run.has_warning(code) for run in after for code in ("events_lost", "work_not_recorded")):
         passed, reason = False, "Cannot be decided: a run after the change lost events, so its counts are too low."
+    elif gate.scope == EVERY_SCOPE:
+        passed, reason = _count_everywhere(gate, comparison, sides)
     else:
         passed, reason = _count(gate, path, sides)
     return GateResult(rule=gate.rule, passed=passed, reason=reason)
 
 
-def _resolve(gate: Gate, runs: Side) -> ScopePath:
-    if gate.scope is None:
+def scope_of(gate: Gate, runs: Side) -> ScopePath:
+    if gate.scope is None or gate.scope == EVERY_SCOPE:
         return ()
     paths = sorted({tuple(scope["path"]) for run in runs for scope in scopes_named(run.analysis, gate.scope)})
     paths = [path for path in paths if dotted(path) == gate.scope] or paths
@@ -111,7 +100,7 @@ def _judged_times(gate: Gate, path: ScopePath, comparison: Comparison, sides: Si
     timing, lengths, margin = comparison["timing"], about_lengths(sides), comparison["margin"]
     if path:
         subject = "the scope" if sides.basis(path) == "per_iteration" else f"the scope as a whole{lengths}"
-        return {subject: _scope_time(path, sides, margin, risk)}
+        return {subject: ScopeSamples(path, sides).timing(margin, risk)}
     names = ["unprofiled"] if "overhead" in comparison and "unprofiled" in timing else []
     if gate.metric == "whole_time":
         return {f"the whole run{lengths}": timing["whole"]} | {subject_of(name): timing[name] for name in names}
@@ -147,16 +136,6 @@ def judge_times(gate: Gate, judged: dict[str, Timing], margin: float) -> GateRes
     return GateResult(rule=gate.rule, passed=False, reason=reason, undecided=True, bearable_allowance=bearable)
 
 
-def _scope_time(path: ScopePath, sides: Sides, margin: float, risk: float) -> Timing:
-    """Host or projected time, whichever is longer: a scope is not done before both sides are."""
-    basis, times = sides.basis(path), []
-    is_per_item = basis == "per_iteration" and sides.differ_in_items
-    for side, stats in zip(sides, sides.stats(path, basis), strict=True):
-        longest = [max(own["host_ns"] or 0, own["projected_ns"] or 0) for own in stats]
-        times.append([time / (run.items if is_per_item else 1) for time, run in zip(longest, side, strict=True)])
-    return compare_times(times[0], times[1], margin, risk)
-
-
 def _count(gate: Gate, path: ScopePath, sides: Sides) -> tuple[bool, str]:
     def figures(basis: Basis) -> list[list[Any]]:
         return [[stats[gate.metric] for stats in side] for side in sides.stats(path, basis)]
@@ -183,6 +162,18 @@ def _count(gate: Gate, path: ScopePath, sides: Sides) -> tuple[bool, str]:
             passed = False
             reasons[-1] += f", but {number(max(old))} became {number(max(new))} in the highest run"
     return passed, "; ".join(reasons) + "."
+
+
+def _count_everywhere(gate: Gate, comparison: Comparison, sides: Sides) -> tuple[bool, str]:
+    """Counts have no noise, so every scope of both sides is guarded. A new one counts in the scope around it."""
+    paths = [tuple(scope["path"]) for scope in comparison["scopes"] if scope["presence"] == "both"]
+    paths = [path for path in paths if not (sides.has_window and sides.basis(path) == "total")]
+    failed = {path: reason for path in paths for passed, reason in [_count(gate, path, sides)] if not passed}
+    outer = {path[:depth] for path in failed for depth in range(len(path))}
+    if named := [f"in {code(scope_label(path))}, {failed[path][:-1]}" for path in failed if path not in outer]:
+        return False, f"{sentence(first_few(named))}."
+    passed, reason = _count(gate, (), sides)
+    return passed, f"{reason} Of {counted(len(paths), 'scope')}, none is over the allowance."
 
 
 def _peak_memory(gate: Gate, comparison: Comparison) -> tuple[bool, str]:

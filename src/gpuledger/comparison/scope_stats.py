@@ -1,5 +1,6 @@
 """The runs of a comparison, and each scope's figures in them on a basis that both sides share."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Any
 from gpuledger.analyses.iterations.pace import measured_by_process, setting_the_pace
 from gpuledger.formats.analysis import Analysis, PerIteration, ScopePath, figure, trace_digest
 from gpuledger.formats.comparison import Basis, Pair
+from gpuledger.formats.history import LoopShape
 
 ScopeStats = dict[str, float | None]
 EXACT = ("kernel_count", "transfer_count", "transfer_bytes", "memset_count", "graph_count")
@@ -36,6 +38,14 @@ class AnalysedRun:
         self.children: dict[ScopePath, list[ScopePath]] = {}
         for path in list(self.scopes)[1:]:
             self.children.setdefault(path[:-1], []).append(path)
+
+    @property
+    def loop_shape(self) -> LoopShape | None:
+        if not (count := len(self.analysis["iterations"])):
+            return None
+        found, kernels = self.analysis.get("loop"), figure(self.analysis["per_iteration"], "kernel_count")
+        pattern, inferred = (found["pattern"], found["inferred"]) if found else (None, False)
+        return LoopShape(pattern=pattern, inferred=inferred, iterations=count, kernel_count=kernels)
 
     def has_warning(self, code: str) -> bool:
         return any(warning["code"] == code for warning in self.analysis["warnings"])
@@ -163,6 +173,17 @@ class Sides:
 
     def stats(self, path: ScopePath, basis: Basis) -> list[list[ScopeStats]]:
         return [[run.stats(path, basis, self.can_settle) for run in side] for side in self]
+
+
+def are_one_loop(loops: Sequence[LoopShape]) -> bool:
+    """Inferred iterations have no name to go by, so their number, or their size, must show that they are alike."""
+    if any(loop["inferred"] for loop in loops):
+        counts, sizes = [loop["iterations"] for loop in loops], [loop["kernel_count"] for loop in loops]
+        return max(counts) <= 1.1 * min(counts) + 1 or max(sizes) <= 1.1 * min(sizes)
+    # Which numbers vary in a name, and which kinds of iteration occur, can differ from run to run.
+    patterns = [loop["pattern"] for loop in loops if loop["pattern"]]
+    families = [{re.sub(r"\\d\+|\d+", "0", own) for own in pattern.split("|")} for pattern in patterns]
+    return not families or bool(set.intersection(*families))
 
 
 def pair(before: Sequence[float | None], after: Sequence[float | None]) -> Pair:

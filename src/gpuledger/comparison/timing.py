@@ -61,6 +61,21 @@ def compare_times(
     return timing
 
 
+def stands_out(timing: Timing, risk: float) -> bool:
+    """Whether a change is larger than even noise would explain. It is no proof: outliers fool it, unlike ranks."""
+    old, new = (list(map(math.log, timing[side])) for side in ("before_runs_ns", "after_runs_ns"))
+    if min(len(old), len(new)) < 2:
+        return True
+    error = math.sqrt(_variance(old) / len(old) + _variance(new) / len(new))
+    return abs(fmean(new) - fmean(old)) > error * student_quantile(risk, len(old) + len(new) - 2)
+
+
+def student_quantile(risk: float, freedom: int) -> float:
+    """What Student's t exceeds with this chance. An approximation, which errs high for few degrees of freedom."""
+    normal = NormalDist().inv_cdf(risk)
+    return math.sqrt(freedom * math.expm1(min(normal**2 / (freedom - 0.4), 50)))
+
+
 def bearable_allowance(timing: Timing) -> float:
     """The allowance that identical code would stay within about 19 times in 20, if the noise is as it seems."""
     sides = [list(map(math.log, timing[side])) for side in ("before_runs_ns", "after_runs_ns")]

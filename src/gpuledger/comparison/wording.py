@@ -1,8 +1,9 @@
 """The verdict in words. A reader may stop after the first sentence, so it holds whatever points the other way."""
 
 from collections.abc import Iterator
+from typing import Any
 
-from gpuledger.common.formatting import code
+from gpuledger.common.formatting import code, duration
 from gpuledger.comparison.loop_times import CHANGED, KIND, MEDIAN_PERIOD, Times, is_part
 from gpuledger.comparison.scope_stats import Sides
 from gpuledger.config.model import MOST_REPEATS
@@ -48,11 +49,10 @@ def about_lengths(sides: Sides) -> str:
     return f" ({old} iterations became {new})" if sides.differ_in_length else ""
 
 
-def headline(times: Times, sides: Sides, margin: float) -> str:
+def verdict_in_words(times: Times, sides: Sides, margin: float, follows_its_time: bool) -> str:
+    """Unless the sentence before it is about the time that the verdict is about, it names that time."""
     opening, decider = times.verdict.capitalize(), times.decided_by
-    if times.measure == "span":
-        return f"{opening}."
-    doubts = list(_other_ways(times, sides, margin))
+    doubts = [] if times.measure == "span" else list(_other_ways(times, sides, margin))
     if decider != times.main or decider == "item":
         opening += f" for {subject_of(decider)}"
     elif doubts and times.verdict == "inconclusive" and (leaning := _leaning(times.timing[decider], margin)):
@@ -61,6 +61,13 @@ def headline(times: Times, sides: Sides, margin: float) -> str:
             return f"{opening}, and {', and '.join(doubts)}."
     elif doubts:
         opening += " in the loop"
+    elif times.verdict == "inconclusive" and min(map(len, sides)) == 1:
+        opening += ": a side has only one run"
+    elif not follows_its_time:
+        subject = "the whole run" if times.measure == "span" else "the loop as a whole"
+        opening += f" for {subject} ({times.timing[decider]['change'] or 0:+.1%})"
+    elif times.verdict == "inconclusive":
+        opening += ": the runs do not prove that"
     return f"{opening}, but {', and '.join(doubts)}." if doubts else f"{opening}."
 
 
@@ -90,3 +97,13 @@ def _other_ways(times: Times, sides: Sides, margin: float) -> Iterator[str]:
         if is_of_loop and timing["verdict"] in CHANGED and timing["verdict"] != times.verdict:
             yield claim(name, f"is {timing['verdict']}")
             return
+
+
+def took(row: Any, margin: float) -> str:
+    """Of a time, a scope or a kernel, before and after."""
+    change, times = row["change"], f"{duration(row['before_ns'])} → {duration(row['after_ns'])}"
+    if change is None:
+        return f"took {duration(row['before_ns'])} before, and {duration(row['after_ns'])} after"
+    if abs(change) <= margin:
+        return f"took about as long ({times}, {change:+.1%})"
+    return f"took {abs(change):.1%} {'longer' if change > 0 else 'less time'} ({times})"

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gpuledger.common.errors import InputError, did_you_mean
 
 METRICS = ("time", "whole_time", "kernel_count", "transfer_count", "transfer_bytes", "peak_memory")
+EVERY_SCOPE = "*"
 
 
 class Gate(NamedTuple):

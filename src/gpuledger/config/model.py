@@ -29,6 +29,7 @@ CONFIG_VERSION = 1
 IMPORTED, SYNTHETIC = "imported", "synthetic"
 DEFAULT_MARGIN = 0.02
 MOST_REPEATS = 100
+MOST_ADDED_RUNS = 12  # by default, runs are added up to this many a side
 
 
 def _minutes(value: Any) -> Any:
@@ -409,7 +410,7 @@ class Comparison(Section):
         OneOrMore[Annotated[str, AfterValidator(_check_gate)]], WithJsonSchema({"type": ["string", "array"]})
     ] = []
     """Gates, as for `gpuledger compare --fail-on`."""
-    max_repeats: Annotated[int, Field(ge=1, le=MOST_REPEATS)] = 12
+    max_repeats: Annotated[int, Field(ge=1, le=MOST_REPEATS)] = MOST_ADDED_RUNS
     """While a gate on time is undecided, runs are added up to this many a side."""
 
     @model_validator(mode="after")

@@ -13,7 +13,7 @@ from gpuledger.analyses.host.startup import steady_periods
 from gpuledger.analyses.quality.agreement import nsys_checks
 from gpuledger.analyses.quality.checks import balance_checks
 from gpuledger.analyses.quality.short_runs import is_too_short
-from gpuledger.analyses.timeline import show_first_finding
+from gpuledger.analyses.timeline import example_to_draw, show_first_finding
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.spans import Spans
 from gpuledger.common.threads import side_by_side
@@ -48,7 +48,7 @@ def describe(ledger: Ledger, settings: Settings) -> Analysis:
         analysis, judged = side_by_side(lambda: draft(groundwork), lambda: judge(*examine(groundwork, None), limits))
     add_judgement(analysis, judged, limits)
     conclude(analysis, settings)
-    if analysis["findings"] and "example" in analysis["findings"][0]:
+    if example_to_draw(analysis):
         show_first_finding(analysis, ledger)
     if ledger.source.summary:
         return from_summary(analysis, ledger.source.summary, settings)

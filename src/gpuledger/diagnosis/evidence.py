@@ -19,7 +19,7 @@ from gpuledger.diagnosis import blame
 from gpuledger.diagnosis.examples import choose_example, finish_times
 from gpuledger.diagnosis.places import Place, Places
 from gpuledger.diagnosis.proposals import Proposal
-from gpuledger.formats.analysis import HostActivity
+from gpuledger.formats.analysis import HostActivity, Marked
 from gpuledger.names.kernel_labels import identity
 from gpuledger.replay.graph import Node
 from gpuledger.replay.pieces import OwnPath
@@ -29,6 +29,7 @@ from gpuledger.trace.model import KERNEL
 class Moments(NamedTuple):
     times: Intervals  # when a finding's time passed, with a lane for each process
     blame: blame.Blame
+    marked: Marked
 
 
 @dataclass
@@ -114,13 +115,13 @@ class Evidence:
     def while_running(self, rows: Column) -> Moments:
         """Of these operations."""
         running = Intervals(self.operations.process, self.operations.start, self.operations.end).take(rows)
-        return Moments(running, blame.of_operations(self.ledger, rows))
+        return Moments(running, blame.of_operations(self.ledger, rows), "operations")
 
     def while_working(self, spans: Spans, culprit: blame.Blame | None = None) -> Moments:
         """Of these stretches of the host. Without a `culprit`, it is the code that ran in them."""
         on_threads = self.recording.intervals(spans)
         working = on_threads._replace(lane=self.ledger.process_of(on_threads.lane))
-        return Moments(working, culprit or blame.of_host_time(self.ledger, self.time_by_source(on_threads)))
+        return Moments(working, culprit or blame.of_host_time(self.ledger, self.time_by_source(on_threads)), "host")
 
     @cached_property
     def _source_clock(self) -> HostClock | None:
@@ -143,5 +144,5 @@ class Evidence:
             whole = f"{rule['instances']:,} numbered ranges as one, of {duration(rule['host_ns'])} in all"
             proposal.observation += f" This counts {whole}."
             proposal.next_step += f" To make them one scope, set {code(rename_setting(renames), 2000)}."
-        proposal.example = choose_example(self.ledger, name, moments.times, self.finish_times)
+        proposal.example = choose_example(self.ledger, name, moments.times, moments.marked, self.finish_times)
         return proposal

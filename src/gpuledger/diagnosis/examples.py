@@ -9,12 +9,12 @@ from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import max_by, sum_by
 from gpuledger.columns.intervals import Intervals
 from gpuledger.columns.table import Column
-from gpuledger.formats.analysis import Example
+from gpuledger.formats.analysis import Example, Marked
 
 # Their moments last microseconds, and would vanish in a picture of a whole iteration.
 SEEN_CLOSE_UP = ("dispatch_bound", "launch_latency", "small_transfers")
 NEIGHBOURS, REACH = 12, 50  # on each side of a moment: so many others, within so many times its own length
-MARGIN = 0.05
+MARGIN, MOST_MARKS = 0.05, 200
 
 
 def finish_times(ledger: Ledger) -> Column:
@@ -34,14 +34,28 @@ def with_margins(ledger: Ledger, process: int, start: int, end: int) -> Example:
     return example_at(ledger, process, max(start - margin, ledger.axis.origin), min(end + margin, ledger.axis.latest))
 
 
-def choose_example(ledger: Ledger, code: str, moments: Intervals, finish: Column) -> Example | None:
+def choose_example(ledger: Ledger, code: str, moments: Intervals, marked: Marked, finish: Column) -> Example | None:
     """`moments` are when the finding's time passed, with a lane for each process."""
     if not (moments.end > moments.start).any():
         return None
     process = int(sum_by(moments.lane, moments.lengths(), len(ledger.processes)).argmax())
     own = moments.take((moments.lane == process) & (moments.end > moments.start))
     in_loop = None if code in SEEN_CLOSE_UP else _an_iteration(ledger, process, own, finish)
-    return in_loop or _a_moment_and_its_neighbours(ledger, process, own)
+    return with_marks(in_loop or _a_moment_and_its_neighbours(ledger, process, own), own.start, own.end, marked)
+
+
+def with_marks(example: Example, start: Column, end: Column, marked: Marked) -> Example:
+    inside = np.flatnonzero((end > example["start_ns"]) & (start < example["end_ns"]))
+    longest = inside[np.argsort(start[inside] - end[inside], kind="stable")[:MOST_MARKS]]
+    example["marked"], example["marks"] = marked, sorted(np.column_stack([start[longest], end[longest]]).tolist())
+    return example | {"unmarked": len(inside) - MOST_MARKS} if len(inside) > MOST_MARKS else example
+
+
+def move_example(example: Example, offset: int, report: int) -> None:
+    """From its report's clock to the job's."""
+    example["start_ns"], example["end_ns"] = example["start_ns"] + offset, example["end_ns"] + offset
+    example["marks"] = [[start + offset, end + offset] for start, end in example["marks"]]
+    example["report"] = report
 
 
 def _usual(amounts: Column) -> int:

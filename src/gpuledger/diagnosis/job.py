@@ -28,12 +28,13 @@ from gpuledger.analyses.job.samples import Samples
 from gpuledger.analyses.job.sums import Sums
 from gpuledger.analyses.quality.agreement import nsys_checks
 from gpuledger.analyses.quality.checks import balance_checks
-from gpuledger.analyses.timeline import show_first_finding
+from gpuledger.analyses.timeline import example_to_draw, show_first_finding
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, numbers_in_words, sentence
 from gpuledger.config.analysis import Settings
 from gpuledger.diagnosis.describing import add_communication, add_judgement, examine, judge
+from gpuledger.diagnosis.examples import move_example
 from gpuledger.diagnosis.proposals import Proposal, grouped, strongest
 from gpuledger.diagnosis.reports import Reports
 from gpuledger.formats.analysis import Analysis, Elapsed, Phase, ResultWarning, figure
@@ -82,7 +83,8 @@ def describe_job(stored: Sequence[Stored], settings: Settings, size: int | None 
     clocks = align_clocks([report.entry.origin for report in reports], [own and own.collectives for own in found])
     warnings = [*roster.warnings, *_about_overlap(reports, clocks, size is None)]
     for report, clock in zip(reports, clocks, strict=True):
-        _move_examples(report, clock.offset)
+        for example in filter(None, (proposal.example for proposal in report.proposals)):
+            move_example(example, clock.offset, report.entry.rank)
     tree, position = sums.tree()
     analysis = cast(
         Analysis, {**_of_the_pacing_rank(reports, clocks), **sums.figures(tree), **_listed(reports, clocks)}
@@ -106,8 +108,8 @@ def describe_job(stored: Sequence[Stored], settings: Settings, size: int | None 
     add_judgement(analysis, judge(replayed, proposals, settings.thresholds), settings.thresholds)
     del replayed
     conclude(analysis, settings)
-    if analysis["findings"] and (example := analysis["findings"][0].get("example")):
-        shown = [report.entry.rank for report in reports].index(example["report"])
+    if drawn := example_to_draw(analysis):
+        shown = [report.entry.rank for report in reports].index(drawn["report"])
         show_first_finding(analysis, ledger_of(shown), clocks[shown].offset)
     analysis["checks"] = [*balance_checks(analysis), *notices.merged_checks(of_ranks)]
     placed = [
@@ -144,13 +146,6 @@ def _describe_report(
         scope_ids,
         ranks,
     )
-
-
-def _move_examples(report: _Report, offset: int) -> None:
-    """To the job's clock."""
-    for example in (proposal.example for proposal in report.proposals if proposal.example):
-        example["start_ns"], example["end_ns"] = example["start_ns"] + offset, example["end_ns"] + offset
-        example["report"] = report.entry.rank
 
 
 def _merged_proposals(reports: list[_Report]) -> Iterator[Proposal]:

@@ -1,17 +1,16 @@
 """An answer is a JSON object of figures and lists. Here its lists are cut to fit, and it says what was left out."""
 
-import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from gpuledger.common.formatting import shortened
+from gpuledger.common.formatting import as_json, shortened
 from gpuledger.explore.result import NoTablesError
 from gpuledger.formats.analysis import ResultWarning
+from gpuledger.formats.answers import ANSWER_VERSION
 from gpuledger.report.headline import LOUD_WARNINGS
 
-ANSWER_VERSION = 1
 MOST_BYTES = 9_999  # with the line end, under 10 kB
 ROWS = 10
 # Rows of each list, and characters of each text. Tried in order until the answer fits.
@@ -72,12 +71,6 @@ def cut(answer: Answer, rows: int, characters: int | None = None) -> Answer:
         return value
 
     return {**fitted(answer, ""), "left_out": dict(+left_out)}
-
-
-def as_json(answer: Answer) -> str:
-    """Control characters are escaped, so that a name cannot steer a terminal."""
-    text = json.dumps(answer, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
-    return text if text.isprintable() else "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
 
 
 def fitting(answer: Answer, limit: int | None, budgets: Iterable[tuple[int, int]] = BUDGETS) -> Answer:

@@ -1,17 +1,19 @@
 """`show` on a comparison: its verdict, or the change in one scope or kernel."""
 
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from gpuledger.analyses.code.naming import matching, module_names, operator_names
 from gpuledger.analyses.naming import about_other_kernels, about_other_scopes, find_kernels, find_scopes
 from gpuledger.common.errors import InputError
-from gpuledger.common.formatting import dotted
+from gpuledger.common.formatting import dotted, duration
 from gpuledger.comparison.changes import by_time_change
+from gpuledger.comparison.wording import took
 from gpuledger.explore.answers import Answer, Rows, new_answer, rows_of
 from gpuledger.explore.records import Record, picked
 from gpuledger.explore.result import Compared
-from gpuledger.formats.comparison import Comparison, ScopeChange
+from gpuledger.formats.comparison import Comparison, ScopeChange, comparison_title
 from gpuledger.report.verdict import PHASES, explanations
 
 _NAMES_OF: dict[str, Callable[[str], list[str]]] = {
@@ -19,10 +21,6 @@ _NAMES_OF: dict[str, Callable[[str], list[str]]] = {
     "module": lambda name: module_names(name.split(".")),
     "source": lambda name: name.rsplit(" ", 1),
 }
-
-
-def comparison_title(comparison: Comparison) -> str:
-    return f"{comparison['before']['name']} → {comparison['after']['name']}"
 
 
 def only_of_a_side(compared: Compared, what: str) -> InputError:
@@ -37,17 +35,19 @@ def about_comparison(compared: Compared, scope: str | None, kernel: str | None) 
     comparison = compared.comparison
     subject = "comparison" + "_scope" * (scope is not None) + "_kernel" * (kernel is not None)
     answer = new_answer(subject, comparison_title(comparison), comparison["synthetic"], compared.warnings)
-    answer["headline"], notes = comparison["headline"], list(explanations(comparison))
     kernels = comparison["kernels"]
     if scope is not None:
         return answer | _of_scope(comparison, scope)
     if kernel is not None:
         found = find_kernels(kernels, {own["name"]: own["label"] for own in kernels}, kernel)
         answer["notes"] = about_other_kernels(kernels, kernel, found)
+        answer["headline"] = _about_several(found, "kernels") if found[1:] else _about_one(found[0], comparison)
+        answer |= {"kernel_verdict": found[0]["verdict"], "kernel_change": found[0]["change"]} if not found[1:] else {}
         return answer | {"kernels": rows_of(found, lambda own: _work(own, "kernel") | {"full_name": own["name"]})}
     account: Any = comparison["account"]
     return answer | {
-        "notes": notes
+        "headline": comparison["headline"],
+        "notes": list(explanations(comparison))
         + [
             f"{comparison['overall']['basis'].replace('_', ' ').capitalize()}: {said}."
             for said in comparison["overall"]["statements"]
@@ -74,6 +74,20 @@ def about_code_change(compared: Compared, noun: str, pattern: str) -> Answer:
             [row for row in _code(comparison, "shapes") if row["name"].partition("(")[0] in names], noun
         )
     return answer
+
+
+def _about_one(row: Any, comparison: Comparison) -> str:
+    """The verdict on one scope or kernel, which need not be the loop's."""
+    if row["presence"] != "both":
+        time = duration(row["after_ns" if row["presence"] == "new" else "before_ns"])
+        return f"It is new, and takes {time}." if row["presence"] == "new" else f"It has vanished, and took {time}."
+    reason = f": {comparison['undecidable']}" if "undecidable" in comparison else ""
+    return f"It {took(row, comparison['margin'])}. {row['verdict'].capitalize()}{reason}."
+
+
+def _about_several(rows: Sequence[Any], plural: str) -> str:
+    verdicts = Counter(row["verdict"] for row in rows)
+    return f"{len(rows):,} {plural} fit: {', '.join(f'{count:,} {verdict}' for verdict, count in verdicts.items())}."
 
 
 def _code(comparison: Any, key: str) -> list[Any]:
@@ -103,7 +117,12 @@ def _work(change: Any, key: str) -> Record:
 def _scope(change: ScopeChange) -> Record:
     figures: Any = change["figures"]
     times = {f"{side}_{key}": figures[key][side] for key in ("host_ns", "projected_ns") for side in ("before", "after")}
-    return times | picked(change, "basis", "presence") | {"scope": dotted(change["path"])}
+    return (
+        times
+        | picked(change["time"], "change", "verdict")
+        | picked(change, "basis", "presence")
+        | {"scope": dotted(change["path"])}
+    )
 
 
 def _of_scope(comparison: Comparison, name: str) -> Answer:
@@ -112,12 +131,18 @@ def _of_scope(comparison: Comparison, name: str) -> Answer:
     paths = [scope["path"] for scope in scopes]
     found = sorted(find_scopes(paths, name, lambda at: -rank[tuple(paths[at])]), key=lambda at: rank[tuple(paths[at])])
     if len(found) > 1:
-        return {"scope": name, "scopes": rows_of([scopes[at] for at in found], _scope)}
+        headline = _about_several([scopes[at]["time"] for at in found], "scopes")
+        return {"headline": headline, "scope": name, "scopes": rows_of([scopes[at] for at in found], _scope)}
     own = scopes[found[0]]
     figures: Iterable[tuple[str, Any]] = own["figures"].items()
     return picked(own, "basis", "presence") | {
+        "headline": _about_one({**own["time"], "presence": own["presence"]}, comparison),
         "scope": dotted(own["path"]),
-        "notes": about_other_scopes(paths, name, found) + own["statements"],
+        **{f"scope_{key}": value for key, value in picked(own["time"], "verdict", "change", "interval").items()},
+        "notes": ["The change is in how long it waits for the GPU or for other ranks, so look for its cause elsewhere."]
+        * ("only_waits" in own)
+        + about_other_scopes(paths, name, found)
+        + own["statements"],
         "before": {key: pair["before"] for key, pair in figures},
         "after": {key: pair["after"] for key, pair in figures},
         "children": rows_of([scope for scope in ordered if scope["path"][:-1] == own["path"]], _scope),

@@ -254,6 +254,17 @@ def _differences(result: Result, own: _Inside, usual: _Inside, gaps: AllGaps) ->
     return sorted(rows, key=lambda row: -abs(row["change_ns"]))
 
 
+def against_median(result: Result, at: int, median: int) -> tuple[str, list[Record]]:
+    """The headline and the differences, for the page."""
+    part = result.part(result.owner_of(at).process.get("report"))
+    own, usual, gaps = (
+        _Inside(result, part, at),
+        _Inside(result, part, median),
+        find_gaps(part.ledger, with_warmup=True),
+    )
+    return _headline(result, at, median), _differences(result, own, usual, gaps)
+
+
 def call_that_grew(result: Result, part: Part, at: int, median: int | None) -> Record:
     """The function whose time grew most against the median iteration, if that explains some of the excess."""
     own, usual = _Inside(result, part, at), _Inside(result, part, at if median is None else median)

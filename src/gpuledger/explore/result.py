@@ -1,7 +1,7 @@
 """Opens a result's folder: its JSON, which a clone has too, and the stored tables, which only its maker has."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -170,6 +170,15 @@ class Compared:
             return self.comparison["warnings"]
         reason = f"the analysis {' and '.join(self.replaced_sides)} was replaced after this comparison. Compare again"
         return labelled(self.comparison["warnings"], reason)
+
+
+def side_of(compared: Compared, name: str) -> Result | None:
+    """The first run of `before` or `after`, if that still lies where it did."""
+    side = compared.comparison["before" if name == "before" else "after"]
+    if name not in compared.replaced_sides and "analysis" in side:
+        with suppress(InputError), opened(compared.folder / side["analysis"]) as result:
+            return result if isinstance(result, Result) else None
+    return None
 
 
 @contextmanager

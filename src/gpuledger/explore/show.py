@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuledger.explore.answers import ROWS, Answer, as_json, cut, fitting
+from gpuledger.common.formatting import as_json
+from gpuledger.explore.answers import ROWS, Answer, cut, fitting
 from gpuledger.explore.code import about_modules, about_operators, about_sources
 from gpuledger.explore.iteration import about_iteration
 from gpuledger.explore.kernel import about_kernels
@@ -16,14 +17,14 @@ from gpuledger.explore.text import answer_lines
 class Question(NamedTuple):
     """At most one of the first six is given."""
 
-    scope: str | None
-    iteration: int | None
-    kernel: str | None
-    operator: str | None
-    module: str | None
-    source: str | None
-    process: int | None
-    limit: int | None
+    scope: str | None = None
+    iteration: int | None = None
+    kernel: str | None = None
+    operator: str | None = None
+    module: str | None = None
+    source: str | None = None
+    process: int | None = None
+    limit: int | None = None
 
 
 def show(path: Path, question: Question, wants_json: bool) -> list[str]:

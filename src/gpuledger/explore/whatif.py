@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpuledger.common.errors import InputError
-from gpuledger.common.formatting import duration, percent
+from gpuledger.common.formatting import as_json, duration, percent
 from gpuledger.diagnosis.whatif import predict
-from gpuledger.explore.answers import ROWS, as_json, cut, fitting
+from gpuledger.explore.answers import ROWS, cut, fitting
 from gpuledger.explore.records import answer_about, path_record
 from gpuledger.explore.result import Compared, NoTablesError, Result, opened
 from gpuledger.explore.text import answer_lines

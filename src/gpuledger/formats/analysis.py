@@ -15,6 +15,7 @@ ScopePath = tuple[str, ...]  # a scope's `path`, as a key
 SCHEMA_VERSION = 1
 Status = Literal["gpu", "cpu_only", "gpu_activity_missing", "gpu_not_traced"]
 Phase = Literal["before_loop", "loop", "after_loop", "whole"]
+Marked = Literal["operations", "host", "idle", "rank"]
 # With these, GPU figures are no measurements.
 WITHOUT_GPU_DATA = ("gpu_activity_missing", "gpu_not_traced")
 # The findings that are made at most once, wherever their time lies.
@@ -397,6 +398,9 @@ class Example(TypedDict):
     pid: int
     iteration: NotRequired[int]  # the index of the one that it ends with
     report: NotRequired[int]  # in a job
+    marked: NotRequired[Marked]  # what the marks are of: operations, the host's work, an idle GPU, or a whole rank
+    marks: NotRequired[list[list[int]]]  # the start and end of each part of the finding's time in it
+    unmarked: NotRequired[int]  # the shortest parts, if there are too many
 
 
 class RunFinding(TypedDict):
@@ -556,6 +560,7 @@ class Provenance(TypedDict):
     unprofiled_wall_ns: int | None
     profiler: NotRequired[str]  # nsys, where it is absent
     torch_version: NotRequired[str]
+    also_traced: NotRequired[list[str]]  # what costs the program time to record, beyond CUDA and ranges
     further_run: NotRequired[Literal[True]]  # shapes, modules, sources and memory come from a run of their own
     parameters: NotRequired[dict[str, str]]  # of a sweep's variant
     revision: NotRequired[str]  # the commit, if that was captured in place of the working tree

@@ -44,6 +44,16 @@ class RouteChange(TypedDict):
     bytes: Pair
 
 
+class ScopeTime(TypedDict):
+    """The longer of a scope's host and projected time. The scopes that matter share one risk of a false alarm."""
+
+    verdict: Verdict
+    before_ns: float | None
+    after_ns: float | None
+    change: float | None
+    interval: list[float] | None
+
+
 class ScopeChange(TypedDict):
     """With descendants, except `self_blocked_ns`. The empty path is the whole capture."""
 
@@ -52,6 +62,9 @@ class ScopeChange(TypedDict):
     basis: Basis
     figures: dict[str, Pair]
     statements: list[str]
+    time: NotRequired[ScopeTime]  # for all but the whole capture
+    matters: NotRequired[Literal[True]]  # `time@*` guards it
+    only_waits: NotRequired[Literal[True]]  # its time changed because it waits more or less for the GPU or a rank
 
 
 class IterationChange(TypedDict):
@@ -149,6 +162,7 @@ class GateResult(TypedDict):
     reason: str
     undecided: NotRequired[Literal[True]]  # it failed for want of runs, and more could decide it
     bearable_allowance: NotRequired[float]  # with `undecided`: the one that the runs' noise would bear
+    wants_runs: NotRequired[Literal[True]]  # it passed, but more runs could show that a scope has grown
 
 
 class Overhead(TypedDict):
@@ -187,7 +201,7 @@ class Comparison(TypedDict):
     measure: Literal["iteration", "span", "item"]
     decided_by: NotRequired[str]  # a key of `timing`
     compared_iterations: NotRequired[int]  # where the runs differ in length, how many of each one's first are timed
-    headline: NotRequired[str]  # the verdict in one sentence, with whatever points the other way
+    headline: NotRequired[str]  # what changed most; then the verdict, with whatever points the other way
     undecidable: NotRequired[str]  # why these runs allow neither a verdict nor a gate
     margin: float
     synthetic: bool
@@ -213,3 +227,7 @@ class Comparison(TypedDict):
     overhead: NotRequired[Overhead]
     against: NotRequired[Against]
     row_counts: NotRequired[dict[str, int]]  # the length of each list and object above, so that a trimmed file shows
+
+
+def comparison_title(comparison: Comparison) -> str:
+    return f"{comparison['before']['name']} → {comparison['after']['name']}"

@@ -13,6 +13,7 @@ CHARTS = (
     "memory.svg",
 )
 SQLITE, SQLITE_MAGIC = "trace.sqlite", b"SQLite format 3\0"  # an export, and how every SQLite file begins
+CURVES = "curves.svg"  # of a history
 RUNS = "runs"
 PAGE = "view/index.html"
 RECORD = ".gpuledger.json"  # of the files that gpuledger wrote in a folder

@@ -4,7 +4,7 @@ Only what follows from the stored figures is added. Figures that need the trace 
 """
 
 from gpuledger.formats.analysis import Analysis, Scope, figure
-from gpuledger.formats.comparison import Account, Comparison, Part
+from gpuledger.formats.comparison import Account, Comparison, Part, ScopeTime
 from gpuledger.names.kernel_categories import categorize
 from gpuledger.names.kernel_labels import kernel_labels
 
@@ -38,4 +38,10 @@ def migrate_comparison(comparison: Comparison) -> Comparison:
         comparison["account"] = Account(
             scopes=[], rest=Part(before_ns=0, after_ns=0), gpu=[]
         )  # an empty one is unknown
+    for scope in comparison["scopes"]:
+        if "time" not in scope:  # a verdict needs each run's time, which was not stored
+            times = [scope["figures"][name] for name in ("host_ns", "projected_ns")]
+            old, new = (max(time[side] or 0 for time in times) for side in ("before", "after"))
+            change = round(new / old - 1, 6) if old and new else None
+            scope["time"] = ScopeTime(verdict="inconclusive", before_ns=old, after_ns=new, change=change, interval=None)
     return comparison

@@ -1,4 +1,4 @@
-"""JSON Schemas of the stored formats, generated from their models."""
+"""JSON Schemas of the stored formats and of each command's answer, generated from their models."""
 
 import ast
 import inspect
@@ -8,15 +8,29 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from gpuledger.common.errors import InputError, did_you_mean
 from gpuledger.config.base import Section
 from gpuledger.config.model import Config
 from gpuledger.formats.analysis import Analysis
+from gpuledger.formats.answers.doing import Doctored, Error, Located, Ran, Validated, Viewed, Wrote
+from gpuledger.formats.answers.exploring import Predicted, Queried, Shown
 from gpuledger.formats.comparison import Comparison
+from gpuledger.formats.history import Bisected, History, Record
 
-MODELS = {"config": Config, "analysis": Analysis, "comparison": Comparison}
+STORED = {"config": Config, "analysis": Analysis, "comparison": Comparison, "record": Record}
+ANSWERS = {
+    **dict.fromkeys(("show", "analyze", "compare", "kernel"), Shown),
+    **dict.fromkeys(("run", "profile"), Ran),
+    **dict.fromkeys(("init", "device-marks"), Wrote),
+    **{"query": Queried, "whatif": Predicted, "view": Viewed, "history": History, "bisect": Bisected},
+    **{"doctor": Doctored, "validate": Validated, "snakefile": Located, "error": Error},
+}
+MODELS: dict[str, Any] = STORED | ANSWERS
 
 
 def schema_text(name: str) -> str:
+    if name not in MODELS:
+        raise InputError(f"There is no schema '{name}'. There are {', '.join(MODELS)}.{did_you_mean(name, MODELS)}")
     schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | TypeAdapter(MODELS[name]).json_schema()
     if name == "config":
         _describe_keys(schema)

@@ -3,7 +3,7 @@
 import os
 import secrets
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -20,9 +20,10 @@ from gpuledger.config.sweeps import combinations
 from gpuledger.pipeline.cache.present import Present, our_files
 from gpuledger.pipeline.cache.reuse import recall
 from gpuledger.pipeline.plan.keys import code_digests
-from gpuledger.pipeline.plan.pairing import pair_targets, with_revisions
+from gpuledger.pipeline.plan.pairing import at_commit, pair_targets, with_revisions
 from gpuledger.pipeline.plan.plan import Plan
 from gpuledger.pipeline.plan.project import Project
+from gpuledger.pipeline.plan.revisions import Revisions
 from gpuledger.pipeline.plan.targets import InputFile, Target
 from gpuledger.pipeline.plan.variants import Variant
 from gpuledger.trace.inputs import is_torch_job
@@ -70,26 +71,55 @@ def _holds_only_our_config(file: str) -> bool:
     return False
 
 
+def plan_revisions(revisions: Revisions) -> Plan:
+    config, files = revisions.config, revisions.config_files
+    project = _project(config, files, our_files(config, files))
+    working = _targets_of(project)
+    targets = (at_commit(working[name], commit, runs) for name, commit, runs in revisions.runs)
+    return Plan(project, [*_recalled(targets, "the config").values()])
+
+
+def working_targets(config: Config) -> list[Target]:
+    """With their names and settings only: nothing is read for them."""
+    return list(_targets_of(_project(config, (), [])).values())
+
+
+def _project(config: Config, config_files: tuple[str, ...], left_out: list[str]) -> Project:
+    start = secrets.token_hex(6), time.time_ns()
+    return Project(config, config_files, *start, code_digests(), variable_digests(), left_out)
+
+
 def _plan_of(config: Config, config_files: tuple[str, ...], left_out: list[str], origin: str) -> Plan:
     if not config.workloads:
         raise InputError("has no `workloads`. Add one, such as {name: detect, command: [python, detect.py]}.")
-    start = secrets.token_hex(6), time.time_ns()
-    project, present = Project(config, config_files, *start, code_digests(), variable_digests(), left_out), Present()
-    targets: dict[str, Target] = {}
-    for workload in config.workloads:
-        for values in combinations(workload.parameters):
-            for device in _devices_of(config, workload):
-                target = Target(project, with_values(workload, values), device, Variant(values))
-                targets[target.name] = target
+    project = _project(config, config_files, left_out)
+    targets = _targets_of(project)
     jobs = [job for comparison in config.comparisons for job in pair_targets(comparison, targets)]
-    for name, target in targets.items():
-        try:
-            with_files = _with_files(target)
-            targets[name] = replace(with_files, recalled=recall(with_files, present))
-        except InputError as error:  # the other targets go on
-            targets[name] = replace(target, problem=f"{origin}: {error}")
+    targets = _recalled(targets.values(), origin)
     linked = {job.name: replace(job, before=targets[job.before.name], after=targets[job.after.name]) for job in jobs}
     return Plan(project, [*targets.values(), *linked.values()])
+
+
+def _targets_of(project: Project) -> dict[str, Target]:
+    targets = (
+        Target(project, with_values(workload, values), device, Variant(values))
+        for workload in project.config.workloads
+        for values in combinations(workload.parameters)
+        for device in _devices_of(project.config, workload)
+    )
+    return {target.name: target for target in targets}
+
+
+def _recalled(targets: Iterable[Target], origin: str) -> dict[str, Target]:
+    """Each with its files, and with what the cache says of it."""
+    found, present = {}, Present()
+    for target in targets:
+        try:
+            with_files = _with_files(target)
+            found[target.name] = replace(with_files, recalled=recall(with_files, present))
+        except InputError as error:  # the other targets go on
+            found[target.name] = replace(target, problem=f"{origin}: {error}")
+    return found
 
 
 def _devices_of(config: Config, workload: Workload) -> list[Device]:

@@ -6,7 +6,7 @@ from itertools import islice
 from statistics import median
 
 from gpuledger.common.errors import InputError, nearest
-from gpuledger.common.formatting import OUTSIDE, counted, dotted, duration, listed, percent, rate, size
+from gpuledger.common.formatting import OUTSIDE, counted, dotted, duration, listed, percent, rate, sentence, size
 from gpuledger.comparison.wording import by_item, subject_of
 from gpuledger.formats.analysis import Analysis, Kernel, ResultWarning, title
 from gpuledger.formats.communication import library_of
@@ -34,6 +34,8 @@ _SHOWN_WARNINGS = {
         "different_temperature",
         "different_sharing",
         "few_runs",
+        "different_flags",
+        "different_work",
         "iterations_drift",
     ),
 }
@@ -106,20 +108,17 @@ def _warning_lines(warnings: list[ResultWarning]) -> list[str]:
 
 
 def verdict_lines(comparison: Comparison) -> Iterator[str]:
-    (name, timing), opening = deciding(comparison), comparison["headline"]
-    times = f"{became(timing)} for {subject_of(name)}{by_item(name, timing)}."
-    is_one_word = " " not in opening
-    yield (f"{opening[:-1]}: {times}" if is_one_word else f"{opening} {times}") + " (synthetic)" * comparison[
-        "synthetic"
-    ]
+    yield comparison["headline"] + " (synthetic)" * comparison["synthetic"]
+    name, timing = deciding(comparison)
+    if f"{duration(timing['before_ns'])} → " not in comparison["headline"]:
+        yield f"{sentence(subject_of(name))}{by_item(name, timing)}: {became(timing)}."
     yield from explanations(comparison)
     yield from _gate_lines(comparison)
     yield from _warning_lines(comparison["warnings"])
 
 
 def comparison_lines(comparison: Comparison) -> Iterator[str]:
-    opening = comparison["headline"]
-    yield opening[0].lower() + opening[1:-1] + " (synthetic)" * comparison["synthetic"]
+    yield comparison["headline"] + " (synthetic)" * comparison["synthetic"]
     yield from (f"  {line}" for line in explanations(comparison))
     for name, timing in comparison["timing"].items():
         if name != "whole" or comparison["measure"] != "span":

@@ -7,12 +7,14 @@ from gpuledger.common.formatting import (
     code,
     counted,
     duration,
+    first_few,
     number,
     rate,
     scope_label,
     signed,
     size,
 )
+from gpuledger.comparison.changes import changed_scopes
 from gpuledger.comparison.loop_times import CHANGED, KIND, MEDIAN_PERIOD, is_part
 from gpuledger.comparison.wording import by_item, runs_to_decide
 from gpuledger.formats.comparison import Against, Comparison, KernelChange, ScopePart, Timing
@@ -58,7 +60,8 @@ def explanations(comparison: Comparison, quote: Callable[[str], str] = str, with
     if (against := comparison.get("against")) and against["commit"] != against["tip"]:
         yield about_merge_base(against, quote)
     if "undecidable" in comparison:
-        yield f"No verdict can be given: {comparison['undecidable']}."
+        if comparison["undecidable"] not in comparison["headline"]:
+            yield f"No verdict can be given: {comparison['undecidable']}."
         return
     timing, (_, decider) = comparison["timing"], deciding(comparison)
     if comparison["verdict"] == "inconclusive" and "runs_needed" in decider:
@@ -78,6 +81,9 @@ def explanations(comparison: Comparison, quote: Callable[[str], str] = str, with
         if any(part["path"] or part["phase"] != "whole" for part in parts):
             yield f"The difference lies in {', '.join(_part(part, quote) for part in parts)}."
     yield from _about_communication(comparison)
+    if _did_other_work(comparison):
+        return
+    yield from _about_scopes(comparison, quote)
     changed = [kernel for kernel in comparison["kernels"] if kernel["verdict"] in CHANGED]
     if "communication" in comparison:  # NCCL's kernels grow with every wait, which the sentence above gives apart
         changed = [kernel for kernel in changed if not NCCL_KERNEL.match(kernel["label"])]
@@ -90,6 +96,20 @@ def explanations(comparison: Comparison, quote: Callable[[str], str] = str, with
         peak["after"]
     ):
         yield f"Peak allocated memory: {size(peak['before'])} became {size(peak['after'])}."
+
+
+def _did_other_work(comparison: Comparison) -> bool:
+    """Its totals then differ by that alone."""
+    return any(warning["code"] == "different_work" for warning in comparison["warnings"])
+
+
+def _about_scopes(comparison: Comparison, quote: Callable[[str], str]) -> Iterator[str]:
+    named = [
+        f"{quote(scope_label(scope['path'], 70))} is {scope['time']['verdict']} ({scope['time']['change'] or 0:+.1%})"
+        for scope in changed_scopes(comparison)
+    ]
+    if named:
+        yield f"Of the scopes, {first_few(named, MOST_NAMED)}."
 
 
 def _about_code(comparison: Comparison, quote: Callable[[str], str]) -> Iterator[str]:
@@ -142,7 +162,7 @@ def _about_communication(comparison: Comparison) -> Iterator[str]:
 
 def about_kernel_time(comparison: Comparison, quote: Callable[[str], str] = str) -> str:
     """A change on the GPU need not show in any verdict, as when the host is the bound. Empty if it is small."""
-    categories = [] if "undecidable" in comparison else comparison["categories"]
+    categories = [] if "undecidable" in comparison or _did_other_work(comparison) else comparison["categories"]
     old, new = sum(own["before_ns"] for own in categories), sum(own["after_ns"] for own in categories)
     if not old or abs(new - old) <= comparison["margin"] * old:
         return ""

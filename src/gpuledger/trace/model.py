@@ -327,6 +327,7 @@ class Source:
     profiler: str = "nsys"
     torch_version: str | None = None
     steps: str | None = None  # a pattern for the ranges that the profiler itself made of the iterations
+    also_traced: list[str] | None = None  # what costs the program time to record, beyond CUDA and ranges
     is_code_borrowed: bool = False  # shapes, modules, frames and allocations are those of a further run
     warnings: list[ResultWarning] = field(default_factory=list)
     reference_totals: list[ReferenceTotal] = field(default_factory=list)

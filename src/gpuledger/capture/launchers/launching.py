@@ -19,7 +19,7 @@ from gpuledger.capture.launchers.rank_variables import RANK_VARIABLES
 from gpuledger.capture.process.listening import Seen, seen_by_all
 from gpuledger.capture.process.supervised import Outcome, Supervised, ending, last_lines, log_tail
 from gpuledger.capture.process.supervisor import REPORT_SECONDS
-from gpuledger.common.errors import RunError
+from gpuledger.common.errors import RunError, WorkloadError
 from gpuledger.common.files import read_private_json, write_private_json
 from gpuledger.common.formatting import numbers_in_words
 from gpuledger.common.locations import RANK_MODULE
@@ -132,7 +132,7 @@ def _failure(order: Order, answers: dict[int, Answer], launcher: Outcome | None)
         reason, detail = failed[first].failure or ("", "")
         later = [rank for rank in crashed if failed[rank].ended_at > failed[first].ended_at]
         others = f" It failed first, before {numbers_in_words('rank', later)}." if later else ""
-        return RunError(f"{reason}{others}", detail, order.log_of(first))
+        return WorkloadError(f"{reason}{others}", detail, order.log_of(first))
     unfinished = [rank for rank in range(order.size) if rank in failed or rank not in answers]
     started = [rank for rank in unfinished if order.log_of(rank).exists()]
     if failed:
@@ -144,7 +144,7 @@ def _failure(order: Order, answers: dict[int, Answer], launcher: Outcome | None)
             f"still running.{f' Rank {quietest} has been silent the longest.' * is_telling} "
             "If it needs longer, raise `timeout`."
         )
-        return RunError(reason, log_tail(order.log_of(quietest)), order.log_of(quietest))
+        return WorkloadError(reason, log_tail(order.log_of(quietest)), order.log_of(quietest))
     assert launcher
     if launcher.status == 0:
         reason = (
@@ -156,9 +156,9 @@ def _failure(order: Order, answers: dict[int, Answer], launcher: Outcome | None)
     said = _BLAMED.search(order.log.read_text(errors="replace"))
     if said and (blamed := int(said[1] or said[2])) in started:
         reason = f"The launcher {ending(launcher)}, and blames rank {blamed}."
-        return RunError(reason, f"{log_tail(order.log)}\n{log_tail(order.log_of(blamed))}", order.log_of(blamed))
+        return WorkloadError(reason, f"{log_tail(order.log)}\n{log_tail(order.log_of(blamed))}", order.log_of(blamed))
     beside = f"\nEach rank's output is beside it, as in {order.log_of(started[0]).name}." if started else ""
-    return RunError(f"The launcher {ending(launcher)}.", log_tail(order.log) + beside, order.log)
+    return WorkloadError(f"The launcher {ending(launcher)}.", log_tail(order.log) + beside, order.log)
 
 
 def added_variables(environment: Mapping[str, str]) -> dict[str, str]:

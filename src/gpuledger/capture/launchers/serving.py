@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gpuledger.capture.process.environment import check_program
 from gpuledger.capture.process.supervised import Outcome, Supervised, check_outcome, ending, log_beside, log_tail
 from gpuledger.capture.profilers.interface import Command, ServerCommands
-from gpuledger.common.errors import RunError
+from gpuledger.common.errors import RunError, WorkloadError
 from gpuledger.config.model import Ready, Workload
 
 POLL_SECONDS, PROBE_SECONDS, SESSION_SECONDS = 0.1, 5, 10
@@ -95,7 +95,7 @@ def _wait_until_ready(server: Supervised, probe: Callable[[], str | None], timeo
     while obstacle := probe():
         _check_alive(server, POLL_SECONDS, "before it was ready", log)
         if time.monotonic() > deadline:
-            raise RunError(
+            raise WorkloadError(
                 f"The server was not ready after {timeout:g} s: {obstacle}. Check `ready`, or raise its `timeout`.",
                 log_tail(log),
             )
@@ -104,7 +104,7 @@ def _wait_until_ready(server: Supervised, probe: Callable[[], str | None], timeo
 def _check_alive(server: Supervised, seconds: float, when: str, log: Path) -> None:
     if outcome := server.wait(seconds):
         advice = " It must stay in the foreground until it is stopped." * (outcome.status == 0)
-        raise RunError(f"The server (or nsys) {ending(outcome)} {when}.{advice}", log_tail(log))
+        raise WorkloadError(f"The server (or nsys) {ending(outcome)} {when}.{advice}", log_tail(log))
 
 
 def _start_capture(start: Callable[[], Outcome], server: Supervised, timeout: float, log: Path) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from gpuledger.capture.machine.allocation import allocation_variables
 from gpuledger.capture.machine.gpus import BY_BUS, allowed_gpus, probe_machine
 from gpuledger.capture.machine.tools import workload_path
-from gpuledger.common.errors import RunError
+from gpuledger.common.errors import RunError, WorkloadError
 from gpuledger.common.files import absolute
 from gpuledger.common.locations import CUDA_TARGETS
 from gpuledger.config.model import Device, Workload
@@ -99,4 +99,4 @@ def check_program(name: str, key: str, workload: Workload, environment: Mapping[
     if not find_program(name, workload, environment):
         # The reason is published, and a mistaken first word can be anything, such as TOKEN=VALUE.
         reason = f"The program was not found or is not executable. Check `{key}`, `workdir` and PATH."
-        raise RunError(reason, f"'{name}' was not found.")
+        raise WorkloadError(reason, f"'{name}' was not found.")

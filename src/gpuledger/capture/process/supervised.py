@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from gpuledger.capture.process.supervisor import Request
-from gpuledger.common.errors import RunError
+from gpuledger.common.errors import RunError, WorkloadError
 from gpuledger.common.messages import say
 
 TAIL_LINES, TAIL_BYTES = 20, 32_000
@@ -130,7 +130,7 @@ def check_outcome(
 ) -> None:
     """`exit_codes` are a workload's. Any other program must exit with 0."""
     if outcome.status is None:
-        raise RunError(
+        raise WorkloadError(
             f"{subject} timed out after {timeout:g} s. If it needs longer, raise `timeout`.", log_tail(log), log
         )
     # nsys, like a shell, gives a signal as 128 and its number.
@@ -138,7 +138,7 @@ def check_outcome(
         advice = "If that is no failure, add it to `exit_codes`. " * bool(exit_codes and outcome.status >= 0)
         # Its output is never published, but this much of it belongs in a sweep's table.
         cause = f" {OUT_OF_MEMORY}" * bool(_NO_MEMORY.search(tail := log_tail(log)))
-        raise RunError(f"{subject} {ending(outcome)}.{cause}", advice * (not cause) + tail, log)
+        raise WorkloadError(f"{subject} {ending(outcome)}.{cause}", advice * (not cause) + tail, log)
 
 
 def log_beside(log: Path, name: str) -> Path:

@@ -90,7 +90,11 @@ def _gaps(evidence: Evidence, steps: Column, fewest: int) -> Iterator[tuple[Plac
     ):
         inside = place.scopes[scope]
         culprit = of_operations(evidence.ledger, rows[inside], leads.lengths()[inside])
-        yield place, rows[inside], Moments(leads.take(inside), culprit._replace(verb="comes before launches from"))
+        yield (
+            place,
+            rows[inside],
+            Moments(leads.take(inside), culprit._replace(verb="comes before launches from"), "idle"),
+        )
 
 
 def _host_meanwhile(evidence: Evidence, rows: Column, gaps: Moments) -> list[HostActivity]:

@@ -58,7 +58,7 @@ def serial_gpus(evidence: Evidence) -> Iterator[Proposal]:
             thresholds=("min_share",),
             least_gain_ns=evidence.idle_floor,
             cause=cause,
-            example=choose_example(evidence.ledger, "serial_gpus", on_any, evidence.finish_times),
+            example=choose_example(evidence.ledger, "serial_gpus", on_any, "rank", evidence.finish_times),
         )
 
 

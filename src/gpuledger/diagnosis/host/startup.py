@@ -9,7 +9,7 @@ from gpuledger.columns.spans import union
 from gpuledger.columns.trees import ROOT
 from gpuledger.common.formatting import duration, percent
 from gpuledger.diagnosis import blame
-from gpuledger.diagnosis.examples import with_margins
+from gpuledger.diagnosis.examples import with_margins, with_marks
 from gpuledger.diagnosis.host.advice import about_start_up
 from gpuledger.diagnosis.proposals import Insight, Proposal
 
@@ -54,7 +54,9 @@ def startup_cost(groundwork: Groundwork) -> Iterator[Proposal]:
         cause=f"It is paid once: {spent_in_words(causes, 2)}.",
         host=causes,
         blame=blame.of_host_time(ledger, blame.time_by_source(blame.source_clock(ledger), steady.host_time)),
-        example=with_margins(ledger, ledger.threads.process[thread[0]], start.min(), end.max())
+        example=with_marks(
+            with_margins(ledger, ledger.threads.process[thread[0]], start.min(), end.max()), start, end, "host"
+        )
         if len(thread)
         else None,
     )

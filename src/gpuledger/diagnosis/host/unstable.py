@@ -16,7 +16,7 @@ from gpuledger.common.formatting import code, dotted, duration, scope_label
 from gpuledger.diagnosis import blame
 from gpuledger.diagnosis.advice import signature
 from gpuledger.diagnosis.evidence import Evidence
-from gpuledger.diagnosis.examples import example_at
+from gpuledger.diagnosis.examples import example_at, with_marks
 from gpuledger.diagnosis.places import CONCENTRATED
 from gpuledger.diagnosis.proposals import Insight, Proposal
 from gpuledger.formats.analysis import Difference
@@ -75,6 +75,8 @@ def unstable_iterations(evidence: Evidence) -> Iterator[Proposal]:
             count = iterations[rows[slow[-1]]]["index"] + 1
             cause = f"Only the first {count:,} are slow, which looks like a long warm-up."
             observation, next_step = f"{observation} {cause}", f"To judge the rest, set `warmup` to {count}."
+        example = example_at(ledger, process, spans.start[slowest], evidence.finish_times[slowest])
+        example["iteration"] = index
         yield Proposal(
             code="unstable_iterations",
             path=ledger.scopes.paths[iteration_scope(ledger, process)],
@@ -91,8 +93,7 @@ def unstable_iterations(evidence: Evidence) -> Iterator[Proposal]:
             cause=cause,
             differences=differences,
             blame=_blame(evidence, differences, slowest, int(typical[0])),
-            example=example_at(ledger, process, spans.start[slowest], evidence.finish_times[slowest])
-            | {"iteration": index},
+            example=with_marks(example, spans.start[[slowest]], evidence.finish_times[[slowest]], "host"),
         )
 
 

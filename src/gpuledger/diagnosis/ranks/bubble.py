@@ -81,6 +81,7 @@ def pipeline_bubble(peers: Peers) -> Iterator[Proposal]:
         thresholds=("min_share",),
         least_gain_ns=int(floor),
         cause=cause,
+        example=peers.example(heaviest, *waits),
     )
 
 
@@ -106,6 +107,7 @@ def _uneven_stages(peers: Peers, heaviest: int, load: Column, floor: int) -> Pro
         thresholds=("min_share",),
         least_gain_ns=floor,
         cause=cause,
+        example=peers.example(heaviest, *_pieces_of_work(peers, heaviest)),
         ranks=ranks_of(peers.analysis, peers.waiting, np.array([heaviest])),
     )
 

@@ -70,6 +70,7 @@ def exposed_communication(peers: Peers) -> Iterator[Proposal]:
     step += _SEE_THE_NETWORK * (step == _SEE_ALL_RANKS and library == "NCCL")
     if kind == "all_reduce" and _is_in_each_micro_batch(analysis, path):
         step = _ONCE_A_STEP
+    in_the_way = rows[moving[rows] > 0]
     exposed = int(waiting.amounts["exposed_ns"][rows].sum())
     yield Proposal(
         code="exposed_communication",
@@ -89,6 +90,7 @@ def exposed_communication(peers: Peers) -> Iterator[Proposal]:
         least_gain_ns=peers.least_gain_ns,
         cause=cause,
         blame=peers.blame(rows, moving[rows]),
+        example=peers.example(member, waiting.times.start[in_the_way], waiting.times.end[in_the_way]),
     )
 
 

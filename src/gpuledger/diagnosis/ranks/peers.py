@@ -9,10 +9,12 @@ from gpuledger.analyses.communication.figures import members_in_words
 from gpuledger.analyses.communication.waiting import Waiting
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.grouping import sum_by
+from gpuledger.columns.intervals import Intervals
 from gpuledger.columns.table import Column
 from gpuledger.config.analysis import Thresholds
 from gpuledger.diagnosis.blame import Blame, of_operations
-from gpuledger.formats.analysis import Analysis
+from gpuledger.diagnosis.examples import choose_example, finish_times, move_example
+from gpuledger.formats.analysis import Analysis, Example
 from gpuledger.trace.model import NONE
 
 THRESHOLDS = ("min_communication_share",)
@@ -45,6 +47,19 @@ class Peers:
         ledger = self.ledger_of(int(self.members.report[self.collectives.member[rows[0]]]))
         operation = self.collectives.operation[rows]
         return of_operations(ledger, operation[operation != NONE], time[operation != NONE])._replace(operator=None)
+
+    def example(self, member: int, start: Column, end: Column) -> Example | None:
+        """With these stretches of one member marked. They are on the job's clock."""
+        first, ledger = (
+            np.searchsorted(self.collectives.member, member),
+            self.ledger_of(int(self.members.report[member])),
+        )
+        offset = int(self.waiting.times.start[first] - self.collectives.start[first])
+        moments = Intervals(np.full(len(start), self.members.process[member]), start - offset, end - offset)
+        example = choose_example(ledger, "", moments, "rank", finish_times(ledger))
+        if example and "report" in (process := self.analysis["processes"][self.members.process_row[member]]):
+            move_example(example, offset, process["report"])
+        return example
 
     def by_member(self, values: Column, rows: Column) -> Column:
         return sum_by(self.collectives.member[rows], values[rows], len(self.members))

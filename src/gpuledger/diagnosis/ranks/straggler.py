@@ -13,6 +13,7 @@ from gpuledger.diagnosis.proposals import Insight, Proposal
 from gpuledger.diagnosis.ranks.meanwhile import Doings, doings, explain
 from gpuledger.diagnosis.ranks.pace import each_at_its_pace, keeping_up
 from gpuledger.diagnosis.ranks.peers import THRESHOLDS, Peers
+from gpuledger.formats.analysis import Example
 from gpuledger.trace.model import NONE
 
 # A rank is to blame if this share of its lateness is left once its own waits are taken off.
@@ -69,7 +70,7 @@ def _later_than(peers: Peers, quantile: float) -> Iterator[Proposal]:
     is_blamed = (2 * own_fault >= own_fault[first]) & (own_fault > OWN_FAULT * lateness)
     theirs = _at_once(peers, late * is_blamed[peers.collectives.member]) if is_blamed[first] else 0
     if theirs < max(peers.floor, OWN_FAULT * _at_once(peers, late)):
-        yield _taking_turns(peers, int(lateness.argmax()), waits)
+        yield _taking_turns(peers, int(lateness.argmax()), late, waits)
     else:
         yield _late_rank(peers, first, np.flatnonzero(is_blamed), late, waits)
 
@@ -95,7 +96,7 @@ def _how_often(peers: Peers, member: int, waits: Column) -> tuple[str, dict[str,
     return f"last to {last:,} of its {counted(count, 'collective')}", amounts
 
 
-def _taking_turns(peers: Peers, latest: int, waits: Column) -> Proposal:
+def _taking_turns(peers: Peers, latest: int, late: Column, waits: Column) -> Proposal:
     often, amounts = _how_often(peers, latest, waits)
     cause = "The ranks wait for each other, and no one of them is to blame."
     return Proposal(
@@ -112,7 +113,14 @@ def _taking_turns(peers: Peers, latest: int, waits: Column) -> Proposal:
         thresholds=THRESHOLDS,
         least_gain_ns=peers.least_gain_ns,
         cause=cause,
+        example=_while_late(peers, latest, late),
     )
+
+
+def _while_late(peers: Peers, member: int, late: Column) -> Example | None:
+    rows = np.flatnonzero((peers.collectives.member == member) & (late > 0))
+    arrived = peers.waiting.times.start[rows]
+    return peers.example(member, arrived - late[rows], arrived)
 
 
 def _late_rank(peers: Peers, first: int, blamed: Column, late: Column, waits: Column) -> Proposal:
@@ -153,6 +161,7 @@ def _late_rank(peers: Peers, first: int, blamed: Column, late: Column, waits: Co
         cause=f"{cause}{doing}.",
         differences=why.differences,
         blame=peers.blame(rows, late[rows])._replace(verb="comes before a collective of", module=()),
+        example=_while_late(peers, first, late),
         ranks=ranks_of(peers.analysis, peers.waiting, blamed),
     )
 

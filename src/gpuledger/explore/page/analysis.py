@@ -7,6 +7,7 @@ from typing import Any
 from gpuledger.analyses.naming import find_scopes
 from gpuledger.common.errors import InputError
 from gpuledger.common.formatting import code, printable
+from gpuledger.explore.iteration import against_median, median_iteration
 from gpuledger.explore.page.code import code_data
 from gpuledger.explore.page.events import timeline_data
 from gpuledger.explore.records import Record, is_gpu_known, picked, scope_figures
@@ -17,11 +18,11 @@ from gpuledger.report.code import about_gpu_metrics
 from gpuledger.report.critical_path import plan_in_words, what_bounds
 from gpuledger.report.headline import LOUD_WARNINGS, headline
 from gpuledger.report.outline import TOP, Outline, longer_time
-from gpuledger.report.pictures.colours import CALL, CRITICAL, GREY, SPLIT_PARTS, colour_of
+from gpuledger.report.pictures.colours import CALL, CRITICAL, GREY, ITERATION, SPLIT_PARTS, colour_of
 from gpuledger.report.repeats import across_runs
 from gpuledger.trace.model import KINDS
 
-MOST_SCOPES = 20_000
+MOST_SCOPES, MOST_BESIDE, MOST_DIFFERENCES = 20_000, 8, 50
 
 
 def analysis_data(result: Result) -> Record:
@@ -57,9 +58,10 @@ def analysis_data(result: Result) -> Record:
         ],
         "code": code_data(analysis),
         "processes": [_process(result, owner.process, owner.iterations) for owner in result.owners],
+        "slowest": _slowest_iterations(result, timeline) if timeline else [],
         "devices": [_device(device) for device in analysis["devices"]],
         "colours": {name: colour_of(name) for name in (*KINDS, *filter(None, result.categories.values()))},
-        "host_colours": {"range": GREY, "call": CALL, "critical": CRITICAL},
+        "host_colours": {"range": GREY, "call": CALL, "critical": CRITICAL, "iteration": ITERATION},
         "split_parts": SPLIT_PARTS,
         "timeline": timeline,
         "missing": missing,
@@ -141,6 +143,27 @@ def _process(result: Result, process: Any, positions: range) -> Record:
         and picked(process["communication"], "total_ns", "exposed_ns", "wait_ns"),
         "iterations": columns,
     }
+
+
+def _slowest_iterations(result: Result, timeline: Record) -> list[Record]:
+    """Of each process on the timeline, with the median one and what differs. The slowest comes first."""
+    iterations, drawn = result.analysis["iterations"], {(lane["report"], lane["pid"]) for lane in timeline["lanes"]}
+    slowest = {
+        number: max(measured, key=lambda at: iterations[at]["elapsed_ns"])
+        for number, owner in enumerate(result.owners)
+        if (owner.process.get("report"), owner.process["pid"]) in drawn
+        and (measured := [at for at in owner.iterations if not iterations[at]["warmup"]])
+    }
+    found = []
+    for number, at in sorted(slowest.items(), key=lambda own: -iterations[own[1]]["elapsed_ns"])[:MOST_BESIDE]:
+        if (median := median_iteration(result, at)) is not None and median != at:
+            headline, differences = against_median(result, at, median)
+            first, rows = result.owners[number].iterations.start, differences[:MOST_DIFFERENCES]
+            found.append(
+                {"process": number, "slowest": at - first, "typical": median - first, "headline": headline}
+                | {"differences": [row | {"name": printable(row["name"])} for row in rows]}
+            )
+    return found
 
 
 def _device(device: Any) -> Record:

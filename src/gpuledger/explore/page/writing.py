@@ -13,15 +13,19 @@ from gpuledger.common.errors import InputError
 from gpuledger.common.files import scratch_folder
 from gpuledger.common.formatting import printable
 from gpuledger.explore.page.analysis import analysis_data
-from gpuledger.explore.page.comparison import comparison_data, side_of
-from gpuledger.explore.result import Compared, opened
+from gpuledger.explore.page.comparison import comparison_data
+from gpuledger.explore.result import Compared, opened, side_of
 from gpuledger.formats.filenames import PAGE
 from gpuledger.formats.idle_causes import IDLE_CAUSES
 from gpuledger.pipeline.publish.ownership import move_aside
 from gpuledger.pipeline.publish.pages import is_our_page
 
 ASSETS = Path(__file__).with_name("assets")
-SCRIPTS = "basics tables plots findings scopes events timeline iterations kernels code comparison main"  # in this order
+# In this order.
+SCRIPTS = (
+    "basics places tables plots findings scopes events marks lanes timeline beside iterations kernels code "
+    "comparison history main"
+)
 
 
 class Written(NamedTuple):
@@ -35,15 +39,24 @@ def write_page(path: Path, out: Path | None) -> Written:
     data: dict[str, Any]
     with opened(path) as result:
         if isinstance(result, Compared):
-            sides = {side: side_of(result, side) for side in ("before", "after")}
-            data = {"comparison": comparison_data(result, sides), "analyses": {k: v for k, v in sides.items() if v}}
+            sides = {name: side_of(result, name) for name in ("before", "after")}
+            absent = " and ".join(name for name, side in sides.items() if not side)
+            missing = (
+                absent and f"The analysis {absent} has moved or changed since the comparison, so the page has none."
+            )
+            data = {"comparison": comparison_data(result, missing)}
+            data["analyses"] = {name: analysis_data(side) for name, side in sides.items() if side}
         else:
             data = {"comparison": None, "analyses": {"result": analysis_data(result)}}
-    data["idle_causes"] = {key: cause.name.capitalize() for key, cause in IDLE_CAUSES.items()}
     file = out or result.folder / PAGE
     shown: list[Any] = [*filter(None, [data["comparison"]]), *data["analyses"].values()]
-    _replace(file, _page(data, shown[0]["title"]), is_ignored=out is None)
+    put_page(file, data, shown[0]["title"], is_ignored=out is None)
     return Written(file, list(dict.fromkeys(own["missing"] for own in shown if own["missing"])))
+
+
+def put_page(file: Path, data: dict[str, Any], title: str, is_ignored: bool) -> None:
+    causes = {key: cause.name.capitalize() for key, cause in IDLE_CAUSES.items()}
+    _replace(file, _page(data | {"idle_causes": causes}, title), is_ignored)
 
 
 def _page(data: dict[str, Any], title: str) -> bytes:

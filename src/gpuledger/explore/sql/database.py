@@ -4,9 +4,10 @@ DuckDB gets Arrow tables and not the Parquet files, so that the stored columns s
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import duckdb
@@ -18,7 +19,7 @@ from gpuledger.explore.result import NoTablesError, Result
 from gpuledger.explore.sql.events import EVENT_TABLE_NAMES, event_table
 from gpuledger.explore.sql.summaries import SUMMARY_TABLES
 
-TABLE_NAMES = (*EVENT_TABLE_NAMES, *SUMMARY_TABLES)
+Tables = Mapping[str, Callable[[], pa.Table]]  # what makes each
 _LOCKED: dict[str, Any] = {
     "enable_external_access": False,
     "autoinstall_known_extensions": False,
@@ -28,7 +29,7 @@ _LOCKED: dict[str, Any] = {
 _LISTS_TABLES = re.compile(r"(?i)\bshow\s+(all\s+)?tables\b|information_schema|duckdb_(tables|views|columns)")
 _NO_SUCH_TABLE = re.compile(r'Table with name "?(.+?)"? does not exist')
 # What DuckDB says instead, if a CTE has the name of the table that it reads.
-_SHADOWED_TABLE = re.compile(rf'(?i)Circular reference to CTE "({"|".join(TABLE_NAMES)})"')
+_SHADOWED_TABLE = re.compile(r'(?i)Circular reference to CTE "(\w+)"')
 
 
 class Fetched(NamedTuple):
@@ -50,13 +51,13 @@ class _Stream:
         return self.table.schema.__arrow_c_schema__()
 
 
-def fetch(result: Result, sql: str, most: int) -> Fetched:
-    with _connection() as database:
+def fetch(tables: Tables, sql: str, most: int) -> Fetched:
+    with _connection(tables) as database:
         _check_read_only(database, sql)
         loaded = set[str]()
-        for name in TABLE_NAMES if _LISTS_TABLES.search(sql) else ():
+        for name in tables if _LISTS_TABLES.search(sql) else ():
             with suppress(InputError):
-                _load(database, result, name)
+                _load(database, tables, name)
         while True:
             try:
                 return _run(database, sql, most)
@@ -64,12 +65,12 @@ def fetch(result: Result, sql: str, most: int) -> Fetched:
                 missing = _NO_SUCH_TABLE.search(str(error)) or _SHADOWED_TABLE.search(str(error))
                 if not missing or (name := missing[1].lower()) in loaded:
                     raise
-                _load(database, result, name)
+                _load(database, tables, name)
                 loaded.add(name)
 
 
 @contextmanager
-def _connection() -> Iterator[duckdb.DuckDBPyConnection]:
+def _connection(tables: Tables) -> Iterator[duckdb.DuckDBPyConnection]:
     try:
         with duckdb.connect(config={"temp_directory": ""}) as database:  # or it would spill into the working folder
             for name, value in _LOCKED.items() | {("enable_progress_bar", False)}:
@@ -77,7 +78,7 @@ def _connection() -> Iterator[duckdb.DuckDBPyConnection]:
             database.execute("SET lock_configuration = true")
             yield database
     except duckdb.PermissionException:
-        raise InputError(f"A query cannot reach files or extensions. Its tables are {listed(TABLE_NAMES)}.") from None
+        raise InputError(f"A query cannot reach files or extensions. Its tables are {listed(tables)}.") from None
     except duckdb.Error as error:
         raise InputError(f"{str(error).strip()}\n'DESCRIBE name' lists a table's columns.") from None
     except UnicodeError:
@@ -102,19 +103,26 @@ def _can_be_a_subquery(database: duckdb.DuckDBPyConnection, sql: str) -> bool:
     return False
 
 
-def _load(database: duckdb.DuckDBPyConnection, result: Result, name: str) -> None:
-    if name not in TABLE_NAMES:
+def tables_of(result: Result) -> Tables:
+    def of_events(name: str) -> pa.Table:
+        try:
+            return event_table(result, name)
+        except NoTablesError as error:
+            raise InputError(
+                f"{code(name)} needs the stored tables, which {error} Without them there are {listed(SUMMARY_TABLES)}."
+            ) from None
+
+    tables = {name: partial(of_events, name) for name in EVENT_TABLE_NAMES}
+    return tables | {name: partial(make, result) for name, make in SUMMARY_TABLES.items()}
+
+
+def _load(database: duckdb.DuckDBPyConnection, tables: Tables, name: str) -> None:
+    if name not in tables:
         raise InputError(
-            f"There is no table {code(name)}. The nearest is {listed(nearest(name, TABLE_NAMES, 1))}; "
-            f"all are {listed(TABLE_NAMES)}."
+            f"There is no table {code(name)}. The nearest is {listed(nearest(name, tables, 1))}; "
+            f"all are {listed(tables)}."
         )
-    try:
-        table = SUMMARY_TABLES[name](result) if name in SUMMARY_TABLES else event_table(result, name)
-    except NoTablesError as error:
-        raise InputError(
-            f"{code(name)} needs the stored tables, which {error} Without them there are {listed(SUMMARY_TABLES)}."
-        ) from None
-    database.register(name, _Stream(table))
+    database.register(name, _Stream(tables[name]()))
 
 
 def _run(database: duckdb.DuckDBPyConnection, sql: str, most: int) -> Fetched:

@@ -6,11 +6,13 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuledger.common.formatting import printable, shortened
-from gpuledger.explore.answers import Answer, Rows, as_json, fitting
+from gpuledger.common.formatting import as_json, printable, shortened
+from gpuledger.explore.answers import Answer, Rows, fitting, new_answer
 from gpuledger.explore.records import answer_about
 from gpuledger.explore.result import Compared, opened
-from gpuledger.explore.sql.database import Fetched, fetch
+from gpuledger.explore.sql.compared import tables_of_comparison
+from gpuledger.explore.sql.database import Fetched, fetch, tables_of
+from gpuledger.formats.comparison import comparison_title
 from gpuledger.report.headline import LOUD_WARNINGS
 
 TEXT_ROWS, JSON_ROWS, WIDEST_CELL = 40, 200, 120
@@ -26,11 +28,11 @@ class Printed(NamedTuple):
 def run_query(path: Path, sql: str, wants_json: bool, limit: int | None) -> Printed:
     with opened(path) as result:
         if isinstance(result, Compared):
-            from gpuledger.explore.compared import only_of_a_side  # which imports the config's models
-
-            raise only_of_a_side(result, "a query")
-        answer, warnings = answer_about(result, "query"), result.analysis["warnings"]
-        fetched = fetch(result, sql, limit or (JSON_ROWS if wants_json else TEXT_ROWS))
+            comparison, warnings, tables = result.comparison, result.warnings, tables_of_comparison(result)
+            answer = new_answer("query", comparison_title(comparison), comparison["synthetic"], warnings)
+        else:
+            answer, warnings, tables = answer_about(result, "query"), result.analysis["warnings"], tables_of(result)
+        fetched = fetch(tables, sql, limit or (JSON_ROWS if wants_json else TEXT_ROWS))
     if wants_json:
         return Printed([as_json(fitting(answer | _as_answer(fetched), limit, _BUDGETS))], [])
     remarks = [f"warning: {warning['message']}" for warning in warnings if warning["code"] in LOUD_WARNINGS]

@@ -68,9 +68,18 @@ class Goals:
         runs = ((t, part) for t in targets if not why_not_run(plan, t) for run in t.repeats for part in t.parts(run))
         return [target.event_csvs(run).output for target, run in runs if target.trace_kind(run) not in _WITHOUT_SQLITE]
 
+    def reports_of_revisions(self, _: Any = None) -> list[Path]:
+        plan = self._session.plan
+        for result in plan.everything:
+            self._session.ask_for(result)
+        return [self._rendered(target) for target in plan.targets.values() if not why_not_run(plan, target)]
+
     def rendered(self, wildcards: Any) -> Path:
+        return self._rendered(self.target(wildcards))
+
+    def _rendered(self, target: Target) -> Path:
         """A target's report, as it is built under raw/."""
-        target, session = self.target(wildcards), self._session
+        session = self._session
         self._ask_for(target)
         self._force_if_present(outputs_to_make(target))
         captures = Path().glob(str(target.run("*").manifest(target.capture_key)))

@@ -23,7 +23,7 @@ from gpuledger.pipeline.plan.comparisons import ComparisonJob, Result
 from gpuledger.pipeline.plan.paths import Run
 from gpuledger.pipeline.plan.plan import Plan, read_plan
 from gpuledger.pipeline.plan.targets import Target
-from gpuledger.pipeline.publish.failures import recording_failure, reporting_errors
+from gpuledger.pipeline.publish.failures import has_crashed, recording_failure, reporting_errors
 
 PARENT_VARIABLE = "GPULEDGER_PARENT"  # holds a `Parent`, as JSON. A job that is run by hand has none
 # Snakemake sets these to 1 in a job, which would make the workload's host code single-threaded.
@@ -93,6 +93,10 @@ def run_script(
         by_hand = {} if parent else {"variables": variable_digests(), "pipeline_id": secrets.token_hex(6)}
         plan = read_plan(arguments.plan, **by_hand)
         job = Job(plan, arguments, parent.is_scheduled if parent else plan.scheduled and bool(job_id()))
+        # The result is lost already, and a further run would only fail again. On a cluster they run side by side.
+        if starts_workload and parent and not parent.is_scheduled and has_crashed(job.result, but_for=step):
+            job.log.write_text("Not run, since another run of this workload has just failed.\n")
+            sys.exit(1)
         if builds:
             make_ignored_folder(job.result.result.raw)
         if doing:

@@ -28,8 +28,9 @@ from gpuledger.pipeline.engine.locks import Locks
 from gpuledger.pipeline.engine.snakemake_internals import Snakemake
 from gpuledger.pipeline.plan.comparisons import Result
 from gpuledger.pipeline.plan.plan import Plan, read_plan, write_plan
+from gpuledger.pipeline.plan.revisions import Revisions
 from gpuledger.pipeline.plan.targets import Target
-from gpuledger.pipeline.planning import load_plan
+from gpuledger.pipeline.planning import load_plan, plan_revisions
 from gpuledger.pipeline.publish.everything import publish_all
 
 # On a cluster node Snakemake reads the Snakefile again. This names the plan, so that the node does not make its own.
@@ -42,6 +43,7 @@ class Request:
 
     selection: list[str] = field(default_factory=list)  # WORKLOAD[/DEVICE]; empty for all
     against: str | None = None
+    revisions: Revisions | None = None  # in place of the config's own targets
     session: "Session | None" = None
 
 
@@ -69,7 +71,10 @@ class Session:
     def _make_plan(self, config: Mapping[str, Any]) -> Plan:
         snakemake, chosen = self.snakemake, {word.partition("/")[0] for word in REQUEST.selection}
         files, overrides, parents = snakemake.config_files, snakemake.config_overrides, snakemake.parents_config_files
-        plan = load_plan(files, config, overrides, REQUEST.against, chosen, parents)
+        if REQUEST.revisions:
+            plan = plan_revisions(REQUEST.revisions)
+        else:
+            plan = load_plan(files, config, overrides, REQUEST.against, chosen, parents)
         plan.selection = REQUEST.selection
         if all(result.problem for result in plan.selected):
             raise InputError(plan.problems)
@@ -161,7 +166,8 @@ class Session:
 
     def _publish(self) -> None:
         try:
-            publish_all(self._plan)
+            if not REQUEST.revisions:  # whose plan lacks the config's results, and whose own stay under raw/
+                publish_all(self._plan)
         except (InputError, OSError) as error:
             say(f"error: {RESULTS} could not be brought up to date: {error}")
         self._plan.project.digests.save()  # or each job would read every large file again

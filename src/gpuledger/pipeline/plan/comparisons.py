@@ -117,10 +117,11 @@ class ComparisonJob:
 
 @cache
 def _doubts_in(comparison: Path, _digest: str | None) -> tuple[bool, bool]:
-    """Whether more runs could pass its gates, and whether fewer traced calls could explain its verdict."""
+    """Whether more runs could change its gates, and whether fewer traced calls could explain its verdict."""
     content = read_json(comparison)
     failed = [gate for gate in content["gates"] if not gate["passed"]]
-    return bool(failed) and all("undecided" in gate for gate in failed), "overhead" in content
+    wants_runs = bool(failed) or any("wants_runs" in gate for gate in content["gates"])
+    return wants_runs and all("undecided" in gate for gate in failed), "overhead" in content
 
 
 Result = Target | ComparisonJob

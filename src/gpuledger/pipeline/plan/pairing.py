@@ -45,9 +45,10 @@ def with_revisions(config: Config, against: str | None, chosen: Collection[str])
     return config.model_copy(update={"comparisons": comparisons, "workloads": [*map(with_repeats, config.workloads)]})
 
 
-def at_commit(target: Target, commit: str) -> Target:
+def at_commit(target: Target, commit: str, repeats: int | None = None) -> Target:
     """The same target at a commit. Its expectations describe the working tree, so they are left out."""
-    workload = target.workload.model_copy(update={"expect": [], "metrics": [], "backtraces": target.borrows_code})
+    changes = {"expect": [], "metrics": [], "backtraces": target.borrows_code}
+    workload = target.workload.model_copy(update=changes | ({"repeats": repeats} if repeats else {}))
     return replace(target, workload=workload, commit=commit[:COMMIT_LENGTH])
 
 
@@ -74,13 +75,16 @@ def _agree(before: Target, after: Target) -> bool:
     return all(after.variant.values.get(name, value) == value for name, value in before.variant.values.items())
 
 
-def _against(comparison: Comparison, afters: list[Target], targets: dict[str, Target]) -> Iterator[ComparisonJob]:
-    workload = afters[0].workload
+def check_builds_in_place(workload: Workload) -> None:
     if _INSTALLS.search(" ".join(workload.build)):
         raise InputError(
             f"workload '{workload.name}': its `build` installs into the environment, which both sides share. "
             "Build in place, as `python setup.py build_ext --inplace` does; an editable install follows each side."
         )
+
+
+def _against(comparison: Comparison, afters: list[Target], targets: dict[str, Target]) -> Iterator[ComparisonJob]:
+    check_builds_in_place(workload := afters[0].workload)
     commit, tip = resolve_revision(Path(workload.workdir), comparison.against or "")
     for after in afters:
         before = at_commit(after, commit)

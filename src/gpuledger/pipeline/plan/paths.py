@@ -5,6 +5,7 @@ results/<workload>/<device>/          what is published
     raw/<repeat>/<stage>-<key>/       what export, attribute and analyse made of it
     raw/<repeat>.rank<N>/             with a report for each rank, what export and attribute made of one rank's
     raw/render-<key>/                 the target's reports, as built
+    history/                          the records of commits, and what `history` and `bisect` make of them
     variants/<variant>/               the same again, for each variant of a sweep
     variants/at.<commit>/             and for each revision; variants/<variant>_at.<commit>/ for both
 results/raw/plans/<id>.json           what one start of the pipeline tells its jobs
@@ -43,6 +44,10 @@ class ResultFolder:
     def checked(self) -> Path:
         """Exists while the published result is current and passes its checks or gates."""
         return self.raw / "checked"
+
+    @property
+    def history(self) -> Path:
+        return self.path / "history"
 
     @property
     def previous(self) -> Path:

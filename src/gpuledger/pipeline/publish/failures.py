@@ -6,15 +6,16 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
 import orjson
 
-from gpuledger.common.errors import InputError, RunError
+from gpuledger.common.errors import InputError, RunError, WorkloadError
 from gpuledger.common.files import read_json, write_atomically
 from gpuledger.common.formatting import printable
-from gpuledger.common.messages import say
+from gpuledger.common.messages import Mark, say
 from gpuledger.common.privacy import public_text
 from gpuledger.pipeline.plan.comparisons import Result
 from gpuledger.pipeline.plan.paths import ResultFolder
@@ -28,6 +29,7 @@ class Failure(NamedTuple):
     log: Path
     is_error: bool  # the job ran to an error, and was not stopped from outside
     time_ns: int
+    is_of_workload: bool  # or of its `build`
 
 
 @contextmanager
@@ -42,7 +44,9 @@ def reporting_errors(subject: str, log: Path) -> Iterator[None]:
         with suppress(OSError), log.open("a", encoding="utf-8") as file:
             lines = [*message.split("\n"), f"To run this job by hand: {shlex.join([sys.executable, *sys.argv])}"]
             file.writelines(f"{printable(line)}\n" for line in lines)
-        say(message)
+        # A workload's own output is the indented part.
+        for is_indented, part in groupby(message.split("\n"), lambda line: line.startswith("  ")):
+            say("\n".join(part), Mark.OUTPUT if is_indented and isinstance(error, WorkloadError) else Mark.MESSAGE)
         raise SystemExit(1) from None
 
 
@@ -59,8 +63,9 @@ def recording_failure(result: Result, step: str, log: Path) -> Iterator[None]:
     """The record is written first and removed on success, because a job that is killed cannot write one."""
     file, output = result.result.failures / f"{step.replace(' ', '-')}.json", result.reports.output
 
-    def record(reason: str, is_error: bool, log: Path = log) -> None:
+    def record(reason: str, is_error: bool, log: Path = log, is_of_workload: bool = False) -> None:
         content = {"failure_version": FAILURE_VERSION, "output": str(output), "log": str(log), "is_error": is_error}
+        content["is_of_workload"] = is_of_workload
         write_atomically(file, orjson.dumps(content | {"reason": f"{step}: {printable(public_text(reason))}"}))
 
     record(_STOPPED, is_error=False)
@@ -69,7 +74,8 @@ def recording_failure(result: Result, step: str, log: Path) -> Iterator[None]:
     except Exception as error:
         with suppress(OSError):
             reason = error.reason if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-            record(reason, is_error=True, log=(error.log or log) if isinstance(error, RunError) else log)
+            own_log = (error.log or log) if isinstance(error, RunError) else log
+            record(reason, is_error=True, log=own_log, is_of_workload=isinstance(error, WorkloadError))
         raise
     file.unlink(missing_ok=True)
 
@@ -81,12 +87,18 @@ def failure_of(result: Result) -> Failure | None:
         with suppress(InputError, LookupError, TypeError, OSError):
             record = read_json(file)
             if record["failure_version"] == FAILURE_VERSION and Path(record["output"]) == result.reports.output:
-                failures.append(
-                    Failure(record["reason"], Path(record["log"]), record["is_error"], file.stat().st_mtime_ns)
-                )
+                facts = record["is_error"], file.stat().st_mtime_ns, record.get("is_of_workload", False)
+                failures.append(Failure(record["reason"], Path(record["log"]), *facts))
     return max(
         failures, key=lambda failure: (failure.time_ns >= since_ns, failure.is_error, -failure.time_ns), default=None
     )
+
+
+def has_crashed(result: Result, but_for: str) -> bool:
+    """Whether its workload has failed in another step of this pipeline."""
+    failure = failure_of(result)
+    is_now = failure and failure.is_of_workload and failure.time_ns >= result.project.started_ns
+    return bool(failure and is_now and not failure.reason.startswith(f"{but_for}:"))
 
 
 def forget_failures(result: ResultFolder) -> None:

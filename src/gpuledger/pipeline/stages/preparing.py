@@ -95,4 +95,4 @@ def _explaining(commit: str, tree: Tree) -> Iterator[None]:
     except RunError as error:
         hints = _IN_A_REVISION.format(commit=commit), *([] if can_confine() else [about_not_lent(tree)])
         detail = "\n".join([str(error).removeprefix(error.reason).strip(), *hints])
-        raise RunError(error.reason, detail.strip(), error.log) from None
+        raise type(error)(error.reason, detail.strip(), error.log) from None

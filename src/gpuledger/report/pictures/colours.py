@@ -4,7 +4,7 @@ import zlib
 
 TEXT, GRID = "#777e87", "#777e8740"
 BLUE, ORANGE, GREEN, PURPLE, GREY = "#2f81d6", "#cf6a10", "#1f9460", "#9566d8", "#6e7781"
-CALL, CRITICAL = "#8a6d5a", "#c2255c"
+CALL, CRITICAL, ITERATION = "#8a6d5a", "#c2255c", "#55639b"
 _OF_WORK = {
     "kernel": BLUE,
     "transfer": ORANGE,

@@ -89,7 +89,7 @@ def read_kineto(path: Path) -> Trace:
     )
     has_steps = pc.any(pc.match_substring_regex(range_names.take(ranges.name), f"^{STEP}$")).as_py()
     source = replace(trace.source, warnings=[*warnings, *_warnings(trace, about)], steps=STEP if has_steps else None)
-    return replace(trace, source=source)
+    return replace(trace, source=replace(source, also_traced=_also_traced(trace)))
 
 
 def _collect(path: Path) -> tuple[Collected, Piece]:
@@ -195,8 +195,17 @@ def _source(about: Piece, origin: Origin, has_calls: bool, has_syncs: bool) -> S
     )
 
 
+def _also_traced(trace: Trace) -> list[str]:
+    has = {
+        "stacks": len(trace.code.python_calls),
+        "shapes": (trace.code.operators.shapes != "").any(),
+        "allocations": len(trace.allocations),
+    }
+    return [name for name, is_there in has.items() if is_there]
+
+
 def _warnings(trace: Trace, about: Piece) -> Iterator[ResultWarning]:
-    operations, code = trace.operations, trace.code
+    operations = trace.operations
     # Stopping the profiler waits for the GPU, so a trace with CUDA activity has at least that call.
     if not (len(operations) or len(trace.calls)) and (about.gpus or (trace.allocations.gpu >= 0).any()):
         message = (
@@ -216,8 +225,7 @@ def _warnings(trace: Trace, about: Piece) -> Iterator[ResultWarning]:
     if count := int((~operations.has_size).sum()):
         message = f"The trace gives no size for {formatting.counted(count, 'copy or memset', 'copies and memsets')}."
         yield ResultWarning(code="sizes_missing", message=f"{message} Sums of bytes leave those out.")
-    extras = ["stacks"] * bool(len(code.python_calls)) + ["shapes"] * bool((code.operators.shapes != "").any())
-    if extras:
+    if extras := [name for name in _also_traced(trace) if name != "allocations"]:
         message = (
             f"Recording {' and '.join(extras)} inflates the host's time, so the program is less host bound than it "
             "looks here. `gpuledger profile --profiler torch` takes its times from runs without them."

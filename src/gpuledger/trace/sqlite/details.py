@@ -55,6 +55,24 @@ def read_stack_frames(database: Database) -> StackFrames:
     return StackFrames.from_rows([(stack, str(symbol or ""), files[module]) for stack, symbol, module in rows])
 
 
+def _also_traced(database: Database) -> list[str]:
+    """By the rows that are there, since many exports do not say what was asked for."""
+    asked = {kind for (kind,) in database.select("META_DATA_CAPTURE", "value", where="name = 'CAPTURE_EVENT_TYPE'")}
+    tables = {
+        "OS calls": "OSRT_API",
+        "GPU metrics": "GPU_METRICS",
+        "CPU samples": "COMPOSITE_EVENTS",
+        "call stacks": "CUDA_CALLCHAINS",
+        "allocations": "CUDA_GPU_MEMORY_USAGE_EVENTS",
+    }
+    return [
+        name
+        for name, table in tables.items()
+        if (table == "OSRT_API" and "OSRuntime" in asked)
+        or (database.has(table) and database.rows(f"SELECT 1 FROM {table} LIMIT 1"))
+    ]
+
+
 def read_source(database: Database, warnings: list[ResultWarning], cut_off_events: int, origin: Origin) -> Source:
     export = dict(database.select("META_DATA_EXPORT", "name", "value"))
     export |= dict(database.select("EXPORT_META_DATA", "name", "value"))
@@ -67,6 +85,7 @@ def read_source(database: Database, warnings: list[ResultWarning], cut_off_event
     cuda = int(system["CudaDriverVersion"]) if system.get("CudaDriverVersion", "").isdigit() else 0
     return Source(
         capabilities=Capabilities(operations=True, calls=True, every_range=True, orderings=True),
+        also_traced=_also_traced(database),
         warnings=warnings,
         cut_off_events=cut_off_events,
         synthetic=SYNTHETIC_KEY in export,

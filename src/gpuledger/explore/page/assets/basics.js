@@ -1,4 +1,4 @@
-// Elements, figures as people read them, and moving about. Names reach the page only as text nodes.
+// Elements, and figures as people read them. Names reach the page only as text nodes.
 
 const DATA = JSON.parse(document.getElementById("data").textContent);
 const UNKNOWN = "–";
@@ -22,8 +22,14 @@ function setAttribute(element, key, value) {
   else if (value !== null && value !== undefined) element.setAttribute(key, value);
 }
 
+/** If that removes the element with the keyboard's focus, the one that takes its place gets it. */
 function fill(element, ...children) {
+  const nameOf = (own) => own.tagName + (own.dataset.key ?? own.ariaLabel ?? own.textContent);
+  const focused = element.contains(document.activeElement) && nameOf(document.activeElement);
+  const alike = () => [...element.querySelectorAll("a, button, input, select")].filter((own) => nameOf(own) === focused);
+  const at = focused && alike().indexOf(document.activeElement);
   element.replaceChildren(...make("div", children).childNodes);
+  if (focused) alike()[at]?.focus({ preventScroll: true });
 }
 
 /** Messages have names in Markdown's code spans, and no other markup. */
@@ -61,7 +67,7 @@ const shortened = (text, most) => (text.length > most ? `${text.slice(0, most - 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const largest = (values) => values.reduce((most, value) => Math.max(most, value ?? 0), 0);
 
-const link = (text, action) => make("button.link", { onclick: action }, text);
+const action = (text, onclick) => make("button.link", { onclick }, text);
 const swatch = (colour) => make("span.swatch", { style: { background: colour } });
 const note = (...text) => make("p.quiet", text);
 
@@ -77,16 +83,4 @@ function choice(options, chosen, choose) {
   return Object.entries(options).map(([key, text]) =>
     make("button", { "aria-pressed": key === chosen, onclick: () => choose(key) }, text),
   );
-}
-
-/** Where the reader is: `side`, `tab`, and what that tab shows. It is kept in the history, so that Back works. */
-const here = () => history.state ?? {};
-
-function go(place) {
-  history.pushState({ side: here().side, ...place }, "");
-  dispatchEvent(new Event("popstate"));
-}
-
-function remember(changes) {
-  history.replaceState({ ...here(), ...changes }, "");
 }

@@ -10,7 +10,7 @@ function codeTab({ code }) {
   const section = (title, rows, columns, text, order = sortBy) =>
     rows.length > 0 && [
       make("h2", title),
-      table(rows, columns, { sortBy: order, search: `Search ${title.toLowerCase()}`, text, most: 15 }),
+      table(rows, columns, { id: title.split(" ")[0].toLowerCase(), sortBy: order, search: `Search ${title.toLowerCase()}`, text, most: 15 }),
     ];
 
   return [
@@ -66,7 +66,7 @@ function changedCodeTab({ code }) {
     note(code.measure === "kernel_time" ? "Cumulative kernel time." : "The host's time.", " A module's is its own."),
     Object.entries(code.lists).flatMap(([title, rows]) => [
       make("h2", title),
-      table(rows, columns, { search: `Search ${title.toLowerCase()}`, text: (row) => row.label, most: 15 }),
+      table(rows, columns, { id: title.toLowerCase(), search: `Search ${title.toLowerCase()}`, text: (row) => row.label, most: 15 }),
     ]),
   ];
 }

@@ -14,6 +14,53 @@ function beforeAndAfter(names, rows) {
   return bars(names, [side("before", BEFORE), side("after", AFTER)], "group");
 }
 
+const hasBothSides = () => Boolean(DATA.analyses?.before && DATA.analyses.after);
+
+/** The innermost scopes that changed, and the kernels with the largest changes. Only a scope has `children`. */
+function whatChanged({ scopes, kernels, changed_scopes, margin }) {
+  const least = margin * sum(kernels.map((kernel) => kernel.before_ns));
+  const large = kernels.filter((own) => own.verdict !== "unchanged" && Math.abs(own.after_ns - own.before_ns) > least);
+  return [...changed_scopes.map((at) => scopes[at]), ...large.slice(0, 5)];
+}
+
+/** `placeOf` makes a place of `{scope}` or `{kernel}`. */
+function changesTable(comparison, placeOf) {
+  const nameOf = (row) => (row.children ? pathOf(row) : row.label);
+  const which = (row) => (row.children ? { scope: row.position } : { kernel: comparison.kernels.indexOf(row) });
+  const columns = [
+    { title: "Name", value: nameOf, cell: (row) => link(make("span.name", nameOf(row)), placeOf(which(row))) },
+    wordColumn("Of", (row) => (row.children ? `scope, ${row.basis.replace("_", " ")}` : "kernel, cumulative")),
+    ...[...timeColumns, figureColumn("Change", "change", change), verdictColumn],
+  ];
+  return table(whatChanged(comparison), columns, { id: "changes" });
+}
+
+/** Of one scope or kernel, with the ways to it on each side. `find` gives its place in a side's analysis. */
+function changeDetail(name, row, which, find) {
+  const onSide = (side) => {
+    const place = DATA.analyses?.[side] && find(DATA.analyses[side]);
+    return place && link(`In the analysis ${side}`, { side, ...place });
+  };
+  return make(
+    "section.panel.detail.target",
+    make("h3.name", name),
+    figures([
+      ["Before", duration(row.before_ns)],
+      ["After", duration(row.after_ns)],
+      ["Change", change(row.change)],
+      row.interval && ["Interval", row.interval.map(change).join(" to ")],
+      ["Verdict", verdictOf(row)],
+    ]),
+    row.only_waits && note("The change is in how long it waits for the GPU or for other ranks."),
+    (row.statements ?? []).map((statement) => make("p", `${statement}.`)),
+    make(
+      "div.controls.ways",
+      hasBothSides() && link("On both timelines", { tab: "timeline", ...which }),
+      ["before", "after"].map(onSide),
+    ),
+  );
+}
+
 function verdictTab(comparison) {
   const { timing, account, rest, before, after } = comparison;
   const interval = {
@@ -37,6 +84,8 @@ function verdictTab(comparison) {
       ),
     ),
     quietWarnings(comparison.warnings),
+    changesTable(comparison, (which) => ({ tab: "scope" in which ? "scopes" : "kernels", ...which })),
+    make("h2", "Times"),
     table(timing, [named, ...timeColumns, figureColumn("Change", "change", change), interval, verdictColumn]),
     make("h2", "Each run, against the median before"),
     runsChart(
@@ -48,7 +97,7 @@ function verdictTab(comparison) {
       make("h2", "Where the whole run's time went"),
       beforeAndAfter([...parts, "The rest"], [...account, rest]),
     ],
-    comparison.missing && note(comparison.missing),
+    comparison.missing && note(prose(comparison.missing)),
     note("Before: ", madeFrom(before)),
     note("After: ", madeFrom(after)),
   ];
@@ -103,8 +152,9 @@ function runsChart(timing, margin) {
   });
 }
 
-function changedScopesTab(comparison) {
+function changedScopesTab(comparison, place) {
   const { scopes } = comparison;
+  const chosen = scopes[wholeIn(place.scope, scopes.length)];
   if (!scopes.length) return note("Neither side has scopes.");
   const became = (title, key, show) => ({
     title,
@@ -131,20 +181,38 @@ function changedScopesTab(comparison) {
     ...[became("Host", "host_ns", duration), changeIn("Host change", "host_ns")],
     ...[became("Projected", "projected_ns", duration), changeIn("Projected change", "projected_ns")],
     became("Kernels", "kernel_count", number),
+    verdictColumn,
   ];
   const cut =
     scopes.length < comparison.scope_count &&
     ` The page has the first ${number(scopes.length)} of ${number(comparison.scope_count)} scopes.`;
+  const changed = comparison.changed_scopes.flatMap((at) => lineage(scopes[at].up));
+  const opensWith = new Set([...scopes.filter((scope) => scope.depth < 2), ...changed]);
+  const placeOf = (scope) => ({ stays: true, scope: scope.position });
+  function find(analysis) {
+    const found = analysis.scopes.find((scope) => scope.name === chosen.name && pathOf(scope) === pathOf(chosen));
+    return found && { tab: "scopes", scope: found.position };
+  }
   return [
-    tree(scopes, columns, { open: new Set(scopes.filter((scope) => scope.depth < 2)), sortBy: "Host change" }),
-    note("These are medians over the runs, with no verdict. Changes are sorted by their size over the whole run.", cut),
+    chosen && changeDetail(pathOf(chosen), chosen, { scope: chosen.position }, find),
+    tree(scopes, columns, { opensWith, placeOf, sortBy: "Host change", isChosen: (scope) => scope === chosen }),
+    note(
+      "These are medians over the runs. The verdict is on the longer of the two times. ",
+      "Changes are sorted by their size over the whole run.",
+      cut,
+    ),
   ];
 }
 
-function changedKernelsTab({ categories, kernels }) {
+function changedKernelsTab({ categories, kernels }, place) {
   if (!kernels.length) return note("This comparison lists no kernels.");
+  const chosen = kernels[wholeIn(place.kernel, kernels.length)];
+  function find(analysis) {
+    const kernel = analysis.kernels.findIndex((own) => [chosen.name, ...(chosen.other_names ?? [])].includes(own.name));
+    return kernel >= 0 && { tab: "kernels", kernel };
+  }
   const named = (kernel) => [
-    make("div.name", kernel.label),
+    link(make("span.name", kernel.label), { stays: true, kernel: kernels.indexOf(kernel) }),
     kernel.name !== kernel.label && make("div.name.quiet", kernel.name),
   ];
   const columns = [
@@ -166,6 +234,7 @@ function changedKernelsTab({ categories, kernels }) {
     verdictColumn,
   ];
   return [
+    chosen && changeDetail(chosen.label, chosen, { kernel: place.kernel }, find),
     make("h2", "Kernel time by category"),
     beforeAndAfter(
       categories.map((own) => own.label),
@@ -174,6 +243,7 @@ function changedKernelsTab({ categories, kernels }) {
     table(kernels, columns, {
       sortBy: "Difference",
       search: "Search kernels",
+      isChosen: (kernel) => kernel === chosen,
       text: (kernel) => `${kernel.label} ${kernel.name}`,
     }),
     note("Times are cumulative, over as much work as the shortest run did."),

@@ -14,8 +14,10 @@ async function unpackColumn(text, count) {
   return values;
 }
 
+const unpacked = (analysis) => (analysis.timeline.unpacked ??= unpackTimeline(analysis));
+
 /** Gives each lane its columns, with times from the timeline's origin. */
-async function unpackTimeline(timeline) {
+async function unpackTimeline({ timeline, processes }) {
   const count = sum(timeline.lanes.map((lane) => lane.size));
   const columns = await Promise.all(
     Object.entries(timeline.columns).map(async ([name, text]) => [name, await unpackColumn(text, count)]),
@@ -34,7 +36,26 @@ async function unpackTimeline(timeline) {
       lane.reach[row] = Math.max(row ? lane.reach[row - 1] : 0, start[row] + length[row]);
     }
   }
+  processes.forEach((process) => addIterationLane(timeline, process));
   timeline.length_ns = Math.max(largest(timeline.lanes.map((lane) => lane.reach.at(-1))), 1);
+}
+
+/** Above the process's other lanes, with each iteration's number. Inferred iterations have no range to show them. */
+function addIterationLane(timeline, process) {
+  const [at, { index, warmup, start_ns, host_ns }] = [
+    timeline.lanes.findIndex((lane) => isOfProcess(lane, process)),
+    process.iterations,
+  ];
+  if (at < 0 || !index.length) return;
+  const start = start_ns.map((time) => time - timeline.origin_ns);
+  const name = index.map((own, row) => timeline.names.push([`#${own}${warmup[row] ? " warm-up" : ""}`, "iteration", -1]) - 1);
+  const [zeros, ones] = [0, 1].map((value) => new Uint8Array(index.length).fill(value));
+  const events = { start, length: host_ns, name, scope: zeros, count: ones, gaps: zeros };
+  let latest = 0;
+  const reach = start.map((time, row) => (latest = Math.max(latest, time + host_ns[row])));
+  const { pid, report, process: owner } = timeline.lanes[at];
+  const lane = { pid, report, process: owner, group: "iteration", kind: "iterations", launches: true };
+  timeline.lanes.splice(at, 0, { ...lane, size: index.length, events, reach });
 }
 
 function firstAtLeast(sorted, value) {
@@ -76,22 +97,4 @@ function barsIn(lane, since, until, finest) {
 function busyLevel(bar, finest) {
   const room = bar.count > 1 || bar.end - bar.start < finest ? Math.max(bar.end - bar.start, finest) : bar.busy;
   return Math.min(Math.max(Math.round((BUSY_LEVELS * bar.busy) / room), 1), BUSY_LEVELS);
-}
-
-/** The longest range of a scope, or the longest event of a kernel or call. */
-function longestEvent(timeline, { scope, kernel, call }) {
-  const isNamed = timeline.names.map(
-    ([text, colour, position]) => position === kernel || (colour === "call" && text === call),
-  );
-  let found = null;
-  for (const lane of timeline.lanes.filter((own) => (own.kind === "ranges") === (scope !== undefined))) {
-    if (lane.kind === "critical") continue;
-    const { events } = lane;
-    for (let row = 0; row < lane.size; row++) {
-      const fits = scope === undefined ? isNamed[events.name[row]] : events.scope[row] === scope + 1;
-      if (fits && events.length[row] > (found?.length ?? -1))
-        found = { lane, start: events.start[row], length: events.length[row] };
-    }
-  }
-  return found;
 }

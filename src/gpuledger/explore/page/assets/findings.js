@@ -25,22 +25,25 @@ function findingsTab(analysis) {
 
 function findingPanel(analysis, finding) {
   const { example, scopes, kernels } = finding;
-  const button = (text, place) => make("button", { onclick: () => go(place) }, text);
+  const key = `figures${analysis.findings.indexOf(finding)}`;
   const isOfRanks = ["straggler", "exposed_communication", "serial_gpus"].includes(finding.code);
   const isOfTransfers = /transfer|migration/.test(finding.code);
   const ways = [
-    example && analysis.timeline && button("An example on the timeline", { tab: "timeline", stretch: example }),
-    scopes.length === 1 && button("The scope", { tab: "scopes", scope: scopes[0] }),
+    example && analysis.timeline && link("An example on the timeline", { tab: "timeline", finding: analysis.findings.indexOf(finding) }),
+    scopes.length === 1 && link("The scope", { tab: "scopes", scope: scopes[0] }),
     scopes.length > 1 &&
-      button(`The ${scopes.length} scopes`, {
+      link(`The ${scopes.length} scopes`, {
         tab: "scopes",
-        query: analysis.scopes[scopes[0]].name.replace(/\d.*/s, ""),
+        search: analysis.scopes[scopes[0]].name.replace(/\d.*/s, ""),
       }),
-    kernels.length > 0 && button("The kernel", { tab: "kernels", kernel: kernels[0] }),
-    isOfTransfers && button("The transfers", { tab: "calls" }),
-    finding.host && button("The CUDA calls", { tab: "calls" }),
-    finding.code === "unstable_iterations" && button("The iterations", { tab: "iterations" }),
-    isOfRanks && button("The ranks", { tab: "ranks" }),
+    kernels.length > 0 && link("The kernel", { tab: "kernels", kernel: kernels[0] }),
+    isOfTransfers && link("The transfers", { tab: "calls" }),
+    finding.host && link("The CUDA calls", { tab: "calls" }),
+    finding.code === "unstable_iterations" && link("The iterations", { tab: "iterations" }),
+    finding.code === "unstable_iterations" &&
+      analysis.slowest.length > 0 &&
+      link("The slowest beside the typical one", { tab: "slowest" }),
+    isOfRanks && link("The ranks", { tab: "ranks" }),
   ];
   return make(
     "section.panel.finding",
@@ -52,12 +55,17 @@ function findingPanel(analysis, finding) {
     ),
     make("p", prose(finding.message)),
     make("p", make("em", "Try: "), prose(finding.next_step)),
-    make("div.controls", ways),
-    make("details", make("summary.quiet", "Figures and thresholds"), evidenceOf(finding)),
+    make("div.controls.ways", ways),
+    make(
+      "details",
+      { open: here()[key] ? "" : null, ontoggle: (event) => event.target.isConnected && remember({ [key]: event.target.open || null }) },
+      make("summary.quiet", "Figures and thresholds"),
+      evidenceOf(finding, key),
+    ),
   );
 }
 
-function evidenceOf(finding) {
+function evidenceOf(finding, id) {
   const shown = ([key, value]) => [
     key,
     key.endsWith("_ns")
@@ -71,13 +79,15 @@ function evidenceOf(finding) {
   const named = (row) => row.name || row.kind.replace("_", " ");
   return [
     figures(Object.entries(finding.evidence).map(shown)),
-    table(finding.host ?? [], [textColumn("The host was in", named), figureColumn("Time", "host_ns")]),
+    table(finding.host ?? [], [textColumn("The host was in", named), figureColumn("Time", "host_ns")], {
+      id: `${id}.host`,
+    }),
     table(finding.differences ?? [], [
       wordColumn("Differs in", (row) => row.kind),
       textColumn("Name", named),
       figureColumn("Slowest", "slowest_ns"),
       figureColumn("Typical", "typical_ns"),
-    ]),
+    ], { id }),
     note(
       "Thresholds: ",
       Object.entries(finding.threshold)

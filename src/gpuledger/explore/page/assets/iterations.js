@@ -17,24 +17,17 @@ function iterationRows(process) {
   })));
 }
 
-function showIteration({ process, index, start_ns, finish_ns, elapsed_ns }) {
-  const margin = elapsed_ns / 20;
-  go({
-    tab: "timeline",
-    stretch: {
-      start_ns: Math.min(start_ns, finish_ns - elapsed_ns) - margin,
-      end_ns: finish_ns + margin,
-      iteration: index,
-      report: process.report,
-    },
-  });
-}
+const onTimeline = (analysis, row) => ({
+  tab: "timeline",
+  process: analysis.processes.indexOf(row.process),
+  iteration: row.index,
+});
 
 function iterationsTab(analysis, place) {
   const looping = analysis.processes.filter((process) => process.iterations.index.length);
   if (!looping.length)
     return note("No iterations are defined. Analyse again with --find-iterations, or --iteration REGEX.");
-  const key = place.measure ?? "elapsed_ns";
+  const key = keyIn(place.measure, ITERATION_TIMES) ?? "elapsed_ns";
   const drawn =
     looping.length > MOST_LINES ? looping.toSorted((a, b) => b.median_ns - a.median_ns).slice(0, MOST_LINES) : looping;
   const group = Math.ceil(largest(drawn.map((process) => process.iterations.index.length)) / MOST_POINTS);
@@ -53,22 +46,23 @@ function iterationsTab(analysis, place) {
       (row) => `Iteration ${row.index} of ${row.process.name}${row.warmup ? " (warm-up)" : ""}: ${duration(row[key])}`,
     ),
   }));
+  const last = largest(points.flat().map((row) => row.index));
   const layout = {
     height: 300,
     showlegend: drawn.length > 1,
     hovermode: "closest",
-    xaxis: { title: { text: "Iteration" } },
+    xaxis: { title: { text: "Iteration" }, tickformat: ",d", dtick: last < 30 ? 1 : undefined },
     yaxis: { ...unit.axis, rangemode: "tozero" },
   };
   const clicked = ({ points: [point] }) =>
-    analysis.timeline && showIteration(points[point.curveNumber][point.pointNumber]);
+    analysis.timeline && setTimeout(() => go(onTimeline(analysis, points[point.curveNumber][point.pointNumber])));
   const rows = looping.flatMap(iterationRows);
   const named = (row) => `${row.index}${row.warmup ? " (warm-up)" : ""}`;
   const columns = [
     {
       title: "Iteration",
       value: (row) => row.index,
-      cell: (row) => (analysis.timeline ? link(named(row), () => showIteration(row)) : named(row)),
+      cell: (row) => (analysis.timeline ? link(named(row), onTimeline(analysis, row)) : named(row)),
     },
     looping.length > 1 && wordColumn("Process", (row) => row.process.name),
     rows.some((row) => row.kind) && textColumn("Kind", (row) => row.kind),
@@ -77,7 +71,7 @@ function iterationsTab(analysis, place) {
   return [
     make(
       "div.controls",
-      choice(ITERATION_TIMES, key, (measure) => go({ tab: "iterations", measure })),
+      choice(ITERATION_TIMES, key, (measure) => go({ ...here(), measure })),
     ),
     plot(traces, layout, { click: clicked }),
     note(

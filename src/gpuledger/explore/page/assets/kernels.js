@@ -3,19 +3,10 @@
 function kernelsTab(analysis, place) {
   const { kernels, categories, totals } = analysis;
   if (!kernels.length) return note("No kernel was recorded.");
-  let chosen = kernels[place.kernel];
-  const detail = make("section.panel.detail", chosen && kernelDetail(analysis, chosen));
-
-  function pick(kernel) {
-    chosen = kernel;
-    remember({ kernel: kernels.indexOf(kernel) });
-    fill(detail, kernelDetail(analysis, kernel));
-    rows.redraw();
-    detail.scrollIntoView({ block: "nearest" });
-  }
-
+  const chosen = kernels[wholeIn(place.kernel, kernels.length)];
+  const detail = chosen && make("section.panel.detail.target", kernelDetail(analysis, chosen));
   const named = (kernel) => [
-    link(make("span.name", kernel.label), () => pick(kernel)),
+    link(make("span.name", kernel.label), { stays: true, kernel: kernels.indexOf(kernel) }),
     kernel.name !== kernel.label && make("div.name.quiet", kernel.name),
   ];
   const columns = [
@@ -63,37 +54,29 @@ function kernelDetail(analysis, kernel) {
       .map(([, count, cumulative_ns]) => ({ scope, count, cumulative_ns })),
   );
   const scopeLink = ({ scope }) =>
-    link(make("span.name", pathOf(scope)), () => go({ tab: "scopes", scope: scope.position }));
+    link(make("span.name", pathOf(scope)), { tab: "scopes", scope: scope.position });
   const amounts = [figureColumn("Count", "count", number), figureColumn("Cumulative", "cumulative_ns")];
   const shape = (own) =>
     `grid ${own.grid.join("×")}, block ${own.block.join("×")}, ${own.registers} registers, ${size(own.static_shared_bytes + own.dynamic_shared_bytes)} shared`;
-  const few = { sortBy: "Cumulative", most: 5 };
+  const few = (id) => ({ id, sortBy: "Cumulative", most: 5 });
   const elsewhere = kernel.count - sum(launching.map((own) => own.count));
   return [
     make("h3.name", kernel.label),
     make("p.name", kernel.name),
-    table(launching, [{ title: "Launched in", value: (row) => pathOf(row.scope), cell: scopeLink }, ...amounts], few),
+    table(launching, [{ title: "Launched in", value: (row) => pathOf(row.scope), cell: scopeLink }, ...amounts], few("scopes")),
     elsewhere > 0 &&
       launching.length > 0 &&
       note(`${number(elsewhere)} more launches are in none of the page's scopes.`),
-    table(kernel.shapes ?? [], [textColumn("Shape", shape), ...amounts], few),
-    table(kernel.stacks ?? [], [textColumn("Called from", (stack) => stack.frames.join(" ← ")), ...amounts], few),
-    analysis.timeline &&
-      make(
-        "div.controls",
-        make(
-          "button",
-          { onclick: () => go({ tab: "timeline", longest: { kernel: position } }) },
-          "Its longest launch on the timeline",
-        ),
-      ),
+    table(kernel.shapes ?? [], [textColumn("Shape", shape), ...amounts], few("shapes")),
+    table(kernel.stacks ?? [], [textColumn("Called from", (stack) => stack.frames.join(" ← ")), ...amounts], few("stacks")),
+    analysis.timeline && make("p", link("Its launches on the timeline", { tab: "timeline", kernel: position })),
   ];
 }
 
 function callsTab(analysis) {
   const longest = (call) =>
     analysis.timeline
-      ? link(duration(call.max_ns), () => go({ tab: "timeline", longest: { call: call.name } }))
+      ? link(duration(call.max_ns), { tab: "timeline", call: call.name })
       : duration(call.max_ns);
   const callColumns = [
     textColumn("Call", (call) => call.name),
@@ -112,7 +95,7 @@ function callsTab(analysis) {
   ];
   return [
     make("h2", "Transfers"),
-    table(analysis.transfers, transferColumns, { sortBy: "Cumulative" }) || note("None was recorded."),
+    table(analysis.transfers, transferColumns, { id: "transfers", sortBy: "Cumulative" }) || note("None was recorded."),
     make("h2", "CUDA calls"),
     table(analysis.calls ?? [], callColumns, { sortBy: "Host time" }) || note("This result lists none."),
   ];

@@ -1,14 +1,18 @@
 // The header, and the tab that the reader is on.
 
-const SUBJECTS = { ...(DATA.comparison && { comparison: DATA.comparison }), ...DATA.analyses };
-const SIDE_NAMES = { comparison: "Comparison", before: "Before", after: "After" };
+const SUBJECTS = DATA.history
+  ? { history: DATA.history, ...DATA.steps }
+  : { ...(DATA.comparison && { comparison: DATA.comparison }), ...DATA.analyses };
+const sideName = (side) => side[0].toUpperCase() + side.slice(1).replace(/\d+/, " $&");
 const [header, main] = ["header", "main"].map((name) => document.querySelector(name));
 
 function tabsOf(subject) {
-  if (subject === DATA.comparison) {
+  if (subject === DATA.history) return { curves: ["Curves", curvesTab] };
+  if (subject.gates) {
     return {
       verdict: ["Verdict", verdictTab],
       scopes: ["Scopes", changedScopesTab],
+      ...(hasBothSides() && { timeline: ["Timeline", beforeAndAfterTab] }),
       kernels: ["Kernels", changedKernelsTab],
       ...(subject.code && { code: ["Code", changedCodeTab] }),
     };
@@ -20,6 +24,7 @@ function tabsOf(subject) {
     scopes: ["Scopes", scopesTab],
     timeline: ["Timeline", timelineTab],
     iterations: ["Iterations", iterationsTab],
+    ...(subject.slowest.length > 0 && { slowest: ["Slowest and typical", slowestTab] }),
     ...(hasRanks && { ranks: ["Ranks", ranksTab] }),
     kernels: ["Kernels", kernelsTab],
     ...(subject.code && { code: ["Code and memory", codeTab] }),
@@ -28,11 +33,11 @@ function tabsOf(subject) {
 }
 
 async function draw() {
-  const place = here();
-  const side = place.side in SUBJECTS ? place.side : Object.keys(SUBJECTS)[0];
+  const [place, focused] = [here(), document.activeElement];
+  const side = keyIn(place.side, SUBJECTS) ?? Object.keys(SUBJECTS)[0];
   const [subject, tabs] = [SUBJECTS[side], tabsOf(SUBJECTS[side])];
-  const tab = place.tab in tabs ? place.tab : Object.keys(tabs)[0];
-  const sides = Object.fromEntries(Object.keys(SUBJECTS).map((name) => [name, SIDE_NAMES[name]]));
+  const tab = keyIn(place.tab, tabs) ?? Object.keys(tabs)[0];
+  const sides = Object.fromEntries(Object.keys(SUBJECTS).map((name) => [name, sideName(name)]));
   fill(
     header,
     make("h1", subject.title, subject.synthetic && " (synthetic)"),
@@ -51,9 +56,22 @@ async function draw() {
       ),
     ),
   );
+  const content = await tabs[tab][1](subject, place);
   main.querySelectorAll(".plot").forEach(Plotly.purge);
-  fill(main, await tabs[tab][1](subject, place));
+  fill(main, content);
   await drawPendingPlots();
+  arrive(focused);
+}
+
+/** Back returns to where the reader was. A link goes to its target, which gets the focus that the link had. */
+function arrive(focused) {
+  const target = main.querySelector(".target");
+  if (focused !== document.body && document.activeElement === document.body) {
+    Object.assign(target ?? main, { tabIndex: -1 }).focus({ preventScroll: true });
+  }
+  if (history.state) scrollTo(0, history.state.scrollY);
+  else if (target) target.scrollIntoView({ block: target.offsetHeight > innerHeight / 2 ? "start" : "nearest" });
+  else if (main.getBoundingClientRect().top < 0) header.querySelector("nav").scrollIntoView();
 }
 
 // One after another, since a tab can take a moment and the reader may not wait.
@@ -68,7 +86,9 @@ function redraw() {
     .then(() => (main.ariaBusy = String(--waiting > 0)));
 }
 
-Object.values(SUBJECTS).forEach((subject) => asTree(subject.scopes));
+Object.values(SUBJECTS).forEach((subject) => asTree(subject.scopes ?? []));
+history.scrollRestoration = "manual";
 addEventListener("popstate", redraw);
+addEventListener("beforeunload", () => history.replaceState({ scrollY }, ""));
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
 redraw();

@@ -7,40 +7,12 @@ const SMALLEST_CELL = 0.002;
 function scopesTab(analysis, place) {
   const { scopes } = analysis;
   if (!scopes.length) return note("The trace has no NVTX ranges, so there are no scopes.");
-  let chosen = scopes[place.scope];
+  const chosen = scopes[wholeIn(place.scope, scopes.length)];
   const isHeavy = (scope) =>
     scope.host_ns > 0.02 * analysis.span_ns || scope.gpu_busy_ns > 0.1 * analysis.totals.gpu_busy_ns;
   // At first, the tree is open as far as the time divides.
   const divides = (scope) => scope.children.filter(isHeavy).length > 1;
-  const open = new Set([...scopes.filter(divides).flatMap(lineage), ...lineage(chosen)]);
-  const [chart, detail] = [make("div"), make("section.panel.detail")];
-
-  function pick(scope, scrolls = true) {
-    chosen = scope;
-    remember({ scope: scope.position });
-    lineage(scope.up).forEach((above) => open.add(above));
-    fill(detail, scopeDetail(analysis, scope));
-    rows.redraw();
-    if (scrolls) detail.scrollIntoView({ block: "nearest" });
-  }
-
-  function drawIcicle(measure, top) {
-    remember({ measure });
-    chart.querySelectorAll(".plot").forEach(Plotly.purge);
-    const known = Object.entries(MEASURES).filter(([key]) => key === "host_ns" || analysis.window);
-    const zoom = (scope) => (
-      drawIcicle(measure, scope === top ? top?.up : scope),
-      scope && pick(scope, false),
-      drawPendingPlots()
-    );
-    const choose = (key) => (drawIcicle(key, top), drawPendingPlots());
-    fill(
-      chart,
-      make("div.controls", choice(Object.fromEntries(known), measure, choose)),
-      icicle(analysis, measure, top, zoom),
-    );
-  }
-
+  const opensWith = new Set(scopes.filter(divides).flatMap(lineage));
   const columns = [
     figureColumn("Count", "instances", number),
     figureColumn("Host", "host_ns"),
@@ -52,9 +24,17 @@ function scopesTab(analysis, place) {
   ];
   const isMostlyBusy = analysis.window && 2 * analysis.window.busy_ns > analysis.window.window_ns;
   const sortBy = isMostlyBusy ? "GPU busy" : "Host";
-  const rows = tree(scopes, columns, { open, pick, sortBy, query: place.query, isChosen: (scope) => scope === chosen });
-  drawIcicle(place.measure ?? (isMostlyBusy ? "gpu_ns" : "host_ns"));
-  if (chosen) fill(detail, scopeDetail(analysis, chosen));
+  const placeOf = (scope) => ({ stays: true, scope: scope.position });
+  const rows = tree(scopes, columns, { opensWith, placeOf, sortBy, isChosen: (scope) => scope === chosen });
+  const known = Object.fromEntries(Object.entries(MEASURES).filter(([key]) => key === "host_ns" || analysis.window));
+  const measure = keyIn(place.measure, known) ?? (isMostlyBusy ? "gpu_ns" : "host_ns");
+  const top = scopes[wholeIn(place.top, scopes.length)];
+  const zoom = (scope) => go({ ...here(), scope: scope.position, top: (scope === top ? top.up : scope)?.position });
+  const chart = [
+    make("div.controls", choice(known, measure, (key) => go({ ...here(), measure: key }))),
+    icicle(analysis, measure, top, zoom),
+  ];
+  const detail = chosen && make("section.panel.detail.target", scopeDetail(analysis, chosen));
   const cut =
     scopes.length < analysis.scope_count &&
     ` The page has the heaviest ${number(scopes.length)} of ${number(analysis.scope_count)} scopes.`;
@@ -66,7 +46,7 @@ function icicle(analysis, measure, top, zoom) {
   const outside = top || measure === "host_ns" ? 0 : analysis.outside[measure];
   const topmost = top ? top.children : analysis.scopes.filter((scope) => !scope.up);
   const whole = top ? top[measure] : sum(topmost.map((scope) => scope[measure])) + outside;
-  if (!whole) return note(`There is no ${MEASURES[measure]} here. `, top && link("Go up", () => zoom(top)));
+  if (!whole) return note(`There is no ${MEASURES[measure]} here. `, top && action("Go up", () => zoom(top)));
   const cells = [];
   let small = 0;
 
@@ -136,7 +116,7 @@ function scopeDetail(analysis, scope) {
     );
   }
   const label = (row) => analysis.kernels[row.key].label;
-  const kernelLink = (row) => link(make("span.name", label(row)), () => go({ tab: "kernels", kernel: row.key }));
+  const kernelLink = (row) => link(make("span.name", label(row)), { tab: "kernels", kernel: row.key });
   const amounts = [figureColumn("Count", "count", number), figureColumn("Cumulative", "time")];
   const idle = analysis.window ? Object.entries(DATA.idle_causes).filter(([key]) => scope.idle[key]) : [];
   return [
@@ -148,22 +128,16 @@ function scopeDetail(analysis, scope) {
       ...idle.map(([key, words]) => [`Idle: ${words.toLowerCase()}`, duration(scope.idle[key])]),
     ]),
     table([...kernels.values()], [{ title: "Kernel", value: label, cell: kernelLink }, ...amounts], {
+      id: "kernels",
       sortBy: "Cumulative",
       most: 5,
     }),
     table(
       [...routes.values()],
       [textColumn("Transfers", (row) => row.key), figureColumn("Bytes", "bytes", size), ...amounts],
+      { id: "transfers" },
     ),
-    analysis.timeline &&
-      make(
-        "div.controls",
-        make(
-          "button",
-          { onclick: () => go({ tab: "timeline", longest: { scope: scope.position } }) },
-          "Its longest instance on the timeline",
-        ),
-      ),
+    analysis.timeline && make("p", link("Its instances on the timeline", { tab: "timeline", scope: scope.position })),
   ];
 }
 

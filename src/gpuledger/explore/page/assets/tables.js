@@ -9,18 +9,32 @@ function sortedBy(rows, column, descending) {
   return keyed.map(([, row]) => row);
 }
 
-/** `arrange(order, query)` gives the rows to show. The element that comes back can `redraw`. */
+/**
+ * `arrange(order, query)` gives the rows to show. The element that comes back can `redraw`.
+ * Its search and order are kept in the address, under its `id`, which tells apart the tables of one tab.
+ */
 function grid(
   columns,
   arrange,
-  { sortBy = null, search = null, query = "", isChosen = () => false, most = ROWS_AT_ONCE },
+  { id = "", sortBy = null, search = null, isChosen = () => false, most = ROWS_AT_ONCE },
 ) {
   const [body, more] = [make("div.scroller"), make("p.quiet")];
-  let [column, descending, shown] = [columns.find((own) => own.title === sortBy), true, most];
+  const keyOf = (name) => (id ? `${id}.${name}` : name);
+  const kept = (name) => here()[keyOf(name)];
+  const keep = () =>
+    remember({
+      [keyOf("search")]: query,
+      [keyOf("sort")]: column?.title === sortBy ? null : column?.title,
+      [keyOf("up")]: descending ? null : true,
+      [keyOf("rows")]: shown > most ? shown : null,
+    });
+  let column = [kept("sort"), sortBy].map((title) => columns.find((own) => own.title === title)).find(Boolean);
+  let [query, descending, shown] = [String(kept("search") ?? ""), !kept("up"), wholeIn(kept("rows"), 1e6) ?? most];
   const classOf = (own) => (own.show ? ".number" : own.isWord ? ".word" : "");
 
   function sortOn(own) {
     [column, descending] = [own, own === column ? !descending : Boolean(own.show)];
+    keep();
     redraw();
   }
 
@@ -43,13 +57,15 @@ function grid(
       body,
       make("table", make("thead", make("tr", columns.map(heading))), make("tbody", rows.slice(0, shown).map(line))),
     );
-    const showMore = () => ((shown += ROWS_AT_ONCE), redraw());
+    const showMore = () => ((shown += ROWS_AT_ONCE), keep(), redraw(), more.firstElementChild ?? focusLastRow());
     if (rows.length > shown)
-      fill(more, `These are the first ${number(shown)} of ${number(rows.length)} rows. `, link("Show more", showMore));
+      fill(more, `These are the first ${number(shown)} of ${number(rows.length)} rows. `, action("Show more", showMore));
     else fill(more, rows.length ? "" : "Nothing matches.");
   }
 
-  const typed = (event) => (([query, shown] = [event.target.value, most]), redraw());
+  const focusLastRow = () =>
+    Object.assign(body.querySelector("tbody").lastChild, { tabIndex: -1 }).focus({ preventScroll: true });
+  const typed = (event) => (([query, shown] = [event.target.value, most]), keep(), redraw());
   const box =
     search &&
     make(
@@ -87,8 +103,16 @@ const pathOf = (node) =>
     .join(".");
 
 /** Siblings are sorted among themselves. A search shows the matches, with the way to them. */
-function tree(nodes, columns, { open, pick = null, ...options }) {
+function tree(nodes, columns, { opensWith, placeOf, ...options }) {
   const roots = nodes.filter((node) => !node.up);
+  // The address has the positions of the nodes that the reader has opened or closed.
+  const toggled = new Set(Array.isArray(here().open) ? here().open : []);
+  const hasOpen = (node) => opensWith.has(node) !== toggled.has(node.position);
+  // The way to a row that a link led to is open.
+  for (const node of lineage(nodes.find(options.isChosen ?? (() => false))?.up)) {
+    if (!hasOpen(node) && !toggled.delete(node.position)) toggled.add(node.position);
+  }
+  remember({ open: toggled.size ? [...toggled] : null });
   let onTheWay = null;
 
   function arrange(order, query) {
@@ -99,7 +123,7 @@ function tree(nodes, columns, { open, pick = null, ...options }) {
       const node = pending.pop();
       if (onTheWay && !onTheWay.has(node)) continue;
       rows.push(node);
-      if (onTheWay || open.has(node))
+      if (onTheWay || hasOpen(node))
         order(node.children)
           .toReversed()
           .forEach((child) => pending.push(child));
@@ -108,13 +132,17 @@ function tree(nodes, columns, { open, pick = null, ...options }) {
   }
 
   function branch(node) {
-    const toggle = () => (open.delete(node) || open.add(node), element.redraw());
-    const isOpen = open.has(node);
+    function toggle() {
+      if (!toggled.delete(node.position)) toggled.add(node.position);
+      remember({ open: toggled.size ? [...toggled] : null });
+      element.redraw();
+    }
+    const isOpen = hasOpen(node);
     const twisty =
       node.children.length > 0 && !onTheWay
         ? make(
             "button.twisty",
-            { onclick: toggle, "aria-expanded": isOpen, "aria-label": "Children" },
+            { onclick: toggle, "aria-expanded": isOpen, "aria-label": "Children", "data-key": node.position },
             isOpen ? "▾" : "▸",
           )
         : make("span.twisty");
@@ -123,7 +151,7 @@ function tree(nodes, columns, { open, pick = null, ...options }) {
       "div.branch",
       { style: { paddingLeft: `${14 * Math.min(node.depth, 24)}px` } },
       twisty,
-      pick ? link(name, () => pick(node)) : name,
+      placeOf ? link(name, placeOf(node)) : name,
     );
   }
 

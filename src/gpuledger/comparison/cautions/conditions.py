@@ -26,6 +26,7 @@ def about_conditions(sides: Sides) -> Iterator[ResultWarning]:
         old, new = (sorted({read(run.analysis["provenance"]) or "unknown" for run in side}) for side in sides)
         if len({*old, *new}) > 1:
             yield _difference(warning, subject, listed(old), listed(new))
+    yield from _about_extras(sides)
     defaults = Scopes().model_dump()  # for the keys that an older analysis lacks
     if len({orjson.dumps(defaults | run.analysis["settings"]["scopes"] | {"expect": []}) for run in sides.runs}) > 1:
         yield ResultWarning(
@@ -40,6 +41,20 @@ def about_conditions(sides: Sides) -> Iterator[ResultWarning]:
             "as a change. `gpuledger run --forceall` captures both sides of a comparison again, in alternation."
         )
         yield ResultWarning(code="not_captured_together", message=message)
+
+
+def _about_extras(sides: Sides) -> Iterator[ResultWarning]:
+    """For traces whose flags are not known to differ, as imported ones. What they hold shows how they were traced."""
+    provenances = [run.analysis["provenance"] for run in sides.runs]
+    is_told = any(len(set(map(_SET_UP[key][1], provenances))) > 1 for key in ("different_flags", "different_profiler"))
+    if is_told or any(own["nsys_flags"] or "also_traced" not in own for own in provenances):
+        return
+    if len({tuple(own["also_traced"]) for own in provenances}) > 1:
+        old, new = (
+            ", ".join(sorted({name for run in side for name in run.analysis["provenance"]["also_traced"]})) or "nothing"
+            for side in sides
+        )
+        yield _difference("different_flags", "what else the profiler recorded", old, new)
 
 
 def _difference(warning: str, subject: str, before: str, after: str) -> ResultWarning:

@@ -1,0 +1,1 @@
+"""`history` and `bisect`: the commands that capture many commits."""

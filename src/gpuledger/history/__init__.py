@@ -1,0 +1,1 @@
+"""A series of commits: the record of each, the steps in them, and the search for one."""
