@@ -19,6 +19,7 @@ from gpuledger.store.tables import read_tables
 from gpuledger.synthetic.timeline import Timeline
 
 from support import NSYS, ROOT, plain
+from support.answers import checked_answer
 from support.lean import LeanAnalysis
 from support.project import Project
 from support.revisions import SAYS
@@ -93,8 +94,15 @@ def compare(tmp_path, comparison_schema):
 
 @pytest.fixture
 def cli():
-    """Runs the command in this process. Any exception other than an exit fails the test."""
-    return lambda *arguments: CliRunner().invoke(command_line.main, list(map(str, arguments)), catch_exceptions=False)
+    """Runs the command in this process. Any exception but an exit fails the test, as does JSON beyond its schema."""
+
+    def run(*arguments):
+        done = CliRunner().invoke(command_line.main, list(map(str, arguments)), catch_exceptions=False)
+        if "--json" in arguments and arguments[0] != "schema":
+            done.answer = checked_answer(arguments[0], done.stdout)
+        return done
+
+    return run
 
 
 @pytest.fixture
@@ -103,7 +111,7 @@ def refusal(cli):
 
     def run(*arguments):
         done = cli(*arguments)
-        assert done.exit_code == 2 and not done.stdout
+        assert done.exit_code == 2 and (done.answer["error"] if "--json" in arguments else not done.stdout)
         return done.stderr
 
     return run

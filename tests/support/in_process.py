@@ -4,12 +4,14 @@ The session, its decisions and every script are the real ones. test_pipeline.py 
 """
 
 import io
+import os
 from contextlib import ExitStack, chdir, redirect_stderr, suppress
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
 from gpuledger.commands import driver
+from gpuledger.commands.run import _follow
 from gpuledger.common.messages import Mark
 from gpuledger.pipeline.engine import session as sessions
 from gpuledger.pipeline.engine.goals import Goals
@@ -118,12 +120,24 @@ class Pipeline:
 
         self.goals.looks(wildcards_of(job), SimpleNamespace(get=look_at))
 
+    def revisions(self, forceall):
+        wanted = self.goals.reports_of_revisions()
+        targets = [target for target in self.plan.targets.values() if target.reports.output in wanted]
+        self.scheduler.force(file for target in targets for file in target.measurements if forceall)
+        self.capture([(target, run) for target in targets for run in target.runs])
+        for target in targets:
+            with suppress(JobFailed):
+                self.render(target)
+        return not self.scheduler.failed
+
     def run(self, forceall):
         """Whether all succeeded."""
 
         def not_built(**_):
             raise NotBuilt
 
+        if sessions.REQUEST.revisions:
+            return self.revisions(forceall)
         goals, stamps, succeeded = self.goals, self.goals.checked_results(), True
         results = [result for result in self.plan.results if result.result.checked in stamps]
         targets = [result for result in results if not isinstance(result, ComparisonJob)]
@@ -151,9 +165,23 @@ class Pipeline:
         return succeeded
 
 
+def hear_in_process(arguments, folder, keeps_stdout_free):
+    """In place of `hear_pipeline`, for a test that has its project as its folder and environment."""
+    at = arguments.index("--directory")
+    status, said = _drive(arguments[at + 1], arguments[:at] + arguments[at + 2 :], dict(os.environ), Path.cwd())
+    heard = _follow(io.StringIO(said, newline="\n"), shows_all=False)
+    heard.status = status
+    return heard
+
+
 def run_in_process(folder, arguments, environment):
     """As `gpuledger run ARGUMENTS`. Returns the exit status, and what it prints."""
+    status, said = _drive(folder, arguments, environment, folder)
+    lines = (f"{line}\n" for line in said.split("\n") if not line.startswith(Mark.OUTCOMES))
+    return status, "".join(line[2:] if line.startswith(tuple(Mark)) else line for line in lines)
 
+
+def _drive(folder, arguments, environment, start):
     def run_snakemake(words, choose_targets, _):
         choose_targets([word for word in words if word != "--forceall"])
         return Pipeline(sessions.Session(None, {})).run("--forceall" in words)
@@ -172,13 +200,10 @@ def run_in_process(folder, arguments, environment):
         ):
             stack.enter_context(replacing)
         try:
-            status = driver.run(list(arguments), Path.cwd())
+            status = driver.run(list(arguments), start)
         except SystemExit as stop:
             status = stop.code
         finally:
             for function in reversed(at_exit):
                 function()
-    marks = tuple(Mark)
-    return status, "".join(
-        line[2:] if line.startswith(marks) else line for line in said.getvalue().split("\n") for line in [f"{line}\n"]
-    )
+    return status, said.getvalue()

@@ -72,7 +72,7 @@ def capture_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--steps-of",
             type=click.Choice(["optimizer", "model", "program"]),
-            help="With torch: what ends a step. By default the optimiser, or else the model. `program` records all of it.",
+            help="With torch: what ends a step. By default the optimiser, or else the model. `program` records all.",
         ),
         click.option(
             "--stop-after-steps", is_flag=True, help="With torch: end the program once its steps are recorded."

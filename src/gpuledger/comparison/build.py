@@ -34,12 +34,13 @@ def compare_runs(
     code, same_kernels = code_changes(sides, margin), retemplated(sides)
     of_code = [*code["operators"], *code["shapes"], *code["modules"], *code["sources"]] if code else []
     work = None if sides.all_loop or undecidable else other_work(kernels, times.timing["whole"], margin)
-    if has_no_verdict := bool(undecidable or sides.is_one_side):
+    # In a window in time, less work is a loss. In a whole run it is none, and the traces do not say which they are.
+    doubt = "the times are not of the same work" if work and work.is_in_same_time else None
+    if no_verdict := undecidable or ("both sides are the same captures" if sides.is_one_side else doubt):
         times = replace(times, verdict="inconclusive", decided_by=times.main)
         for measured in times.timing.values():
             measured["verdict"] = "inconclusive"
             measured.pop("runs_needed", None)
-    if has_no_verdict or (work and work.is_in_same_time):
         rows: list[Any] = [*kernels, *categories, *of_code, *(scope["time"] for scope in scopes)]
         for row in rows:
             row["verdict"] = "inconclusive"
@@ -96,8 +97,8 @@ def compare_runs(
             change["statements"] = []
     if undecidable:
         comparison["undecidable"] = undecidable
-    if has_no_verdict:
-        comparison["headline"] = f"Inconclusive: {undecidable or 'both sides are the same captures'}."
+    if no_verdict:
+        comparison["headline"] = f"{f'{work.words} ' if work else ''}Inconclusive: {no_verdict}."
     else:
         comparison["headline"] = _headline(comparison, profiled, sides, work)
     comparison["gates"] = [decide(parse_gate(rule), comparison, sides, risk) for rule in fail_on]

@@ -28,12 +28,13 @@ def judge_every_scope(gate: Gate, of_loop: GateResult, comparison: Comparison, s
     # Among many scopes, noise alone takes some over the allowance. That is no reason to fail.
     likely = [path for path, own in over.items() if stands_out(own, each)]
     result, looked_at = of_loop.copy(), counted(len(timed), "scope")
+    about_loop = "" if of_loop["passed"] else f" {of_loop['reason']}"
     if proven:
-        reason = f"{_named(proven, over)} (slower), of {looked_at}. {of_loop['reason']}"
+        reason = f"{_named(proven, over)} (slower), of {looked_at}.{about_loop}"
         return GateResult(rule=gate.rule, passed=False, reason=reason)
     if likely and (of_loop["passed"] or "undecided" in of_loop):
         reason = f"Undecided: {_named(likely, over)}, of {looked_at}. That is over the allowance, and needs more runs."
-        return GateResult(rule=gate.rule, passed=False, reason=f"{reason} {of_loop['reason']}", undecided=True)
+        return GateResult(rule=gate.rule, passed=False, reason=reason + about_loop, undecided=True)
     if over:
         result["reason"] += f" Of {looked_at}, over the allowance but within the noise: {_named(over, over)}."
         result |= {"wants_runs": True} if of_loop["passed"] else {}

@@ -58,6 +58,9 @@ def _about_time(name: str, comparison: Comparison, sides: Sides) -> str:
     said = f"{subject}{about_lengths(sides) * is_whole} {took(timing, comparison['margin'])}"
     if abs(timing["change"] or 0) <= comparison["margin"] or "per_item" in timing:
         return f"{said}."
+    # A scope's figures are means, so they add up to the mean iteration and not to the median one.
+    mean = comparison["timing"].get("period", timing)
+    timing = mean if not is_whole and _difference(mean) * _difference(timing) > 0 else timing
     places = _places(timing, "total" if is_whole else "per_iteration", comparison, sides)
     return f"{said}, mostly in {' and '.join(places[:MOST_NAMED])}." if places else f"{said}."
 

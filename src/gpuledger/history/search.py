@@ -103,7 +103,7 @@ def narrowed(line: Sequence[str], probe: Callable[[str], Outcome]) -> tuple[str,
     good, bad, tried = 0, len(line) - 1, {0, len(line) - 1}
     while left := [at for at in range(good + 1, bad) if at not in tried]:
         # The middle; but away from commits that failed, since their neighbours tend to fail too.
-        at = max(left, key=lambda at: min(abs(at - other) for other in tried))
+        at = max(left, key=lambda at: (min(abs(at - other) for other in tried), -abs(2 * at - good - bad)))
         tried.add(at)
         outcome = probe(line[at])
         good, bad = at if outcome == "good" else good, at if outcome == "bad" else bad

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from gpuledger.common.formatting import code, counted, first_few, sentence
+from gpuledger.common.formatting import code, counted, first_few
 from gpuledger.config.model import DEFAULT_MARGIN
 from gpuledger.formats.history import Change, Commit, History, Mark, Measured, MeasuredCommit
 from gpuledger.history.events import Event
@@ -132,7 +132,7 @@ def story_lines(story: Story, is_one_of_several: bool) -> Iterator[str]:
     by_reason: dict[str, list[str]] = {}
     for commit, reason in story.failures.items():
         by_reason.setdefault(reason, []).append(commit[:SHORT])
-    yield from (f"{of}No result at {first_few(own)}: {sentence(reason)}" for reason, own in by_reason.items())
+    yield from (f"{of}No result at {first_few(own)}: {reason}" for reason, own in by_reason.items())
 
 
 def answer_of(stories: Sequence[Story], chosen: Sequence[str], captured: int) -> History:

@@ -248,8 +248,9 @@ def find_first_bad(bench: Bench, rules: Sequence[str]) -> tuple[Bisected, list[s
         )
     else:
         headline = (
-            f"No single commit is proven bad. The search ended at {after[:SHORT]} {subject}, where new runs show {step}. "
-            "The regression may be a creep, or the machine drifted; `gpuledger history` shows the curve."
+            f"No single commit is proven bad. The search ended at {after[:SHORT]} {subject}, "
+            f"where new runs show {step}. The regression may be a creep, or the machine drifted; "
+            "`gpuledger history` shows the curve."
         )
     return _answer(search, regression, headline, after if is_known else None, candidates, before, after, first)
 

@@ -17,7 +17,8 @@ MOST_COMPARISONS = 30  # of the latest steps
 
 
 def write_history_page(story: Story) -> None:
-    keys = list(dict.fromkeys(key for track in story.tracks for point in track.points for key in point.series))
+    everything = (entry for track in story.tracks for point in track.points for entry in point.series.items())
+    keys = list(dict.fromkeys(key for key, one in everything if any(one["runs"]) or key.is_loop))
     compared = [(number, folder) for number, (_, _, folder) in enumerate(story.events) if folder][-MOST_COMPARISONS:]
     history = {
         "title": printable(story.target),

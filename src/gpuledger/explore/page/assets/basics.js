@@ -9,7 +9,7 @@ function make(tag, ...children) {
   const [name, ...classes] = tag.split(".");
   const element = document.createElement(name);
   element.classList.add(...classes.filter(Boolean));
-  for (const child of children.flat(3)) {
+  for (const child of children.flat(Infinity)) {
     if (child instanceof Node || typeof child === "string") element.append(child);
     else if (child) Object.entries(child).forEach(([key, value]) => setAttribute(element, key, value));
   }

@@ -14,9 +14,12 @@ function paneAt(analysis, title, stretch, marks, showsLane) {
   return { analysis, title, zero, length, marks, showsLane };
 }
 
-function sideBySide(panes, place, about) {
+/** With a `chosen` change, that is what the reader has come for. */
+function sideBySide(panes, place, chosen, about) {
   const longest = largest(panes.map((pane) => pane.length));
-  return timelines(panes, place, { range: [-longest / 50, longest * 1.02], about });
+  const marked = panes.flatMap(({ analysis, marks }) => analysis.timeline.lanes.filter((lane) => lane.level && marks(lane).length));
+  const levels = Math.min(largest(marked.map((lane) => lane.level)), chosen ? Infinity : 6);
+  return timelines(panes, place, { range: [-longest / 50, longest * 1.02], levels, about, isTarget: chosen });
 }
 
 async function slowestTab(analysis, place) {
@@ -52,7 +55,7 @@ async function slowestTab(analysis, place) {
   const choose = (key) => go({ tab: "slowest", process: Number(key.slice(1)) });
   return [
     slowest.length > 1 && make("div.controls", choice(processes, `p${pair.process}`, choose)),
-    sideBySide([pane("Slowest", pair.slowest), pane("Typical", pair.typical)], place, [
+    sideBySide([pane("Slowest", pair.slowest), pane("Typical", pair.typical)], place, chosen, [
       pair.headline,
       chosen ? [" Marked: ", make("code", chosen.name), "."] : " What differs is marked.",
     ]),
@@ -103,7 +106,7 @@ async function beforeAndAfterTab(comparison, place) {
   const about = scope || kernel ? ["Marked: ", make("code", scope ? pathOf(scope) : kernel.label), "."] : "What changed is marked.";
   return [
     hasTurns && make("div.controls", choice(aligned, isWhole ? "run" : "iteration", align)),
-    sideBySide(panes, place, ["Each side's first run, on one scale. ", about]),
+    sideBySide(panes, place, scope ?? kernel, ["Each side's first run, on one scale. ", about]),
     make("h2", "What differs"),
     changesTable(comparison, (own) => ({ stays: true, scope: null, kernel: null, ...own })) ||
       note("No scope or kernel changed by more than the margin."),

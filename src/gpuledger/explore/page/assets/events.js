@@ -36,6 +36,8 @@ async function unpackTimeline({ timeline, processes }) {
       lane.reach[row] = Math.max(row ? lane.reach[row - 1] : 0, start[row] + length[row]);
     }
   }
+  const order = (lane) => processes.findIndex((process) => isOfProcess(lane, process));
+  timeline.lanes.sort((a, b) => order(a) - order(b));
   processes.forEach((process) => addIterationLane(timeline, process));
   timeline.length_ns = Math.max(largest(timeline.lanes.map((lane) => lane.reach.at(-1))), 1);
 }

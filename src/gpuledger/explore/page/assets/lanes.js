@@ -1,6 +1,6 @@
 // One chart of lanes. After each zoom only what is in view is drawn, at about a bar for every two pixels.
 
-const [LANE_HEIGHT, BAR_HEIGHT] = [20, 15];
+const [LANE_HEIGHT, BAR_HEIGHT] = [20, 14];
 const MARGIN = { l: 250, r: 16, t: 26, b: 4 };
 
 /**
@@ -97,8 +97,10 @@ function timelineTraces(analysis, lanes, bars, [since, until], finest, toSeconds
       const middle = toSeconds((start + end) / 2);
       if (look === "iteration") {
         // An iteration can be a sliver between long waits, so its number stands beside it if need be.
-        if (start < numbered) continue;
         const list = room >= text.length ? labels : beside;
+        const next = own[own.indexOf(bar) + 1];
+        const isCramped = next && next.start < end + 7 * text.length * pixel && next.end - next.start > 2 * finest;
+        if (list === beside && (start < numbered || isCramped)) continue;
         (list.x.push(list === beside ? stop : middle), list.y.push(y), list.text.push(text));
         numbered = end + (list === beside) * (7 * text.length + 12) * pixel;
       } else if (bar.count === 1 && room >= Math.min(text.length, 6)) {

@@ -48,7 +48,8 @@ async function draw() {
       ),
     subject.warnings.filter((own) => own.is_loud).map((own) => make("p.loud", prose(own.message))),
     make("p.headline", prose(subject.headline)),
-    subject.notes.map((sentence) => make("p", prose(sentence))),
+    // A comparison has many, and they would push the second timeline off the screen.
+    (!subject.gates || tab === "verdict") && subject.notes.map((sentence) => make("p", prose(sentence))),
     make(
       "nav",
       Object.entries(tabs).map(([name, [title]]) =>

@@ -1,6 +1,6 @@
 // What a timeline marks. Each function gives, for a lane, the stretches to mark in it, or nothing.
 
-const isOfProcess = (lane, { pid, report }) => lane.pid === pid && lane.report === (report ?? null);
+const isOfProcess = (lane, { pid, report }) => lane.pid === pid && (lane.report ?? null) === (report ?? null);
 const isOnHost = (lane) => lane.kind === "ranges" || lane.kind.endsWith("calls");
 
 function stretchesWhere(lane, fits) {

@@ -62,10 +62,16 @@ function icicle(analysis, measure, top, zoom) {
     return cell.rest + sum(inner);
   }
 
-  add(top, top ? pathOf(top) : "All", whole, "", topmost, 1);
-  const colourOf = ({ scope }) =>
-    (measure === "gpu_ns" && scope ? analysis.colours[scope.category ?? "transfer"] : null) ??
-    analysis.host_colours.range;
+  const widest = add(top, top ? pathOf(top) : "All", whole, "", topmost, 1);
+  const workOf = ({ scope }) => scope?.category ?? (scope?.gpu_ns ? "transfer" : scope ? "no GPU work" : "all");
+  const colourOf = (cell) => analysis.colours[workOf(cell)] ?? analysis.host_colours.range;
+  // plotly.js hides a label that does not fit, so each is cut to the width of its cell.
+  function labelOf({ name, time }) {
+    const room = Math.floor(((main.clientWidth - 48) * (time / widest) - 8) / 7.5);
+    const lines = [room >= 2 && literal(shortened(name, room)), room >= duration(time).length && duration(time)];
+    return lines.filter(Boolean).join("<br>");
+  }
+  const kinds = new Map(cells.filter((cell) => cell.scope).map((cell) => [workOf(cell), colourOf(cell)]));
   const trace = {
     type: "icicle",
     tiling: { orientation: "v", pad: 1 },
@@ -74,7 +80,7 @@ function icicle(analysis, measure, top, zoom) {
     ids: cells.map((cell) => cell.id),
     parents: cells.map((cell) => cell.parent),
     values: cells.map((cell) => cell.rest),
-    labels: cells.map((cell) => `${literal(shortened(cell.name, cell.parent ? 48 : 150))}<br>${duration(cell.time)}`),
+    labels: cells.map(labelOf),
     hovertext: cells.map(
       (cell) => `${literal(shortened(cell.name, 150))}<br>${duration(cell.time)}, ${percent(cell.time / whole)}`,
     ),
@@ -90,13 +96,14 @@ function icicle(analysis, measure, top, zoom) {
   };
   const explained = {
     host_ns: "Host time is summed over threads.",
-    gpu_ns: "GPU time is cumulative, and the colour is that of the main kernel category.",
+    gpu_ns: "GPU time is cumulative.",
     idle_ns: "Idle time is booked to where the host was meanwhile.",
   };
   const hidden = small > 0 && ` ${number(small)} scopes that are too small or too deep count only in their parents.`;
   const layout = { height: 330, margin: { l: 0, r: 0, t: 0, b: 0 }, uniformtext: { minsize: 10, mode: "hide" } };
   return [
     plot([trace], layout, { icicleclick: clicked }),
+    make("div.controls.legend", "Most of a scope's GPU time is: ", [...kinds].map(([name, colour]) => make("span", swatch(colour), name))),
     note(explained[measure], " Click a scope to enlarge it, and the top row to go back.", hidden),
   ];
 }

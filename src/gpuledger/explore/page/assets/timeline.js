@@ -11,7 +11,7 @@ async function timelineTab(analysis, place) {
     aboutFinding(analysis, place) ?? aboutIteration(analysis, place) ?? aboutEvents(analysis, place) ?? {};
   return [
     isAbsent && make("p.loud", "What you asked for is in no lane of this page."),
-    timelines([{ analysis, zero: 0, marks, isCulprit, showsLane: () => true }], place, opening),
+    timelines([{ analysis, zero: 0, marks, isCulprit, showsLane: () => true }], place, { ...opening, isTarget: opening.about }),
   ];
 }
 
@@ -27,7 +27,7 @@ function aboutFinding(analysis, place) {
   // A few kernels would be lost in an iteration that is mostly a wait.
   const isLost = 4 * (last - first) < end_ns - start_ns;
   const range = isLost ? widened(first, last, 0.5) : [start_ns, end_ns];
-  const process = analysis.processes.find((own) => own.pid === example.pid && own.report === (example.report ?? null));
+  const process = analysis.processes.find((own) => isOfProcess(own, example));
   const what = {
     operations: "its kernels or copies",
     host: "its time on the host",
@@ -108,7 +108,7 @@ function timelines(panes, place, opening) {
   const earliest = Math.min(...panes.map((pane) => -pane.zero), opening.range && panes[1] ? opening.range[0] : 0);
   const latest = largest(panes.map((pane) => pane.analysis.timeline.length_ns - pane.zero));
   const hasRange = Array.isArray(place.range) && place.range.length === 2 && place.range.every(Number.isFinite);
-  const isCrowded = new Set(lanes.map((lane) => lane.process)).size > 1;
+  const isCrowded = new Set(panes[0].analysis.timeline.lanes.filter(panes[0].showsLane).map((lane) => lane.process)).size > 1;
   const view = {
     range: hasRange ? place.range : (opening.range ?? [earliest, latest]),
     levels: wholeIn(place.levels, 100) ?? Math.max(opening.levels ?? 0, isCrowded ? 2 : panes[1] ? 4 : 6),
@@ -165,7 +165,7 @@ function timelines(panes, place, opening) {
   pendingPlots.push(() => Promise.all(drawEmpty.map((draw) => draw())).then(() => show(...view.range)));
   fill(readout, note("Drag across the chart to zoom. Point at a bar to see what it is."));
   return make(
-    opening.about ? "section.target" : "section",
+    opening.isTarget ? "section.target" : "section",
     opening.about && make("div.about", opening.about),
     controls,
     readout,
