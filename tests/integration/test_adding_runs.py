@@ -109,4 +109,4 @@ def test_a_gain_that_fewer_traced_calls_could_explain_is_timed_without_the_profi
 
 def test_a_gain_with_as_many_calls_is_not(project):
     prepare(project, [2, 2.01, 2.02], [1, 1.01, 1.02])
-    assert "comparison c/local: Faster" in project.build() and not (project.tools / "unprofiled").exists()
+    assert "). Faster." in project.build() and not (project.tools / "unprofiled").exists()

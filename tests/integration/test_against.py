@@ -39,7 +39,11 @@ def test_the_whole_job_in_one_line(real):
         False,
         True,
     ] * 3
-    assert "comparison train-vs-main/local: Faster" in output and "lies in step.forward in the loop" in output
+    assert (
+        "comparison train-vs-main/local: An iteration took" in output
+        and "). Faster" in output
+        and "lies in step.forward in the loop" in output
+    )
     comparison = json.loads(
         (real.folder / "gpuledger-profile/results/comparisons/train-vs-main/local/comparison.json").read_text()
     )
@@ -68,7 +72,7 @@ def test_profile_keeps_a_config_that_is_not_its_own(inside, cli):
 def profile(inside, cli, monkeypatch):
     """The command, with its pipeline in this process."""
 
-    def run_pipeline(arguments):
+    def run_pipeline(arguments, wants_json):
         return run_in_process(arguments[1], arguments[2:], inside.environment())[0]
 
     monkeypatch.setattr("gpuledger.commands.profile.run_pipeline", run_pipeline)

@@ -252,7 +252,7 @@ def test_what_one_workload_writes_and_another_names_is_an_input_of_the_other(ins
 
 def test_what_a_failed_workload_wrote_does_not_count_either(inside):
     inside.configure("workloads: [{name: w, command: sh work.sh}, {name: v, command: [sh, -c, 'date > core; false']}]")
-    inside.build(status=1)
+    inside.build(status=3)
     assert changes(inside) == []
 
 

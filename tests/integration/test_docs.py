@@ -81,7 +81,7 @@ def test_the_documented_thresholds_are_the_defaults_and_the_gates_parse():
     assert documented.keys() == analysis.Thresholds.model_fields.keys()
     assert analysis.Thresholds(**documented).model_dump() == analysis.Thresholds().model_dump()
     gates = re.findall(r"(?m)^\| `(.*?)` \|", PAGES["docs/comparing.md"].partition("## Gates")[2])
-    assert len([parse_gate(gate) for gate in gates]) == 8
+    assert len([parse_gate(gate) for gate in gates]) == 10
 
 
 @needs_nsys
@@ -122,7 +122,7 @@ def test_the_investigation(project, cli):
             project.write("train.py", f"version = {step}")
             project.build(*shlex.split(text.removeprefix("gpuledger run")))
     assert [capture["folder"] == str(project.folder) for capture in project.new_captures()] == [True, False, True]
-    assert "**Inconclusive.**" in project.text("comparisons/train-vs-main/local/summary.md")
+    assert "Inconclusive: a side has only one run.**" in project.text("comparisons/train-vs-main/local/summary.md")
 
 
 def misquoted(page, folder):

@@ -93,7 +93,7 @@ def test_a_failure_leaves_the_good_capture_but_no_report_that_looks_new(two):
     two.build()
     two.write("a.sh", "echo private words; exit 3")
     for run in (two.build, two.snakemake):  # the second must not report success on the old data either
-        assert "private words" in run(status=1)
+        assert "private words" in run(status=3)
         assert not (two.folder / "results/a/local/analysis.json").exists()
     assert (two.folder / "results/a/local/raw/1/capture/trace.nsys-rep").exists()
     index = two.text("README.md")

@@ -141,7 +141,7 @@ def test_the_loop_against_the_whole_epoch(tmp_path, compare):
     gates = ["time", "whole_time", "time@Epoch 2", "time@Test"]
 
     first = compare(*sides[:2], fail_on=gates)
-    assert first["headline"].startswith("Faster for the mean iteration, but the whole run is slower (+18.4%), and")
+    assert ". Faster for the mean iteration, but the whole run is slower (+18.4%), and" in first["headline"]
     assert [gate["passed"] for gate in first["gates"]] == [True, False, False, False]
     parts = [
         (p["path"][-1], p["phase"], round((p["after_ns"] - p["before_ns"]) / 1e8)) for p in first["account"]["scopes"]

@@ -339,7 +339,7 @@ def test_a_change_to_code_that_both_sides_ran_an_installed_copy_of_gives_no_verd
     commit(repo)
     repo.write(edited, "# edited")
     comparison(repo, "command: [.venv/bin/python, -B, run.py]")
-    assert "No verdict can be given: both sides ran the same installed copy" in repo.build()
+    assert "Inconclusive: both sides ran the same installed copy" in repo.build()
 
 
 def test_an_installed_program_gives_no_verdict_unless_only_prose_changed(repo):

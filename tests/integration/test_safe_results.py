@@ -26,7 +26,7 @@ def built(project):
 def test_a_failure_costs_no_other_report_and_undoing_it_brings_all_back(built):
     edit(built, "a", None)
     edit(built, "b", 3)
-    built.build("a", status=1)
+    built.build("a", status=3)
     assert (built.folder / "results/a/local/raw/previous/report.md").is_file()
     assert not (built.folder / "results/a/local/report.md").exists()
     for name in (
@@ -75,11 +75,11 @@ def test_no_way_of_asking_passes_a_gate_that_should_fail(built):
     sides = "--before", "results/a/local", "--after", "results/b/local"
     said = built.gpuledger("compare", *sides, "--out", "results/own", "--fail-on", "transfer_count", status=1)
     assert "Cannot be decided: a side is out of date" in said
-    assert "> After: Out of date" in built.text("own/comparison.md").partition("**Inconclusive")[0]
+    assert "> After: Out of date" in built.text("own/comparison.md").partition("Inconclusive")[0]
     assert "GATES FAILED" in built.gpuledger("run", f"results/{COMPARED}/comparison.md", status=1)
 
 
-@pytest.mark.parametrize(("copies", "chosen", "status"), [(3, "a", 0), (None, "b", 1)])
+@pytest.mark.parametrize(("copies", "chosen", "status"), [(3, "a", 0), (None, "b", 3)])
 def test_an_edited_report_does_not_outlive_its_result_under_its_name(built, copies, chosen, status):
     reports = [built.folder / "results" / name for name in ("b/local/report.md", f"{COMPARED}/comparison.md")]
     notes = [f"{report.read_text()}Reviewed.\n" for report in reports]
@@ -121,7 +121,7 @@ def test_a_users_own_files_are_moved_aside(project):
     assert story.set_up(project).build().count("Moved results/") == len(own)
     assert [project.text(name.replace(".", ".yours.")) for name in own] == own
     edit(project, "a", None)
-    project.build(status=1)
+    project.build(status=3)
     assert (project.folder / "results/a/local/runs/notes.txt").exists() and project.text("b/local/figure.svg")
 
 

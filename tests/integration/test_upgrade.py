@@ -61,4 +61,4 @@ def test_captures_a_template_and_committed_results_carry_over(project, tmp_path,
     assert [key for key in kept if not holds(project.analysis("a/local")[key], released[key])] == []
     assert "Nothing to be done" in project.build("a")
     # From now on the one rule holds for them too.
-    assert "Capturing a/local again: the variable `BATCH` changed" in project.build("a", BATCH=5, status=1)
+    assert "Capturing a/local again: the variable `BATCH` changed" in project.build("a", BATCH=5, status=3)

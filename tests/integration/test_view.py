@@ -110,7 +110,7 @@ def test_the_timeline_zooms_and_says_when_it_aggregates(view, analyze):
     reader.open_tab("Iterations")
     assert (reader.column(1)[0], reader.column(2)[0]) == ("4", "14.0 ms")
     reader.click("4")
-    assert "transfer HtoD" in reader.labels() and "This is iteration 4" in reader.text(".readout")
+    assert "transfer HtoD" in reader.labels() and "This is iteration 4" in reader.text(".about")
     box = reader.page.locator(".plot").bounding_box()
     mouse.move(box["x"] + 600, box["y"] + box["height"] - 14)
     assert reader.text(".readout").startswith("transfer HtoD: 11.0 ms")
@@ -163,7 +163,7 @@ def test_names_stay_text(view, analyze, compare, tmp_path):
         reader.click(side, "header")
         for tab in reader.tabs():
             reader.open_tab(tab)
-            assert reader.page.locator("img, a, script[src]").count() == 0
+            assert reader.page.locator("img, a:not([href^='#']), script[src]").count() == 0
             assert tab not in ("Scopes", "Kernels") or all(name in reader.text() for name in HOSTILE[:4])
     reader.open_tab("Scopes")
     assert any(label.startswith(HOSTILE[3]) for label in reader.labels())
@@ -174,7 +174,7 @@ def test_before_against_after(view, result, analyze, compare, tmp_path):
     comparison = compare(result, analyze.out)
     reader = view(tmp_path / "comparison")
     texts = every_tab(reader)
-    assert reader.text(".headline") == comparison["headline"]
+    assert reader.text(".headline") == comparison["headline"].replace("`", "")
     assert "18.0 ms\t45.0 ms\t+27.0 ms\t+150.0%" in texts["Kernels"] and "+3.00 ms" in texts["Scopes"]
     reader.open_tab("Kernels")
     reader.click("After", "header")

@@ -51,14 +51,14 @@ def scope_change(comparison, *path):
 )
 def test_verdicts(runs, compare, kernel, verdict):
     assert compare(runs(), runs(kernel=kernel))["verdict"] == verdict
-    assert f"**{verdict.capitalize()}.**" in compare.report
+    assert f"). {verdict.capitalize()}" in compare.report.split("**")[1]
 
 
 def test_the_gpus_tail_counts_when_nothing_waits_for_it(runs, compare):
     assert compare(runs(wait_in=None), runs(kernel=20, wait_in=None))["verdict"] == "slower"
     # Behind a longer wait it costs the loop nothing, and the headline still says it.
     hidden = compare(runs(wait_in=None, load=50), runs(kernel=20, wait_in=None, load=50))
-    assert hidden["headline"].startswith("Unchanged in the loop, but the whole run is slower")
+    assert ". Unchanged in the loop, but the whole run is slower" in hidden["headline"]
     assert "an iteration without the time before it is slower (+99." in hidden["headline"]
 
 
@@ -112,12 +112,13 @@ def test_the_time_before_an_iteration_is_part_of_its_verdict(runs, compare):
 
 def test_a_loop_that_no_longer_waits_for_its_loader_is_faster_though_its_kernel_is_slower(runs, compare):
     comparison = compare(runs(load=40), runs(kernel=11, load=1), fail_on=["time"])
-    assert (comparison["headline"], comparison["gates"][0]["passed"]) == ("Faster.", True)
+    assert comparison["headline"].endswith("). Faster.") and comparison["gates"][0]["passed"]
     assert "Median iteration with the time before it: 50.0 ms → 12.0 ms" in compare.report
 
 
 def test_an_iteration_that_grew_into_the_wait_before_it_is_said(runs, compare):
     assert compare(runs(load=10), runs(kernel=15, load=5))["headline"] == (
+        "`load` took 50.0% less time (100 ms → 50.0 ms). "
         "Unchanged in the loop, but an iteration without the time before it is slower (+49.9%)."
     )
 

@@ -9,7 +9,7 @@ import yaml
 from gpuledger import InputError
 from gpuledger.common.locations import PACKAGE
 from gpuledger.config.load import load_config, settings_for
-from gpuledger.formats.schemas import MODELS, schema_text
+from gpuledger.formats.schemas import STORED, schema_text
 from gpuledger.pipeline.planning import load_plan
 
 from support import ROOT
@@ -147,7 +147,7 @@ def test_time_limits(load, written, minutes):
     assert load(f"devices:\n- name: d\n  slurm:\n    time_limit: {written}").devices[0].slurm.time_limit == minutes
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", STORED)
 def test_the_published_schemas_are_current(name):
     assert json.loads((ROOT / "docs" / "schemas" / f"{name}.schema.json").read_text()) == json.loads(schema_text(name))
 

@@ -6,7 +6,8 @@ import pytest
 
 import gpuledger
 from gpuledger.common.files import files_under
-from gpuledger.explore.sql.database import TABLE_NAMES
+from gpuledger.explore.sql.events import EVENT_TABLE_NAMES
+from gpuledger.explore.sql.summaries import SUMMARY_TABLES
 from gpuledger.synthetic.timeline import ms
 
 from support import ROOT
@@ -85,7 +86,7 @@ def test_a_jobs_tables_add_up_and_are_on_its_clock(query, tmp_path):
     assert query(tmp_path / "out", slowest) == [[2, 2]]
 
 
-@pytest.mark.parametrize("table", TABLE_NAMES)
+@pytest.mark.parametrize("table", [*EVENT_TABLE_NAMES, *SUMMARY_TABLES])
 def test_every_column_is_documented(query, result, table):
     page = (ROOT / "docs/querying.md").read_text()
     own_row = re.search(rf"(?m)^\| `{table}` \|.*", page)[0]
@@ -119,7 +120,7 @@ def test_a_query_can_only_read_and_only_the_tables(refusal, result, monkeypatch,
 
 def test_other_kinds_of_query(query, result):
     assert query(result, "PIVOT (SELECT category, count FROM kernels) ON category USING sum(count);") == [[9, 9]]
-    assert {name for (name,) in query(result, "SHOW TABLES")} == set(TABLE_NAMES)
+    assert {name for (name,) in query(result, "SHOW TABLES")} == {*EVENT_TABLE_NAMES, *SUMMARY_TABLES}
     assert query(result, "WITH t AS (FROM Kernels) SELECT 1 / 0, 'nan'::DOUBLE, 1.5, [count] FROM t LIMIT 1") == [
         [None, None, 1.5, [9]]
     ]

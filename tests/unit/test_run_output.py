@@ -6,5 +6,5 @@ from gpuledger.common.messages import Mark
 
 def test_a_message_that_lands_in_the_middle_of_snakemakes_line_is_shown(capsys):
     lines = [f"Finished jobid: 3{Mark.MESSAGE}Moved report.md\n", "\n", f"Done{Mark.RESULT}a/local: fine\n", "\n"]
-    results, unexplained = _follow(lines, shows_all=False)
-    assert (capsys.readouterr().err, results, unexplained) == ("Moved report.md\n", ["a/local: fine\n"], None)
+    heard = _follow(lines, shows_all=False)
+    assert (capsys.readouterr().err, heard.results, heard.unexplained) == ("Moved report.md\n", ["a/local: fine\n"], [])

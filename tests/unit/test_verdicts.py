@@ -84,7 +84,7 @@ def test_a_faster_loop_in_a_slower_run(runs, compare):
     before, after = runs(), runs(steps=(9,) * 10, first_wait=21, test=35)
     comparison = compare(before, after, fail_on=gates)
     assert (comparison["verdict"], comparison["timing"]["whole"]["verdict"]) == ("faster", "slower")
-    assert "\n**Faster in the loop, but the whole run is slower (+33." in compare.report
+    assert ". Faster in the loop, but the whole run is slower (+33." in compare.report
     assert "whole_run_differs" in codes(comparison["warnings"])
     assert [rule for rule, has_passed in passed(comparison).items() if has_passed] == ["time", "time@step"]
 
@@ -116,13 +116,13 @@ def test_what_a_pooled_median_hides(runs, compare, before, after, decider):
     old, new = runs(**before), runs(**after)
     comparison = compare(old, new, fail_on="time")
     assert (comparison["verdict"], comparison.get("decided_by", "iteration")) == ("slower", decider)
-    assert passed(comparison) == {"time": False} and "\n**Slower" in compare.report
+    assert passed(comparison) == {"time": False} and ". Slower" in comparison["headline"]
     assert compare(new, old, fail_on="time")["verdict"] == "faster"
 
 
 def test_a_gain_in_one_kind_and_a_loss_in_another_are_both_said(runs, compare):
     comparison = compare(runs(steps=(50, 5, 5, 5, 5) * 3), runs(steps=(100, 4, 4, 4, 4) * 3), fail_on="time")
-    assert comparison["headline"].startswith("Slower for the mean iteration, but the median iteration is faster")
+    assert ". Slower for the mean iteration, but the median iteration is faster" in comparison["headline"]
     assert passed(comparison) == {"time": False}
 
 
@@ -231,7 +231,8 @@ def test_a_larger_batch_is_judged_by_the_item(runs, compare):
     one, many = runs(items="1", steps=(4,) * 10), runs(items="4 * 8", steps=(31,) * 10)
     assert gpuledger.read_analysis(many[0])["throughput"]["items_per_second"] == pytest.approx(32 / 0.0322, rel=0.01)
     comparison = compare(one, many, fail_on=["time", "time@step"])
-    assert (comparison["headline"], comparison["measure"]) == ("Faster for an item.", "item")
+    assert comparison["headline"] == "An item took 80.7% less time (5.21 ms → 1.01 ms). Faster for an item."
+    assert comparison["measure"] == "item"
     assert comparison["timing"]["item"]["change"] == pytest.approx(32.2 / 32 / 5.2 - 1, abs=0.005)
     assert comparison["timing"]["iteration"]["verdict"] == "slower" and all(passed(comparison).values())
     assert "whole_run_differs" not in codes(comparison["warnings"])

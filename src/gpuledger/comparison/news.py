@@ -7,7 +7,7 @@ from gpuledger.common.formatting import code, scope_label, sentence
 from gpuledger.comparison.changes import changed_scopes
 from gpuledger.comparison.loop_times import CHANGED, Times
 from gpuledger.comparison.scope_stats import Sides
-from gpuledger.comparison.scope_times import MOST, ScopeSamples, innermost
+from gpuledger.comparison.scope_times import MOST, PART, ScopeSamples, innermost
 from gpuledger.comparison.wording import about_lengths, by_item, does_the_same_work, subject_of, took
 from gpuledger.formats.comparison import Basis, Comparison, KernelChange, Timing
 
@@ -60,8 +60,10 @@ def _about_time(name: str, comparison: Comparison, sides: Sides) -> str:
         return f"{said}."
     # A scope's figures are means, so they add up to the mean iteration and not to the median one.
     mean = comparison["timing"].get("period", timing)
-    timing = mean if not is_whole and _difference(mean) * _difference(timing) > 0 else timing
-    places = _places(timing, "total" if is_whole else "per_iteration", comparison, sides)
+    split = mean if not is_whole and _difference(mean) * _difference(timing) > 0 else timing
+    places = _places(split, "total" if is_whole else "per_iteration", comparison, sides)
+    if places and abs(_difference(split) / _difference(timing) - 1) > PART:
+        said += f", and the mean one {split['change'] or 0:+.1%}"
     return f"{said}, mostly in {' and '.join(places[:MOST_NAMED])}." if places else f"{said}."
 
 

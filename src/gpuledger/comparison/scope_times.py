@@ -19,16 +19,16 @@ def longer_time(stats: Mapping[str, float | None]) -> float:
     return max(stats["host_ns"] or 0, stats["projected_ns"] or 0)
 
 
-def own_work(run: AnalysedRun, path: ScopePath, basis: Basis, stats: ScopeStats) -> float:
-    """The scope's time on the host and on the GPU, without its waits for the GPU and for other ranks."""
+def waiting(run: AnalysedRun, path: ScopePath, basis: Basis, stats: ScopeStats) -> float:
+    """The scope's waits for other ranks, and for the GPU beyond the work that it launched itself."""
     for_peers = figure(run.scopes.get(path, {}).get("communication"), "wait_ns")
     iterations = len(run.analysis["iterations"]) if basis == "per_iteration" else 1
-    return (stats["host_ns"] or 0) - (stats["blocked_ns"] or 0) + (stats["projected_ns"] or 0) - for_peers / iterations
+    return max((stats["blocked_ns"] or 0) - (stats["projected_ns"] or 0), 0) + for_peers / iterations
 
 
-def only_waits(change_in_time: float, change_in_work: float) -> bool:
+def only_waits(change_in_time: float, change_in_waiting: float) -> bool:
     """Such a scope changed because another did, as a sync does behind a slower kernel."""
-    return 2 * change_in_work * change_in_time < change_in_time**2
+    return 2 * change_in_waiting * change_in_time > change_in_time**2
 
 
 def is_inside_library(path: ScopePath) -> bool:
@@ -84,7 +84,7 @@ class ScopeSamples:
         return old, new
 
     def only_waits(self) -> bool:
-        old, new = map(median, self._of_each_run(lambda run, stats: own_work(run, self.path, self.basis, stats)))
+        old, new = map(median, self._of_each_run(lambda run, stats: waiting(run, self.path, self.basis, stats)))
         before, after = self.times()
         return only_waits(after - before, new - old)
 

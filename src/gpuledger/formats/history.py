@@ -22,7 +22,7 @@ class Figure(TypedDict):
 
 class Sampled(Figure):
     runs: list[float]  # in nanoseconds, bytes or a count
-    work_ns: NotRequired[int]  # of a scope: its time on the host and on the GPU, without waits
+    waiting_ns: NotRequired[int]  # of a scope: for other ranks, and for GPU work that others launched
 
 
 class LoopShape(TypedDict):

@@ -105,7 +105,7 @@ def _shifts_in(stretch: list[Point], risk: float) -> Iterator[_Found]:
             shifts = noisy_shifts(samples, DEFAULT_MARGIN, own_risk, are_together)
         for shift in shifts:
             before, after = points[shift.last_before].series, points[shift.first_after].series
-            moved = Moved.of(shift.before, shift.after, (before[key].get("work_ns"), after[key].get("work_ns")))
+            moved = Moved.of(shift.before, shift.after, (before[key].get("waiting_ns"), after[key].get("waiting_ns")))
             if not key.is_time or share_of_change(key, moved, before) >= LEAST_SHARE:
                 yield _Found(key, shift, points, moved)
 

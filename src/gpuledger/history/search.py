@@ -34,7 +34,7 @@ def has_grown(key: Key, before: Sequence[float], after: Sequence[float], risk: f
 
 def moved_between(key: Key, before: Series, after: Series) -> Moved:
     old, new = before[key], after[key]
-    return Moved.of(median(old["runs"]), median(new["runs"]), (old.get("work_ns"), new.get("work_ns")))
+    return Moved.of(median(old["runs"]), median(new["runs"]), (old.get("waiting_ns"), new.get("waiting_ns")))
 
 
 def regressions(

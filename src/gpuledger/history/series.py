@@ -14,8 +14,8 @@ from gpuledger.comparison.scope_times import (
     is_inside_library,
     longer_time,
     only_waits,
-    own_work,
     share_of,
+    waiting,
     without_outer,
 )
 from gpuledger.comparison.wording import subject_of
@@ -82,8 +82,8 @@ class Moved(NamedTuple):
     only_waits: bool = False
 
     @classmethod
-    def of(cls, before: float, after: float, work: tuple[float | None, float | None]) -> "Moved":
-        old, new = work
+    def of(cls, before: float, after: float, waits: tuple[float | None, float | None]) -> "Moved":
+        old, new = waits
         return cls(before, after, old is not None and new is not None and only_waits(after - before, new - old))
 
     @property
@@ -140,8 +140,10 @@ def _of_scopes(runs: list[AnalysedRun], is_thorough: bool) -> Iterator[Sampled]:
         recurs = all(run.scopes[path].get("settled") for run in runs)
         basis: Basis = "per_iteration" if recurs else "total"
         stats = [run.stats(path, basis, settled=recurs) for run in runs]
-        work = median(own_work(run, path, basis, own) for run, own in zip(runs, stats, strict=True))
-        yield Sampled(**Key("time", path, None, basis).figure, runs=list(map(longer_time, stats)), work_ns=round(work))
+        waits = median(waiting(run, path, basis, own) for run, own in zip(runs, stats, strict=True))
+        yield Sampled(
+            **Key("time", path, None, basis).figure, runs=list(map(longer_time, stats)), waiting_ns=round(waits)
+        )
         yield from _counts(runs, path) if is_thorough else ()
 
 

@@ -4,6 +4,7 @@ import platform
 from itertools import islice
 from pathlib import Path
 
+from gpuledger import __version__
 from gpuledger.capture.revisions.ranges import described, first_parents
 from gpuledger.commands.commits.bench import Bench
 from gpuledger.commands.commits.comparing import comparison_of
@@ -24,7 +25,8 @@ from gpuledger.history.story import Story, answer_of, headline_of, story_lines
 from gpuledger.history.tracks import tracks_of
 from gpuledger.pipeline.plan.targets import Target
 from gpuledger.pipeline.publish.ownership import OwnedFolder
-from gpuledger.report.history import write_history
+from gpuledger.report.markdown import render_whole
+from gpuledger.report.pictures.curves import draw_curves
 
 MOST_COMMITS = 1_000
 # For one start of the pipeline. It keeps each commit's checkout until it ends, and then its records are written.
@@ -117,6 +119,10 @@ def _publish(story: Story) -> None:
     """git ignores all that is made from the records, since two branches would change it at once."""
     ignore(story.folder, *(f"/{name}" for name in (SUMMARY, CURVES, RECORD, Path(PAGE).parent)))
     with scratch_folder(story.folder) as built:
-        write_history(built, story)
+        text = render_whole(
+            "history.md.j2", story=story, headline=headline_of([story]), curves=CURVES, version=__version__
+        )
+        (built / SUMMARY).write_text(text, encoding="utf-8")
+        (built / CURVES).write_text(draw_curves(story), encoding="utf-8")
         OwnedFolder(story.folder).publish_beside(built)
     write_history_page(story)
