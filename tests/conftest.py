@@ -13,6 +13,7 @@ from click.testing import CliRunner
 import gpuledger
 from gpuledger import cli as command_line
 from gpuledger.analyses.quality.status import settle_status
+from gpuledger.commands.commits.bench import Bench
 from gpuledger.config.analysis import Settings
 from gpuledger.diagnosis.describing import describe
 from gpuledger.store.tables import read_tables
@@ -20,6 +21,7 @@ from gpuledger.synthetic.timeline import Timeline
 
 from support import NSYS, ROOT, plain
 from support.answers import checked_answer
+from support.commits import Commits
 from support.lean import LeanAnalysis
 from support.project import Project
 from support.revisions import SAYS
@@ -172,3 +174,11 @@ def repo(inside, monkeypatch):
     inside.write("src/pkg/__init__.py", "VERSION = 'old'")
     inside.write("run.py", SAYS)
     return inside
+
+
+@pytest.fixture
+def commits(inside, monkeypatch):
+    """The project as a repository, with a stand-in for the pipeline that `history` and `bisect` start."""
+    made = Commits(inside)
+    monkeypatch.setattr(Bench, "capture", lambda bench, *wanted, **options: made.capture(bench, *wanted, **options))
+    return made

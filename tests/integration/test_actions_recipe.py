@@ -1,20 +1,38 @@
 """docs/github-actions.yml, on a checkout that is made with the git commands of actions/checkout."""
 
 import json
-import re
+import os
 import shlex
 import shutil
-import textwrap
+import subprocess
+from base64 import b64decode, b64encode
+from pathlib import Path
 
+import playwright
 import pytest
 import yaml
 
 from support import ROOT, needs
+from support.in_process import hear_in_process
 from support.story import commit
 
 pytestmark = needs(shutil.which("git-lfs"), "Git LFS is not installed")
 RECIPE = (ROOT / "docs/github-actions.yml").read_text()
-CHECKOUT, CAPTURE, SHOW = yaml.safe_load(RECIPE)["jobs"]["compare"]["steps"]
+(CHECKOUT, CAPTURE, SHOW), (COMMENT,) = (job["steps"] for job in yaml.safe_load(RECIPE)["jobs"].values())
+NODE = Path(playwright.__file__).with_name("driver") / "node"
+# A STAND-IN for GitHub, in the scope that actions/github-script gives a script. It reads and prints the comments.
+GITHUB = """
+const comments = JSON.parse(process.env.COMMENTS);
+const context = { workflow: "w", repo: { owner: "o", repo: "r" }, issue: { number: 1 } };
+context.payload = { pull_request: { head: { sha: "abc" } } };
+const issues = {
+  listComments: () => comments,
+  createComment: ({ body }) => comments.push({ id: comments.length, user: { type: "Bot" }, body }),
+  updateComment: ({ comment_id, body }) => (comments[comment_id].body = body),
+};
+const github = { rest: { issues }, paginate: (list) => list() };
+(async () => { SCRIPT; console.log(JSON.stringify(comments)); })();
+"""
 PROGRAM = "import os; print(open('input.bin').read(), open('lib/version').read(), file=open(os.environ['SAID'], 'a'))"
 
 
@@ -32,14 +50,12 @@ def origin(project, monkeypatch):
     project.write("version", "lib0")
     commit(project)
     project.folder = library.with_name("origin")
-    project.configure(
-        textwrap.dedent("".join(re.findall(r"(?m)^#(   .*\n)", RECIPE))).replace("repeats: 5", "repeats: 2")
-    )
+    project.folder.mkdir()
     project.git("init", "-qb", "main")
     project.git("lfs", "install")
     project.git("lfs", "track", "*.bin")
     project.git("submodule", "add", "-q", library.as_uri(), "lib")
-    project.write("detect.py", PROGRAM)
+    project.write("train.py", PROGRAM)
     project.write("input.bin", "old")
     commit(project)
     project.git("checkout", "-qb", "pull")
@@ -79,18 +95,45 @@ def git_folder(project):
     return {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in files}
 
 
-def test_each_side_gets_its_large_files_and_its_submodule_and_git_is_only_read(origin, monkeypatch):
-    check_out(origin, monkeypatch, CHECKOUT["with"])
-    before = git_folder(origin)
-    origin.build(*shlex.split(CAPTURE["run"].removeprefix("gpuledger run")))
+@pytest.fixture
+def run_job(origin, monkeypatch, cli):
+    """The steps of `compare`. Gives the gate's outcome, and the summary that the job hands on."""
+
+    def run(options):
+        check_out(origin, monkeypatch, options)
+        run.git_before = git_folder(origin)
+        monkeypatch.chdir(origin.folder)
+        for name, value in origin.variables.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setattr("gpuledger.commands.run.hear_pipeline", hear_in_process)
+        done = cli(*shlex.split(CAPTURE["run"].replace("--repeats 5", "--repeats 2"))[1:])
+        files = {name: str(origin.tools / name) for name in ("GITHUB_STEP_SUMMARY", "GITHUB_OUTPUT")}
+        subprocess.run(["bash", "-ec", SHOW["run"]], env=os.environ | files, check=True)
+        return done, b64decode(Path(files["GITHUB_OUTPUT"]).read_text().removeprefix("summary=")).decode()
+
+    return run
+
+
+def test_each_side_gets_its_large_files_and_its_submodule_and_git_is_only_read(origin, run_job):
+    done, summary = run_job(CHECKOUT["with"])
     assert (origin.tools / "said").read_text().splitlines() == ["old lib0", "new lib3"] * 2
-    assert git_folder(origin) == before
-    assert "Gate `time+5%` passed" in (origin.folder / shlex.split(SHOW["run"])[1]).read_text()
-    assert json.loads(origin.text("comparisons/pr/local/comparison.json"))["against"]["name"] == "HEAD^1"
+    assert git_folder(origin) == run_job.git_before
+    assert done.exit_code == 0 and "Gate `time+10%@*` passed" in summary
 
 
-def test_a_checkout_with_pointers_is_refused(origin, monkeypatch):
-    check_out(origin, monkeypatch, CHECKOUT["with"] | {"lfs": False})
-    said = origin.build("--against", "HEAD^1", status=1)
-    assert "The working tree has Git LFS pointers" in said and "`input.bin`" in said and "`lfs: true`" in said
-    assert not (origin.folder / "results/comparisons/pr/local/summary.md").exists()
+def test_a_checkout_with_pointers_is_refused(run_job):
+    done, summary = run_job(CHECKOUT["with"] | {"lfs": False})
+    assert all(
+        words in done.stderr for words in ("The working tree has Git LFS pointers", "`input.bin`", "`lfs: true`")
+    )
+    assert done.exit_code == 1 and "No comparison was made" in summary
+
+
+def test_one_comment_is_kept_up_to_date():
+    quoting = {"id": 0, "user": {"type": "User"}, "body": "<!-- gpuledger: w --> as it said"}
+    comments = [quoting]
+    for summary in ("Slower.", "`${x}` → Faster."):
+        variables = {"COMMENTS": json.dumps(comments), "SUMMARY": b64encode(summary.encode()).decode()}
+        program = GITHUB.replace("SCRIPT", COMMENT["with"]["script"])
+        comments = json.loads(subprocess.check_output([NODE, "-e", program], env=variables))
+    assert comments[0] == quoting and [own["body"].split("\n")[1] for own in comments[1:]] == ["`${x}` → Faster."]

@@ -129,6 +129,18 @@ def test_pinning_is_seen_and_no_longer_flagged(analyze, tmp_path):
     assert comparison["timing"]["between"]["change"] < -0.05
 
 
+def test_the_news_leads_and_less_work_is_no_win(analyze, compare):
+    def compared(*names):
+        folders = [analyze(REAL_TRACES / f"{name}.sqlite", find_iterations=True) and analyze.folder for name in names]
+        return compare(*folders)
+
+    trained = compared("torch_train_0_baseline", "torch_train_3_gpu_metrics")
+    opening = "The whole run took 35.2% less time (15.3 s → 9.92 s), mostly in `Epoch 2.Train.Data loading` (-27.3%)"
+    assert trained["headline"].startswith(opening) and "different_flags" in codes(trained["warnings"])
+    windows = compared("nccl_two_gpus_before", "nccl_two_gpus_after")
+    assert windows["headline"].startswith("After did 10.8% less work in about the same time")
+
+
 def test_the_loop_against_the_whole_epoch(tmp_path, compare):
     """There is one capture of each. Copies of its analysis, under other digests, STAND IN for repeats."""
     sides = []

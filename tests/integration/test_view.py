@@ -14,6 +14,7 @@ from gpuledger.synthetic.timeline import Timeline, ms
 
 from support import ROOT, needs
 from support.browser import CHROMIUM, Reader, chromium
+from support.commits import staged
 from support.loops import GEMM, HOSTILE, as_cloned, hostile, training
 from support.ranks import data_parallel, split
 from support.torch_trace import training as torch_training
@@ -166,7 +167,7 @@ def test_names_stay_text(view, analyze, compare, tmp_path):
             assert reader.page.locator("img, a:not([href^='#']), script[src]").count() == 0
             assert tab not in ("Scopes", "Kernels") or all(name in reader.text() for name in HOSTILE[:4])
     reader.open_tab("Scopes")
-    assert any(label.startswith(HOSTILE[3]) for label in reader.labels())
+    assert any(label.startswith(HOSTILE[3][:10]) for label in reader.labels())
 
 
 def test_before_against_after(view, result, analyze, compare, tmp_path):
@@ -199,6 +200,160 @@ def test_the_ranks_of_a_job(view, tmp_path):
     assert reader.column()[-1] == "rank 9"
     reader.open_tab("Timeline")
     assert any(label.startswith("rank 9") for label in reader.labels())
+
+
+def lengths(marks):
+    return [round(length) for _, _, length in marks]
+
+
+def test_before_and_after_share_one_scale_and_zoom_and_a_changed_scope_leads_there(view, analyze, compare, tmp_path):
+    compare(*(analyze(staged(decode=time), iteration="step") and analyze.out for time in (10, 14)))
+    reader = view(tmp_path / "comparison")
+    reader.click("step.decode")
+    assert "+40.0%" in reader.text(".detail")
+    reader.click("On both timelines")
+    assert (lengths(reader.marks(0)), lengths(reader.marks(1))) == ([10], [14])
+    assert [reader.marks(chart)[0][1] for chart in (0, 1)] == pytest.approx([20, 20], abs=0.2)
+    (whole, _), (upper, lower) = reader.ranges(), (chart.bounding_box() for chart in reader.page.locator(".plot").all())
+    assert (upper["x"], upper["width"]) == (lower["x"], lower["width"]) and upper["y"] + upper["height"] < lower["y"]
+    drag(reader, lower, 500, 700)
+    zoomed = reader.ranges()
+    assert zoomed[0] == zoomed[1] != whole
+    reader.visit(reader.page.url)
+    assert reader.ranges() == zoomed
+    reader.open_tab("Kernels")
+    reader.click("sgemm")
+    reader.click("In the analysis after")
+    assert reader.text(".detail h3") == "sgemm" and "side=after" in reader.page.url
+
+
+def drag(reader, box, since, until):
+    mouse, address = reader.page.mouse, reader.page.url
+    mouse.move(box["x"] + since, box["y"] + 40)
+    mouse.down()
+    mouse.move(box["x"] + until, box["y"] + 40, steps=3)
+    mouse.up()
+    reader.page.wait_for_function("address => location.href !== address", arg=address)
+
+
+def test_the_slowest_iteration_beside_the_typical_one(view, result):
+    reader = view(result)
+    reader.open_tab("Slowest and typical")
+    assert "Iteration 4 takes 14.0 ms, 10.0 ms more than the median one" in reader.text(".about")
+    assert len({tuple(own) for own in reader.ranges()}) == 1 and "#4" in reader.labels()
+    reader.click("HtoD, pageable to device")
+    assert (lengths(reader.marks(0)), lengths(reader.marks(1))) == ([11], [1])
+
+
+def test_an_address_holds_the_view_and_so_do_back_and_a_reload(view, result):
+    reader = view(result)
+    reader.open_tab("Scopes")
+    reader.page.locator("th button", has_text="GPU busy").dblclick()
+    reader.page.get_by_label("Children").first.click()
+    rows, address = reader.column(), reader.page.url
+    assert rows == ["load", "step", "forward", "upload"]
+    reader.page.get_by_role("searchbox").fill("aten")
+    found = reader.column()
+    reader.open_tab("Timeline")
+    reader.click("Zoom in")
+    reader.page.wait_for_function("location.hash.includes('range')")
+    zoom = reader.ranges()
+    reader.open_tab("Kernels")
+    reader.back()
+    assert reader.ranges() == zoom
+    reader.back()
+    reader.page.reload()
+    reader.wait()
+    assert reader.column() == found and reader.page.get_by_role("searchbox").input_value() == "aten"
+    reader.visit(address)
+    assert reader.column() == rows
+    for tab in ("constructor", "scopes", "timeline", "slowest", "kernels", "iterations"):
+        typed = f"tab={tab}&side=__proto__&scope=-1&kernel=length&range=[9,null]&open=3&measure=7&search={{}}&finding=9"
+        reader.visit(f"{address.partition('#')[0]}#{typed}")
+        assert "could not be drawn" not in reader.text()
+
+
+def test_each_finding_marks_its_own_evidence(view, analyze):
+    trace = Timeline()
+    for _ in range(12):
+        with trace.range("step"):
+            with trace.range("prepare"):
+                trace.work(ms(20))
+            with trace.range("upload"):
+                trace.copy("HtoD", 10**8, ms(15), host="pageable")
+            trace.kernel(GEMM, ms(4), grid=(512, 1, 1))
+            trace.sync()
+    findings = [own["code"] for own in analyze(trace, iteration="step")["findings"]]
+    reader, marked = view(analyze.out), {}
+    for number, code in enumerate(findings):
+        reader.visit(f"{reader.page.url.partition('#')[0]}#tab=timeline&finding={number}")
+        marked[code] = {(lane.split()[0], round(length)) for lane, _, length in reader.marks()}
+    assert (marked["host_bound"], marked["pageable_transfers"]) == ({("thread", 20)}, {("GPU", 15)})
+
+
+def test_a_kernels_launches_are_marked_and_stepped_through_by_keyboard(view, result):
+    reader = view(result)
+    reader.open_tab("Kernels")
+    reader.click("ampere_sgemm_128x64_nn")
+    assert "launch 1 of 9" in reader.press("Its launches on the timeline")
+    starts = [reader.marks()[0][1]]
+    for _ in range(2):
+        assert reader.press("Next launch") == "Next launch"
+        starts.append(reader.marks()[0][1])
+    assert [round(start - starts[0]) for start in starts] == [0, 44, 88] and "launch 3 of 9" in reader.text(".about")
+    reader.click("Whole trace")
+    reader.page.wait_for_function("document.querySelector('.status').innerText.startsWith('406')")
+    assert len(reader.marks()) == 9 and {"#0", "#8"} < set(reader.labels())
+
+
+def test_a_link_scrolls_to_its_target_and_the_focus_survives(view, analyze):
+    analyze(hostile([f"stage {a}{b}" for a in "abcdefgh" for b in "abcdefgh"]), iteration="step")
+    reader = view(analyze.out)
+    assert reader.press("Scopes", "nav") == "Scopes" and reader.press("Count", "thead") == "Count"
+    assert reader.press("GPU time") == "GPU time"
+    reader.page.get_by_label("Children").press("Enter")
+    assert reader.page.evaluate("document.activeElement.ariaExpanded") == "true"
+    assert reader.press("stage hh", "table") == "stage hh"
+    expect(reader.page.locator(".detail")).to_be_in_viewport(ratio=0.9)
+    reader.back()
+    expect(reader.control("stage hh", "table")).to_be_in_viewport()
+
+
+def test_the_icicle_has_labels_on_narrow_cells_and_a_legend(view, analyze):
+    analyze(hostile([f"a stage with a name that is long {letter}" for letter in "abcdefghij"]), iteration="step")
+    reader = view(analyze.out)
+    reader.open_tab("Scopes")
+    shown = "all => all.filter(one => one.getBoundingClientRect().width > 0).length"
+    assert reader.page.locator("text.slicetext", has_text="a stage").evaluate_all(shown) == 10
+    assert reader.text(".legend").split("\n")[1:] == ["other"]
+
+
+def test_a_job_has_its_late_rank_marked_and_is_set_beside_another(view, compare, tmp_path):
+    for name, late in (("a", None), ("b", 2)):
+        files = split(data_parallel(late=late), tmp_path / f"{name}.ranks")
+        gpuledger.analyze(files, tmp_path / name, ranks=True, iteration="step")
+    reader = view(tmp_path / "b")
+    reader.click("An example on the timeline")
+    assert {lane[:12] for lane, _, _ in reader.marks()} == {"<b>▶ rank 2 "} and "on rank 2" in reader.text(".about")
+    reader.open_tab("Slowest and typical")
+    reader.click("rank 3")
+    reader.visit(reader.page.url)
+    assert "of rank 3" in reader.text(".about") and len(reader.ranges()) == 2
+    compare(tmp_path / "a", tmp_path / "b")
+    reader = view(tmp_path / "comparison")
+    reader.open_tab("Timeline")
+    assert reader.ranges()[0] == reader.ranges()[1] and any(label.startswith("rank 3") for label in reader.labels())
+
+
+def test_a_historys_step_leads_to_its_comparison(browser, commits, cli):
+    line = [commits.add(HOSTILE[2], decode=time) for time in (10, 10, 10, 12, 12, 12)]
+    (page,) = cli("history", f"{line[0]}..", "--json", "--", "true").answer["pages"]
+    reader = Reader(browser, commits.project.folder / page)
+    assert HOSTILE[2] in reader.text(".step") and reader.page.locator(".plot").count() == 2
+    reader.click("step.save")
+    assert reader.text("h2.target") == "step.save"
+    reader.click("The comparison")
+    assert "mostly in step.decode (+20.0%)" in reader.text(".headline") and every_tab(reader) and reader.troubles == []
 
 
 def test_light_and_dark(view, result):

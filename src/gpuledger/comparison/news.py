@@ -7,7 +7,7 @@ from gpuledger.common.formatting import code, scope_label, sentence
 from gpuledger.comparison.changes import changed_scopes
 from gpuledger.comparison.loop_times import CHANGED, Times
 from gpuledger.comparison.scope_stats import Sides
-from gpuledger.comparison.scope_times import MOST, PART, ScopeSamples, innermost
+from gpuledger.comparison.scope_times import MOST, PART, ScopeSamples, innermost, is_inside_library, may_be_the_change
 from gpuledger.comparison.wording import about_lengths, by_item, does_the_same_work, subject_of, took
 from gpuledger.formats.comparison import Basis, Comparison, KernelChange, Timing
 
@@ -63,7 +63,7 @@ def _about_time(name: str, comparison: Comparison, sides: Sides) -> str:
     split = mean if not is_whole and _difference(mean) * _difference(timing) > 0 else timing
     places = _places(split, "total" if is_whole else "per_iteration", comparison, sides)
     if places and abs(_difference(split) / _difference(timing) - 1) > PART:
-        said += f", and the mean one {split['change'] or 0:+.1%}"
+        said += f", and the mean one {abs(split['change'] or 0):.1%} {'more' if _difference(split) > 0 else 'less'}"
     return f"{said}, mostly in {' and '.join(places[:MOST_NAMED])}." if places else f"{said}."
 
 
@@ -74,6 +74,9 @@ def _places(timing: Timing, basis: Basis, comparison: Comparison, sides: Sides) 
     change = _difference(timing) * (processes if basis == "total" else 1)
     named = [scope for scope in comparison["scopes"] if "matters" in scope]
     samples = [ScopeSamples(tuple(scope["path"]), sides, basis) for scope in named]
+    lone = (tuple(scope["path"]) for scope in comparison["scopes"] if scope["presence"] != "both")
+    of_lone = (ScopeSamples(path, sides, basis) for path in lone if not is_inside_library(path))
+    samples += [own for own in of_lone if may_be_the_change(max(own.times()), change)]
     for chosen in ([own for own in samples if not own.only_waits()], samples):
         times = {own.path: own.times() for own in chosen}
         paths = innermost((), change, {path: new - old for path, (old, new) in times.items()})
@@ -92,4 +95,4 @@ def _kernel_behind(kernels: Sequence[KernelChange], change: float) -> KernelChan
 
 
 def _percent(before: float, after: float) -> str:
-    return f"{after / before - 1:+.1%}" if before else "new"
+    return f"{after / before - 1:+.1%}" if before and after else "new" if after else "gone"

@@ -96,6 +96,11 @@ class ScopeSamples:
         ]
 
 
+def may_be_the_change(time: float, change: float) -> bool:
+    """Of a scope that only one side has. One that is much larger than the change was merely renamed."""
+    return PART * abs(change) <= time <= abs(change) / MOST
+
+
 def innermost(top: ScopePath, change: float, changes: Mapping[ScopePath, float]) -> list[ScopePath]:
     """The deepest scopes under `top` that hold most of its change, the largest first. That can be `top` itself."""
     large = {path: own / change for path, own in changes.items() if change and own / change >= PART}

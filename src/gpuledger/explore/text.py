@@ -46,7 +46,7 @@ def answer_lines(answer: Answer) -> Iterator[str]:
         [f"Basis: {answer['basis'].replace('_', ' ')}. Present: {answer['presence']}."] if "basis" in answer else []
     )
     for key, value in answer.items():
-        if key in ("warnings", "notes", "left_out", "needs_tables", "median", "after") or not value:
+        if key in ("warnings", "notes", "left_out", "needs_tables", "median", "after", "scope_interval") or not value:
             continue
         if isinstance(value, dict | list):
             yield ""

@@ -6,7 +6,7 @@ from statistics import median
 from typing import NamedTuple
 
 from gpuledger.common.formatting import first_few
-from gpuledger.comparison.scope_times import PART, without_outer
+from gpuledger.comparison.scope_times import may_be_the_change, without_outer
 from gpuledger.config.model import DEFAULT_MARGIN
 from gpuledger.history.series import Key, Moved, by_importance, share_of_change
 from gpuledger.history.shifts import Shift, exact_shifts, noisy_shifts
@@ -62,7 +62,7 @@ class Event:
             alone = {key.path: key for key in has.series if key.is_scope and key.path not in known}
             times = {path: median(has.series[key]["runs"]) for path, key in alone.items()}
             for path in without_outer(times)[:2]:
-                if times[path] >= PART * abs(loop.after - loop.before):
+                if may_be_the_change(times[path], loop.after - loop.before):
                     verb = "is new" if has is self.after else "is gone"
                     yield f"{alone[path].words} {verb} ({alone[path].shown(times[path])})"
 
