@@ -18,13 +18,14 @@ TRIALS, SERIES, RUNS, LENGTHS, STEP = 400, 10, 3, (3, 8, 40), 1.2
 # The noise between runs, and the standard deviation between nights.
 CASES: dict[str, tuple[Noise, float]] = {name: (noise, 0) for name, noise in NOISES.items()}
 CASES["1%, and 3% between nights"] = NOISES["Normal, 1%"], 0.03
+CASES["1%, and 5% between nights"] = NOISES["Normal, 1%"], 0.05
 
 
 def shifts(name: str, chance: Random, commits: int, factor: Callable[[int], float]) -> list[Shift]:
     noise, nightly = CASES[name]
     levels = (1e7 * factor(commit) * math.exp(chance.gauss(0, nightly)) for commit in range(commits))
     samples = [[level * math.exp(noise(chance)) for _ in range(RUNS)] for level in levels]
-    return noisy_shifts(samples, MARGIN, RISK / SERIES, are_together=not nightly)
+    return noisy_shifts(samples, MARGIN, RISK / SERIES, [{str(commit) if nightly else ""} for commit in range(commits)])
 
 
 def false_share(name: str, commits: int, trials: int) -> float:

@@ -249,9 +249,10 @@ def test_an_address_holds_the_view_and_so_do_back_and_a_reload(view, result):
     reader = view(result)
     reader.open_tab("Scopes")
     reader.page.locator("th button", has_text="GPU busy").dblclick()
-    reader.page.get_by_label("Children").first.click()
+    assert reader.column() == ["load", "step", "upload", "forward"]
+    reader.page.get_by_label("Children").last.click()
     rows, address = reader.column(), reader.page.url
-    assert rows == ["load", "step", "forward", "upload"]
+    assert rows == ["load", "step", "upload", "forward", "activation"]
     reader.page.get_by_role("searchbox").fill("aten")
     found = reader.column()
     reader.open_tab("Timeline")

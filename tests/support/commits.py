@@ -15,9 +15,12 @@ from gpuledger.synthetic.timeline import Timeline, ms
 from support.lean import LeanAnalysis
 
 
-def staged(load=20, decode=10, gemm=20, save=20, copies=1, extra=0, steps=6, gpu="A100", noise=lambda: 1):
+def staged(load=20, decode=10, gemm=20, save=20, copies=1, extra=0, setup=0, steps=6, gpu="A100", noise=lambda: 1):
     """Times are in ms. `forward` only launches, so `log` waits for its kernel."""
     trace = Timeline(gpu)
+    if setup:
+        with trace.range("setup"):
+            trace.work(ms(setup * noise()))
     for _ in range(steps):
         with trace.range("step"):
             for name, time in (("load", load), ("decode", decode), ("extra", extra), ("save", save)):
@@ -73,6 +76,7 @@ class Commits:
     def capture(self, bench, wanted, anew=False):
         """A STAND-IN for the pipeline, with its cache."""
         self.starts += 1
+        self.runs |= {commit: [] for _, commit in wanted if anew}
         return {
             (target, commit): self._runs(bench, target, commit, count) for (target, commit), count in wanted.items()
         }

@@ -19,7 +19,7 @@ def run_script(name, plan, result, log, **options):
         options["comparison" if isinstance(result, ComparisonJob) else "target"] = result.name
     words = (word for option, value in options.items() if value for word in (f"--{option}", value))
     argv = [str(SCRIPTS / f"{name}.py"), "--plan", str(plan.file), *words, "--log", str(log)]
-    with patch("sys.argv", argv), patch.object(jobs, "_stop_when_told"), patch.dict(os.environ):
+    with patch("sys.argv", argv), patch.object(jobs, "_stop_when_told", return_value=[]), patch.dict(os.environ):
         runpy.run_path(argv[0], run_name="__main__")
 
 

@@ -115,3 +115,11 @@ def test_a_branch_that_had_main_merged_into_it(commits, bisect):
     commits.project.git("checkout", "-q", "main")
     commits.merge("topic")
     assert bisect(good)["first_bad"] == branch[1]
+
+
+def test_ends_that_were_cached_apart_are_captured_together(commits, bisect):
+    line = line_of(commits, GOOD, GOOD)
+    bisect(line[0])
+    commits.add()
+    commits.machine = {"load": 30}  # the machine has drifted since
+    assert bisect(line[1])["headline"].startswith("No regression is proven")

@@ -53,7 +53,13 @@ def folder(tmp_path, compare):
         ),
         (
             {"decode": 11, "save": 19.5},
-            "`step.decode` took 10.0% longer (10.0 ms → 11.0 ms). Unchanged for the loop as a whole (+0.7%).",
+            "`step.decode` took 10.0% longer (10.0 ms → 11.0 ms), and `step.save` took 2.5% less time "
+            "(20.0 ms → 19.5 ms). Unchanged for the loop as a whole (+0.7%).",
+        ),
+        (
+            {"decode": 12, "gemm": 10},
+            "An iteration took 11.4% less time (70.0 ms → 62.0 ms), mostly in `step.forward` (-50.0%); "
+            "but `step.decode` took 20.0% longer (10.0 ms → 12.0 ms). Faster.",
         ),
         ({"save": 0, "extra": 23}, "An iteration took 4.3% longer (70.0 ms → 73.0 ms). Slower."),  # also renamed
         ({}, "An iteration took about as long (70.0 ms → 70.0 ms, +0.0%). Unchanged."),
@@ -111,6 +117,8 @@ def test_a_query_on_a_comparison_and_its_sides(folder, cli, refusal):
         ("time+10%@*", {"decode": 10.5}, None),
         ("time+10%@*", {"gemm": 24}, "+20.0% for `step.forward` (slower), of"),
         ("time+10%@*", {"extra": 14}, "+20.0% for `step` (slower)"),
+        ("time+10%@*", {"setup": 100}, "+23.8% for the whole run (slower)"),
+        ("time+10%@*", {"steps": 9}, None),
         ("time+10%@*", {"count": 1}, "at least two runs"),
         ("transfer_count@*", {"copies": 2}, "In `step.log`, 1 became 2 per iteration"),
         ("transfer_count+6@*", {"copies": 2}, None),

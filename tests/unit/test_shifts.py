@@ -19,7 +19,7 @@ NOISES = {
 
 def shifts(levels, noise, chance, are_together=True):
     samples = [[1e6 * level * math.exp(noise(chance)) for _ in range(3)] for level in levels]
-    return noisy_shifts(samples, 0.02, RISK / SERIES, are_together)
+    return noisy_shifts(samples, 0.02, RISK / SERIES, [{"" if are_together else str(at)} for at in range(len(levels))])
 
 
 @pytest.mark.parametrize("name", [*NOISES, "nights"])
@@ -52,9 +52,23 @@ def test_shapes(levels, expected):
     assert [shift[:2] for shift in found] == expected
 
 
+@pytest.mark.parametrize("levels", [[1, 1, 1.3], [1, 1, 1.3, 1.3], [1, 1, 1.5, 1, 1, 1.5, 1.5]])
+def test_a_large_step_is_found_among_few_nights(levels):
+    found = shifts(levels, lambda chance: chance.gauss(0, 0.003), Random(1), are_together=False)
+    assert [shift.first_after for shift in found] == [
+        at for at in range(1, len(levels)) if levels[at] != levels[at - 1]
+    ]
+
+
+def test_a_further_night_takes_nothing_from_steps_that_were_captured_together():
+    samples = [[level * noise for noise in (1, 1.002, 0.998)] for level in (100, 100, 110, 110, 90, 90, 90)]
+    found = noisy_shifts(samples, 0.02, RISK / SERIES, [*[{"first"}] * 6, {"second"}])
+    assert [shift.first_after for shift in found] == [2, 4]
+
+
 def test_a_step_has_its_size_in_spite_of_an_outlier():
     samples = [[100, 101, 99], [100, 170, 101], [99, 100, 101], [101, 100, 99], *[[120, 121, 119]] * 4]
-    (shift,) = noisy_shifts(samples, 0.02, RISK / SERIES, True)
+    (shift,) = noisy_shifts(samples, 0.02, RISK / SERIES, [{""}] * 8)
     assert (shift.steps, shift.before, shift.after) == ([4], pytest.approx(100), pytest.approx(120))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from gpuledger.common.formatting import code, counted, first_few, scope_label
 from gpuledger.comparison.scope_stats import Sides
 from gpuledger.comparison.scope_times import ScopeSamples, why_not_timed, without_outer
-from gpuledger.comparison.timing import stands_out
+from gpuledger.comparison.timing import compare_times, stands_out
 from gpuledger.config.gates import Gate
 from gpuledger.formats.analysis import ScopePath
 from gpuledger.formats.comparison import Comparison, GateResult, Timing
@@ -24,6 +24,11 @@ def judge_every_scope(gate: Gate, of_loop: GateResult, comparison: Comparison, s
         for scope in timed
         if (scope["time"]["change"] or 0) > max(gate.allowance, margin) and "only_waits" not in scope
     }
+    # The whole run stands for a scope that is new and outside the loop. It says nothing if the runs differ in length.
+    if sides.all_loop and not (over or sides.has_window or sides.differ_in_length) and of_loop["passed"]:
+        whole = comparison["timing"]["whole"]
+        if (whole["change"] or 0) > max(gate.allowance, margin):
+            over[()] = compare_times(whole["before_runs_ns"], whole["after_runs_ns"], margin, each)
     proven = [path for path, own in over.items() if own["verdict"] == "slower"]
     # Among many scopes, noise alone takes some over the allowance. That is no reason to fail.
     likely = [path for path, own in over.items() if stands_out(own, each)]
@@ -45,6 +50,5 @@ def judge_every_scope(gate: Gate, of_loop: GateResult, comparison: Comparison, s
 
 def _named(paths: Iterable[ScopePath], timings: dict[ScopePath, Timing]) -> str:
     changes = {path: (timings[path]["after_ns"] or 0) - (timings[path]["before_ns"] or 0) for path in paths}
-    return first_few(
-        [f"{timings[path]['change']:+.1%} for {code(scope_label(path))}" for path in without_outer(changes)]
-    )
+    names = {path: code(scope_label(path)) if path else "the whole run" for path in without_outer(changes)}
+    return first_few([f"{timings[path]['change']:+.1%} for {name}" for path, name in names.items()])

@@ -9,7 +9,7 @@ from gpuledger.comparison.loop_times import CHANGED, Times
 from gpuledger.comparison.scope_stats import Sides
 from gpuledger.comparison.scope_times import MOST, PART, ScopeSamples, innermost, is_inside_library, may_be_the_change
 from gpuledger.comparison.wording import about_lengths, by_item, does_the_same_work, subject_of, took
-from gpuledger.formats.comparison import Basis, Comparison, KernelChange, Timing
+from gpuledger.formats.comparison import Basis, Comparison, KernelChange, ScopeChange, Timing
 
 # The whole run is noisier than the loop, so it leads only if it changed this many times as much.
 WHOLE_RUN_LEADS = 1.5
@@ -33,8 +33,13 @@ def news_of(comparison: Comparison, times: Times, sides: Sides) -> News:
         return News(_about_time(name, comparison, sides), name == decider) if name else None
 
     def of_scopes(proven: bool) -> News | None:
-        scope = next(iter(changed_scopes(comparison, proven)), None)
-        return scope and News(f"{code(scope_label(scope['path']))} {took(scope['time'], margin)}.", False)
+        if not (changed := changed_scopes(comparison, proven)):
+            return None
+        # They make up for each other, or the loop would lead. A loss must not hide behind the gain.
+        both = (
+            [scope for scope in changed if (_difference(scope["time"]) > 0) == is_loss] for is_loss in (True, False)
+        )
+        return News(", and ".join(_about_scope(own[0], margin) for own in both if own) + ".", False)
 
     def of_kernels() -> News | None:
         least = margin * sum(kernel["before_ns"] for kernel in comparison["kernels"])
@@ -46,6 +51,10 @@ def news_of(comparison: Comparison, times: Times, sides: Sides) -> News:
     if not news and times.verdict == "inconclusive":
         news = of_times(lambda own: abs(own["change"] or 0) > margin) or of_scopes(proven=False)
     return news or News(_about_time(decider, comparison, sides))
+
+
+def _about_scope(scope: ScopeChange, margin: float) -> str:
+    return f"{code(scope_label(scope['path']))} {took(scope['time'], margin)}"
 
 
 def _difference(row: Any) -> float:
@@ -64,7 +73,13 @@ def _about_time(name: str, comparison: Comparison, sides: Sides) -> str:
     places = _places(split, "total" if is_whole else "per_iteration", comparison, sides)
     if places and abs(_difference(split) / _difference(timing) - 1) > PART:
         said += f", and the mean one {abs(split['change'] or 0):.1%} {'more' if _difference(split) > 0 else 'less'}"
-    return f"{said}, mostly in {' and '.join(places[:MOST_NAMED])}." if places else f"{said}."
+    said += f", mostly in {' and '.join(places[:MOST_NAMED])}" * bool(places)
+    losses = [scope for scope in changed_scopes(comparison) if scope["time"]["verdict"] == "slower"]
+    return (
+        f"{said}; but {_about_scope(losses[0], comparison['margin'])}."
+        if losses and _difference(timing) < 0
+        else f"{said}."
+    )
 
 
 def _places(timing: Timing, basis: Basis, comparison: Comparison, sides: Sides) -> list[str]:

@@ -95,14 +95,13 @@ def events_of(track: Track, commits: Sequence[str], risk: float) -> list[Event]:
 
 def _shifts_in(stretch: list[Point], risk: float) -> Iterator[_Found]:
     keys = list(dict.fromkeys(key for point in stretch for key in point.series))
-    are_together = bool(set.intersection(*(point.pipelines for point in stretch)))
     for key in keys:
         points = [point for point in stretch if key in point.series]
         samples = [point.series[key]["runs"] for point in points]
         shifts = None if key.is_time else exact_shifts(samples)
         if shifts is None:
             own_risk = risk * (LOOPS_RISK if key.is_loop else (1 - LOOPS_RISK) / len(keys))
-            shifts = noisy_shifts(samples, DEFAULT_MARGIN, own_risk, are_together)
+            shifts = noisy_shifts(samples, DEFAULT_MARGIN, own_risk, [point.pipelines for point in points])
         for shift in shifts:
             before, after = points[shift.last_before].series, points[shift.first_after].series
             moved = Moved.of(shift.before, shift.after, (before[key].get("waiting_ns"), after[key].get("waiting_ns")))

@@ -3,6 +3,7 @@
 So two clones that record the same commit write different files, and git merges them without a conflict.
 """
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cache
@@ -14,6 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 from gpuledger.common.digests import data_digest
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import read_json, scratch_folder, write_json
+from gpuledger.comparison.loop_times import is_part
 from gpuledger.comparison.scope_stats import AnalysedRun
 from gpuledger.formats.history import HISTORY_VERSION, Record
 from gpuledger.history.series import series_of
@@ -105,6 +107,8 @@ def read_record(file: Path) -> Record:
     is_whole = all(
         len(one["runs"]) == len(record["run_ids"]) and min(one["runs"], default=-1) >= 0 for one in record["series"]
     )
-    if not is_whole or bool(record["failure"]) == bool(record["series"]):
-        raise InputError(f"{file}: was edited, since its figures do not fit its runs. {remedy}")
+    parts = (one["name"] for one in record["series"] if one["metric"] != "kernel_time" and one["name"] is not None)
+    is_named_right = all(map(is_part, parts)) and re.fullmatch(r"[\w.-]+", record["machine"])
+    if not (is_whole and is_named_right) or bool(record["failure"]) == bool(record["series"]):
+        raise InputError(f"{file}: was edited, since its names or figures do not fit its runs. {remedy}")
     return record

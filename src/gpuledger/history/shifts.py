@@ -11,7 +11,7 @@ Libraries of change points take a penalty and promise no rate of false alarms, s
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from itertools import groupby, pairwise
 from statistics import median
 from typing import NamedTuple
@@ -29,7 +29,11 @@ FEW_COMMITS = 8  # fewer say little of the shape of their noise, and so are allo
 CREEP_COST, RULED_OUT = 4, 8
 # Of commits that were captured in alternation, the runs tell this many degrees of freedom about the scatter.
 WORTH_OF_RUNS = 4
+# A few commits say next to nothing about their scatter. A machine is then taken to differ by this much between
+# nights, so that a step far beyond that is still found.
+NIGHTLY_NOISE, WORTH_OF_NIGHTS = 0.03, 8
 Samples = Sequence[Sequence[float]]  # for each commit, the figure in each of its runs
+Starts = Sequence[Set[str]]  # for each commit, the starts of the pipeline that captured it
 Ramp = tuple[int, int]  # the last commit at the old level, and the first at the new
 
 
@@ -62,11 +66,11 @@ def exact_shifts(samples: Samples) -> list[Shift] | None:
     return shifts
 
 
-def noisy_shifts(samples: Samples, margin: float, risk: float, are_together: bool) -> list[Shift]:
+def noisy_shifts(samples: Samples, margin: float, risk: float, starts: Starts) -> list[Shift]:
     """`risk` is that of finding any shift, in either direction, where there is none."""
     if len(samples) < 2:
         return []
-    curve = _Curve(samples, risk, are_together)
+    curve = _Curve(samples, risk, starts)
     # Two steps can pass for a creep, from which no single move leads back. So steps alone get a try of their own.
     fits = [curve.proven(curve.generous_fit(may_creep=False), may_creep=False)]
     fits.append(curve.proven(curve.generous_fit(may_creep=True), may_creep=True))
@@ -78,12 +82,12 @@ def noisy_shifts(samples: Samples, margin: float, risk: float, are_together: boo
 class _Curve:
     """All in logarithms, so that noise is a share of the figure."""
 
-    def __init__(self, samples: Samples, risk: float, are_together: bool) -> None:
+    def __init__(self, samples: Samples, risk: float, starts: Starts) -> None:
         self.runs = [sorted(map(math.log1p, own)) for own in samples]
         # Whatever disturbs a run makes it slower, so a commit goes by a fast one.
         self.level = np.array([own[len(own) // 4] for own in self.runs])
         self.noise = max(median(median(own) - own[len(own) // 4] for own in self.runs), LEAST_NOISE)
-        self.count, self.risk, self.are_together = len(samples), risk / 2, are_together
+        self.count, self.risk, self.starts = len(samples), risk / 2, starts
         lengths = {1, *np.geomspace(SHORTEST_CREEP, max(self.count, SHORTEST_CREEP), 30).astype(int).tolist()}
         shapes = [(at, at + length) for length in sorted(lengths) for at in range(self.count - length)]
         self.start, self.end = np.array([*shapes, (0, self.count - 1)][: len(shapes) + (self.count > SHORTEST_CREEP)]).T
@@ -155,9 +159,9 @@ class _Curve:
         sizes = np.linalg.lstsq(columns, self.level)[0]
         return sizes, float(((self.level - columns @ sizes) ** 2).sum())
 
-    def _strength(self, ramps: Sequence[Ramp], at: int) -> float:
+    def _strength(self, ramps: Sequence[Ramp], at: int, least_noise: float = 0) -> float:
         error, without = self._solved(ramps)[1], self._solved([*ramps[:at], *ramps[at + 1 :]])[1]
-        return math.sqrt(max(without - error, 0) / self._variance(error, len(ramps)))
+        return math.sqrt(max(without - error, 0) / max(self._variance(error, len(ramps)), least_noise**2))
 
     def _runs_around(self, ramps: Sequence[Ramp], at: int, is_alone: bool) -> tuple[list[float], list[float]]:
         """On each side of a ramp, as far as the next step. If it `is_alone`, the other ramps are taken out of them."""
@@ -177,7 +181,10 @@ class _Curve:
         """Above 0 if it fails a test; the more, the weaker it is."""
         # It could have been found at any commit, or as a creep, and so could each of the others.
         risk, strength = self.risk / (2 * max(self.count, FEW_COMMITS) - 3) / len(ramps) ** 2, self._strength(ramps, at)
-        if strength >= student_quantile(risk, self._freedom(len(ramps)) + WORTH_OF_RUNS * self.are_together):
+        (start, end), freedom = ramps[at], self._freedom(len(ramps))
+        are_together = not self.starts[start].isdisjoint(self.starts[end])
+        is_large = self._strength(ramps, at, NIGHTLY_NOISE) >= student_quantile(risk, freedom + WORTH_OF_NIGHTS)
+        if is_large or strength >= student_quantile(risk, freedom + WORTH_OF_RUNS * are_together):
             # Two ramps that cancel out would each look real once the other is taken out, so both views must agree.
             around = (self._runs_around(ramps, at, is_alone) for is_alone in (True, False))
             verdicts = {compare_times(*runs, 0, risk, monotone=False)["verdict"] for runs in around}

@@ -106,7 +106,7 @@ def headline_of(stories: Sequence[Story]) -> str:
     if events:
         story, track, event = max(events, key=lambda entry: entry[2].weight)
         of = f"{story.target}: " * (len(stories) > 1)
-        more = f" {counted(len(events) - 1, 'more change follows', 'more changes follow')}." * (len(events) > 1)
+        more = f" That is the largest of {len(events):,} changes." * (len(events) > 1)
         return f"{of}{story.where(track, event)}: {event.words}.{more}{label}"
     measured = max((len({point.commit for point in track.points}) for _, track in tracks), default=0)
     if measured < 2:

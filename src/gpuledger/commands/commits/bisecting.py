@@ -116,6 +116,11 @@ class Search:
                 f"{self.target.name} has no result at {commit[:SHORT]}, an end of the range: {own.reason}\n"
                 "Choose ends that run."
             )
+        if len({self.captured[end].runs[0].analysis["provenance"].get("pipeline_id") for end in ends}) > 1:
+            say("Capturing both ends again: the cached runs were made at different times.")
+            again = self.bench.capture({(self.target, end): runs for end in ends}, anew=True)
+            self.captured |= {commit: own for (_, commit), own in again.items()}
+            self._check_still_run(*ends)
         if cause := self.why_not_comparable(*ends):
             raise InputError(f"The ends cannot be compared: {cause}.")
 

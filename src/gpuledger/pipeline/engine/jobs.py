@@ -7,8 +7,8 @@ import secrets
 import signal
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
@@ -80,7 +80,7 @@ def run_script(
     collect_rarely()
     arguments = _parse(needs, work.__doc__)
     parent = Parent(*json.loads(os.environ.pop(PARENT_VARIABLE))) if PARENT_VARIABLE in os.environ else None
-    _stop_when_told(parent)
+    stops = _stop_when_told(parent)
     if parent and parent.marks_lines:
         mark_lines()
     if parent and starts_workload:
@@ -88,7 +88,7 @@ def run_script(
             os.environ.pop(name, None)
         os.environ.update(parent.thread_settings)
     step = " ".join(filter(None, (work.__name__, arguments.run, arguments.request)))
-    with reporting_errors(", ".join(filter(None, (_subject(arguments), step))), arguments.log):
+    with reporting_errors(", ".join(filter(None, (_subject(arguments), step))), arguments.log), _as_stopped(stops):
         # A capture that is made by hand has the shell's variables, and is not made together with any other.
         by_hand = {} if parent else {"variables": variable_digests(), "pipeline_id": secrets.token_hex(6)}
         plan = read_plan(arguments.plan, **by_hand)
@@ -102,7 +102,7 @@ def run_script(
         if doing:
             is_one_of_several = arguments.run and (len(job.target.runs) > 1 or arguments.run != "1")
             say(f"{doing} {job.result.name}{f', run {arguments.run}' if is_one_of_several else ''}", Mark.PROGRESS)
-        with recording_failure(job.result, step, job.log) if builds else nullcontext():
+        with recording_failure(job.result, step, job.log) if builds else nullcontext(), _as_stopped(stops):
             work(job)
 
 
@@ -129,12 +129,28 @@ def _subject(arguments: argparse.Namespace) -> str:
     return f"comparison {arguments.comparison}" if arguments.comparison else str(arguments.target)
 
 
-def _stop_when_told(parent: Parent | None) -> None:
-    """As an exception, a signal lets the workload be stopped and half-built folders be removed on the way out."""
+@contextmanager
+def _as_stopped(stops: list[int]) -> Iterator[None]:
+    """A library that the signal interrupts can wrap it in an error of its own, which is no fault to report."""
+    try:
+        yield
+    except Exception:
+        if stops:
+            sys.exit(128 + stops[0])
+        raise
+
+
+def _stop_when_told(parent: Parent | None) -> list[int]:
+    """As an exception, a signal lets the workload be stopped and half-built folders be removed on the way out.
+
+    Returns the list that gets the signal's number.
+    """
+    stops = list[int]()
 
     def leave(number: int, _: FrameType | None) -> None:
         for other in _STOPPING:
             signal.signal(other, lambda *_: None)
+        stops.append(number)
         sys.exit(128 + number)
 
     def follow(lifeline: Path) -> None:
@@ -147,3 +163,4 @@ def _stop_when_told(parent: Parent | None) -> None:
             signal.signal(number, leave)
     if parent:
         threading.Thread(target=follow, args=(Path(parent.lifeline),), daemon=True).start()
+    return stops

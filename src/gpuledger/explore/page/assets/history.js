@@ -33,7 +33,7 @@ function curvesTab(story, place) {
       make(chosen === undefined ? "h2" : "h2.target", prose(story.series[at].words)),
       curve(story, at),
     ]),
-    note("A dot is a run. Orange marks a step or a creep; click its commit for the comparison. Grey marks another machine or loop."),
+    note("A dot is a run. Orange marks a rise and green a fall; click its commit for the comparison. Grey marks another machine or loop."),
     chosen !== undefined && make("p", link("The main curves", { stays: true, series: null })),
     story.events.map(panel),
     make("h2", "All series"),
@@ -65,8 +65,9 @@ function curve({ series, commits, events, breaks }, position) {
     ];
   });
   const band = (x0, x1, fillcolor) => ({ type: "rect", x0, x1, yref: "paper", y0: 0, y1: 1, fillcolor, line: { width: 0 }, layer: "below" });
+  const hasRisen = (event) => event.risen.includes(position);
   const own = events.filter((event) => event.series.includes(position));
-  const shapes = [...own.map((event) => band(event.since, event.at, "#cf6a1038")), ...breaks.map(({ at }) => band(at - 1, at, "#88888840"))];
+  const shapes = [...own.map((event) => band(event.since, event.at, hasRisen(event) ? "#cf6a1038" : "#1f946038")), ...breaks.map(({ at }) => band(at - 1, at, "#88888840"))];
   const tickvals = commits.map((_, at) => at).filter((at) => at % Math.ceil(commits.length / 12) === 0);
   const xaxis = { tickvals, ticktext: tickvals.map((at) => commits[at].commit.slice(0, 8)), showgrid: false, zeroline: false };
   function click({ points: [point] }) {

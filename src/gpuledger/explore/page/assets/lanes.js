@@ -10,13 +10,16 @@ const MARGIN = { l: 250, r: 16, t: 26, b: 4 };
 function laneChart(pane, view, readout, zoomTo) {
   const { analysis, zero } = pane;
   const { timeline } = analysis;
-  const own = timeline.lanes.filter(pane.showsLane);
+  // The rank that a finding is about goes on top, or it could lie below the screen.
+  const isCulprit = (lane) => Number(pane.isCulprit?.(lane) ?? 0);
+  const own = timeline.lanes.filter(pane.showsLane).sort((a, b) => isCulprit(b) - isCulprit(a));
   const isOfSeveral = new Set(own.map((lane) => lane.process)).size > 1;
   const marked = new Map(own.map((lane) => [lane, pane.marks?.(lane)]));
   // A pane by itself has the trace's clock. Two panes have one clock, which starts at their zero.
   const onAxis = pane.title ? -zero : timeline.origin_ns;
   const [toSeconds, onTrace] = [onAxis, timeline.origin_ns].map((shift) => (ns) => (ns + shift) / 1e9);
   const element = plot([], { height: 100 }, { relayout: zoomedByMouse, doubleclick: () => zoomTo(-Infinity, Infinity) });
+  const ticks = pane.title ? { tickformat: "~s", ticksuffix: "s" } : { ticksuffix: " s" };
   const pixels = () => Math.max(element.clientWidth - MARGIN.l - MARGIN.r, 50);
   let [lanes, bars] = [[], []];
 
@@ -34,7 +37,7 @@ function laneChart(pane, view, readout, zoomTo) {
     const height = MARGIN.t + MARGIN.b + LANE_HEIGHT * lanes.length;
     element.style.height = `${height}px`;
     const fixed = { automargin: false, zeroline: false };
-    const xaxis = { ...fixed, range: range.map(toSeconds), side: "top", ticksuffix: " s", nticks: 8 };
+    const xaxis = { ...fixed, range: range.map(toSeconds), side: "top", nticks: 8, ...ticks };
     const yaxis = {
       ...fixed,
       ...laneTicks(lanes, isOfSeveral, pane.isCulprit),

@@ -64,7 +64,7 @@ function icicle(analysis, measure, top, zoom) {
 
   const widest = add(top, top ? pathOf(top) : "All", whole, "", topmost, 1);
   const workOf = ({ scope }) => scope?.category ?? (scope?.gpu_ns ? "transfer" : scope ? "no GPU work" : "all");
-  const colourOf = (cell) => analysis.colours[workOf(cell)] ?? analysis.host_colours.range;
+  const colourOf = (cell) => analysis.colours[workOf(cell)] ?? analysis.host_colours[cell.scope ? "range" : "iteration"];
   // plotly.js hides a label that does not fit, so each is cut to the width of its cell.
   function labelOf({ name, time }) {
     const room = Math.floor(((main.clientWidth - 48) * (time / widest) - 8) / 7.5);

@@ -29,7 +29,7 @@ function grid(
       [keyOf("rows")]: shown > most ? shown : null,
     });
   let column = [kept("sort"), sortBy].map((title) => columns.find((own) => own.title === title)).find(Boolean);
-  let [query, descending, shown] = [String(kept("search") ?? ""), !kept("up"), wholeIn(kept("rows"), 1e6) ?? most];
+  let [query, descending, shown] = [String((search && kept("search")) ?? ""), !kept("up"), wholeIn(kept("rows"), 1e6) ?? most];
   const classOf = (own) => (own.show ? ".number" : own.isWord ? ".word" : "");
 
   function sortOn(own) {

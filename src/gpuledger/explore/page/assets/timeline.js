@@ -18,15 +18,23 @@ async function timelineTab(analysis, place) {
 const isDrawn = (timeline, process) => timeline.lanes.some((lane) => isOfProcess(lane, process));
 const widened = (since, until, share) => [since - share * (until - since), until + share * (until - since)];
 
+/** If a `gap` parts the marks, those on the side that has more. */
+function closeTogether(marks, gap) {
+  const at = marks.findIndex((mark, row) => row > 0 && mark[0] - marks[row - 1][1] > gap);
+  const time = (own) => sum(own.map(([start, end]) => end - start));
+  const sides = at < 0 ? [marks] : [marks.slice(0, at), marks.slice(at)];
+  return sides.toSorted((a, b) => time(b) - time(a))[0];
+}
+
 function aboutFinding(analysis, place) {
   const [{ timeline }, finding] = [analysis, analysis.findings[wholeIn(place.finding, analysis.findings.length)]];
   if (!finding?.example) return null;
   const { example } = finding;
-  const { marks = [], start_ns, end_ns } = example;
+  const { start_ns, end_ns } = example;
+  const marks = closeTogether(example.marks ?? [], (end_ns - start_ns) / 2);
   const [first, last] = [Math.max(marks[0]?.[0], start_ns), Math.min(largest(marks.map((mark) => mark[1])), end_ns)];
   // A few kernels would be lost in an iteration that is mostly a wait.
-  const isLost = 4 * (last - first) < end_ns - start_ns;
-  const range = isLost ? widened(first, last, 0.5) : [start_ns, end_ns];
+  const range = 4 * (last - first) < end_ns - start_ns ? widened(first, last, 0.5) : [start_ns, end_ns];
   const process = analysis.processes.find((own) => isOfProcess(own, example));
   const what = {
     operations: "its kernels or copies",
@@ -37,7 +45,7 @@ function aboutFinding(analysis, place) {
   return {
     range: range.map((time) => time - timeline.origin_ns),
     marks: exampleMarks(timeline, example),
-    isCulprit: (lane) => example.marked === "rank" && isOfProcess(lane, example),
+    isCulprit: (lane) => analysis.processes.length > 1 && isOfProcess(lane, example),
     isAbsent: !isDrawn(timeline, example),
     about: [
       make("strong", finding.title, finding.path && [" in ", make("code", finding.path)]),
