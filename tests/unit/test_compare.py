@@ -118,7 +118,7 @@ def test_a_loop_that_no_longer_waits_for_its_loader_is_faster_though_its_kernel_
 
 def test_an_iteration_that_grew_into_the_wait_before_it_is_said(runs, compare):
     assert compare(runs(load=10), runs(kernel=15, load=5))["headline"] == (
-        "`load` took 50.0% less time (40.0 ms → 20.0 ms). "
+        "`step.infer` took 50.0% longer (10.0 ms → 15.0 ms), and `load` took 50.0% less time (40.0 ms → 20.0 ms). "
         "Unchanged in the loop, but an iteration without the time before it is slower (+49.9%)."
     )
 
