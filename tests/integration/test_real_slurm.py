@@ -5,6 +5,7 @@ and their GPUs are made up.
 """
 
 import getpass
+import json
 import os
 import secrets
 import shutil
@@ -19,7 +20,9 @@ from pathlib import Path
 import pytest
 
 from support import NSYS, executable, scope
+from support.commits import staged
 from support.mpi import MPIRUN, VARIABLES, build_program, needs_mpi
+from support.story import commit
 
 PATH = f"{os.environ['PATH']}{os.pathsep}/usr/sbin"
 pytestmark = [
@@ -137,6 +140,25 @@ def test_two_partitions(slurm, project):
         provenance = project.analysis(f"w/{device}")["provenance"]
         assert (provenance["job"]["partition"], provenance["environment"]["CUDA_VISIBLE_DEVICES"]) == (device, gpu)
         assert provenance["job"]["id"].isdigit()
+
+
+def test_a_history(slurm, repo):
+    # With the stand-in for nsys, and SYNTHETIC traces.
+    repo.configure("""
+        scopes: {iteration: step}
+        devices: [{name: small, slurm: {partition: small, time_limit: 10}}]
+        workloads: [{name: w, command: sh app.sh}]
+    """)
+    for number, decode in enumerate((10, 10.001, 12)):
+        trace = staged(decode=decode, steps=3).save(repo.tools / f"{number}.sqlite")
+        repo.write("app.sh", f'cp {trace} "$STAND_IN_TRACE"')
+        commit(repo)
+    command = [sys.executable, "-m", "gpuledger", "history", "HEAD~2..HEAD", "--json", *map(str, RUN[1:])]
+    answer = json.loads(subprocess.check_output(command, env=os.environ | slurm))
+    head = repo.git("rev-parse", "HEAD").strip()
+    assert {own["commit"] for own in answer["changes"]} == {head}
+    assert [round(own["change"], 2) for own in answer["changes"] if own["path"] == ["step", "decode"]] == [0.2]
+    assert [own["environment"]["SLURM_JOB_PARTITION"] for own in repo.new_captures()] == ["small"] * 9
 
 
 @needs_mpi
