@@ -117,7 +117,7 @@ def test_a_sweep_with_a_variant_that_fails(project, profile):
     project.new_captures()
     config = project.folder / "config/config.yaml"
     config.write_text(config.read_text().replace("['1']", "[1, 8, 64]"))
-    project.build(status=1)
+    project.build(status=3)
     assert sorted(capture["argv"][-1] for capture in project.new_captures()) == ["64", "8"]
 
     index = project.text("README.md")

@@ -104,8 +104,11 @@ def test_ranks_on_other_machines_get_the_environment_and_say_what_they_used(insi
     assert (target := inside.target(f"{keys}, ranks: 3")).manifest(target.run("1")) in outputs_to_make(target)
 
 
-def test_a_launcher_that_starts_more_ranks_than_it_was_taken_to(inside, capsys):
-    target = inside.target(f"command: sh work.sh, launcher: {executable(inside.tools / 'remote', REMOTE)}, ranks: 2")
+def test_a_launcher_that_starts_more_ranks_than_it_was_taken_to(inside, capsys, monkeypatch):
+    monkeypatch.setattr("gpuledger.capture.launchers.launching.GRACE_SECONDS", 60)  # for a busy machine
+    # The rank too many starts only when the others have answered.
+    launcher = executable(inside.tools / "remote", REMOTE.replace(") &", ")"))
+    target = inside.target(f"command: sh work.sh, launcher: {launcher}, ranks: 2")
     assert "started more ranks, but 2 should run. Make `ranks` agree" in failure(capsys, capture, target)
 
 

@@ -92,8 +92,9 @@ def test_scopes_templates_and_gpuledger_itself_only_analyse_again(two, tmp_path)
 def test_a_failure_leaves_the_good_capture_but_no_report_that_looks_new(two):
     two.build()
     two.write("a.sh", "echo private words; exit 3")
-    for run in (two.build, two.snakemake):  # the second must not report success on the old data either
-        assert "private words" in run(status=3)
+    # The second must not report success on the old data either. Snakemake has one status for any failure.
+    for run, status in ((two.build, 3), (two.snakemake, 1)):
+        assert "private words" in run(status=status)
         assert not (two.folder / "results/a/local/analysis.json").exists()
     assert (two.folder / "results/a/local/raw/1/capture/trace.nsys-rep").exists()
     index = two.text("README.md")

@@ -103,7 +103,8 @@ def _run(order: Order, command: list[str], environment: Mapping[str, str]) -> di
         FORWARDED: "1"
     }
     timeout, argv = workload.longest_run + REPORT_SECONDS, [*for_any_program(workload.launcher), *command]
-    deadline, outcome, read_answer = float("inf"), None, TypeAdapter(Answer).validate_python
+    deadline, outcome, has_waited = float("inf"), None, False
+    read_answer = TypeAdapter(Answer).validate_python
     with Supervised(argv, Path(workload.workdir), variables, timeout, order.log, starts_nsys=True) as launcher:
         while time.monotonic() < deadline:
             if outcome:
@@ -118,10 +119,13 @@ def _run(order: Order, command: list[str], environment: Mapping[str, str]) -> di
             elif answers.keys() >= set(order.traced):
                 # After a window in time, the ranks are kept running until the last report is written.
                 is_window = any(answer.outcome and answer.outcome.was_running for answer in answers.values())
-                if is_window or len(answers) >= order.size:
-                    if not is_window and not launcher.wait(GRACE_SECONDS):
-                        launcher.stop()
+                if is_window or has_waited:
                     return answers
+                if len(answers) >= order.size:
+                    # The answers are then read once more, since a rank too many may have started late.
+                    deadline, has_waited = float("inf"), True
+                    if not launcher.wait(GRACE_SECONDS):
+                        launcher.stop()
     raise _failure(order, answers, outcome)
 
 
