@@ -6,6 +6,7 @@ from typing import Literal
 from gpuledger.common.formatting import counted, number, size
 from gpuledger.comparison.scope_stats import EXACT, AnalysedRun, Sides, differs, pairs
 from gpuledger.comparison.scope_times import ScopeSamples, scopes_that_matter, why_not_timed, without_outer
+from gpuledger.comparison.timing import difference_ns
 from gpuledger.formats.analysis import Iteration, ScopePath, Transfer
 from gpuledger.formats.comparison import (
     Comparison,
@@ -189,8 +190,5 @@ def changed_scopes(comparison: Comparison, proven: bool = True) -> list[ScopeCha
         if "matters" in scope and "only_waits" not in scope and abs(scope["time"]["change"] or 0) > comparison["margin"]
         if scope["time"]["verdict"] != "inconclusive" or not proven
     }
-    changes = {
-        path: ((scope["time"]["after_ns"] or 0) - (scope["time"]["before_ns"] or 0)) * _over_the_run(comparison, scope)
-        for path, scope in changed.items()
-    }
+    changes = {path: difference_ns(scope["time"]) * _over_the_run(comparison, scope) for path, scope in changed.items()}
     return [changed[path] for path in without_outer(changes)]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from gpuledger.common.formatting import code, counted, first_few, scope_label
 from gpuledger.comparison.scope_stats import Sides
 from gpuledger.comparison.scope_times import ScopeSamples, why_not_timed, without_outer
-from gpuledger.comparison.timing import compare_times, stands_out
+from gpuledger.comparison.timing import compare_times, difference_ns, stands_out
 from gpuledger.config.gates import Gate
 from gpuledger.formats.analysis import ScopePath
 from gpuledger.formats.comparison import Comparison, GateResult, Timing
@@ -49,6 +49,6 @@ def judge_every_scope(gate: Gate, of_loop: GateResult, comparison: Comparison, s
 
 
 def _named(paths: Iterable[ScopePath], timings: dict[ScopePath, Timing]) -> str:
-    changes = {path: (timings[path]["after_ns"] or 0) - (timings[path]["before_ns"] or 0) for path in paths}
+    changes = {path: difference_ns(timings[path]) for path in paths}
     names = {path: code(scope_label(path)) if path else "the whole run" for path in without_outer(changes)}
     return first_few([f"{timings[path]['change']:+.1%} for {name}" for path, name in names.items()])

@@ -1,13 +1,14 @@
 """A comparison's first sentence: what changed most, where, and by how much. What the runs prove goes first."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gpuledger.common.formatting import code, scope_label, sentence
 from gpuledger.comparison.changes import changed_scopes
 from gpuledger.comparison.loop_times import CHANGED, Times
 from gpuledger.comparison.scope_stats import Sides
 from gpuledger.comparison.scope_times import MOST, PART, ScopeSamples, innermost, is_inside_library, may_be_the_change
+from gpuledger.comparison.timing import difference_ns
 from gpuledger.comparison.wording import about_lengths, by_item, does_the_same_work, subject_of, took
 from gpuledger.formats.comparison import Basis, Comparison, KernelChange, ScopeChange, Timing
 
@@ -37,13 +38,13 @@ def news_of(comparison: Comparison, times: Times, sides: Sides) -> News:
             return None
         # They make up for each other, or the loop would lead. A loss must not hide behind the gain.
         both = (
-            [scope for scope in changed if (_difference(scope["time"]) > 0) == is_loss] for is_loss in (True, False)
+            [scope for scope in changed if (difference_ns(scope["time"]) > 0) == is_loss] for is_loss in (True, False)
         )
         return News(", and ".join(_about_scope(own[0], margin) for own in both if own) + ".", False)
 
     def of_kernels() -> News | None:
         least = margin * sum(kernel["before_ns"] for kernel in comparison["kernels"])
-        changed = (k for k in comparison["kernels"] if k["verdict"] in CHANGED and abs(_difference(k)) > least)
+        changed = (k for k in comparison["kernels"] if k["verdict"] in CHANGED and abs(difference_ns(k)) > least)
         kernel = next(changed, None)
         return kernel and News(f"The kernel {code(kernel['label'], 60)} {took(kernel, margin)}.", False)
 
@@ -57,10 +58,6 @@ def _about_scope(scope: ScopeChange, margin: float) -> str:
     return f"{code(scope_label(scope['path']))} {took(scope['time'], margin)}"
 
 
-def _difference(row: Any) -> float:
-    return float((row["after_ns"] or 0) - (row["before_ns"] or 0))
-
-
 def _about_time(name: str, comparison: Comparison, sides: Sides) -> str:
     timing, is_whole = comparison["timing"][name], name in ("whole", "span")
     subject = sentence(subject_of(name) + by_item(name, timing) + "," * bool(by_item(name, timing)))
@@ -69,24 +66,22 @@ def _about_time(name: str, comparison: Comparison, sides: Sides) -> str:
         return f"{said}."
     # A scope's figures are means, so they add up to the mean iteration and not to the median one.
     mean = comparison["timing"].get("period", timing)
-    split = mean if not is_whole and _difference(mean) * _difference(timing) > 0 else timing
+    split = mean if not is_whole and difference_ns(mean) * difference_ns(timing) > 0 else timing
     places = _places(split, "total" if is_whole else "per_iteration", comparison, sides)
-    if places and abs(_difference(split) / _difference(timing) - 1) > PART:
-        said += f", and the mean one {abs(split['change'] or 0):.1%} {'more' if _difference(split) > 0 else 'less'}"
+    if places and abs(difference_ns(split) / difference_ns(timing) - 1) > PART:
+        said += f", and the mean one {abs(split['change'] or 0):.1%} {'more' if difference_ns(split) > 0 else 'less'}"
     said += f", mostly in {' and '.join(places[:MOST_NAMED])}" * bool(places)
-    losses = [scope for scope in changed_scopes(comparison) if scope["time"]["verdict"] == "slower"]
-    return (
-        f"{said}; but {_about_scope(losses[0], comparison['margin'])}."
-        if losses and _difference(timing) < 0
-        else f"{said}."
-    )
+    if difference_ns(timing) < 0:
+        losses = [scope for scope in changed_scopes(comparison) if scope["time"]["verdict"] == "slower"]
+        said += f"; but {_about_scope(losses[0], comparison['margin'])}" if losses else ""
+    return f"{said}."
 
 
 def _places(timing: Timing, basis: Basis, comparison: Comparison, sides: Sides) -> list[str]:
     """Scopes; or a kernel, where no scope narrows the change down."""
     processes = max(len(sides.before[0].analysis["processes"]), 1)
     # A scope's total is a sum over the processes, and a kernel's time is one over the iterations too.
-    change = _difference(timing) * (processes if basis == "total" else 1)
+    change = difference_ns(timing) * (processes if basis == "total" else 1)
     named = [scope for scope in comparison["scopes"] if "matters" in scope]
     samples = [ScopeSamples(tuple(scope["path"]), sides, basis) for scope in named]
     lone = (tuple(scope["path"]) for scope in comparison["scopes"] if scope["presence"] != "both")
@@ -106,7 +101,7 @@ def _places(timing: Timing, basis: Basis, comparison: Comparison, sides: Sides) 
 
 
 def _kernel_behind(kernels: Sequence[KernelChange], change: float) -> KernelChange | None:
-    return next((kernel for kernel in kernels[:1] if _difference(kernel) / change >= MOST), None)
+    return next((kernel for kernel in kernels[:1] if difference_ns(kernel) / change >= MOST), None)
 
 
 def _percent(before: float, after: float) -> str:

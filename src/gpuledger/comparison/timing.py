@@ -10,7 +10,7 @@ from functools import cache
 from statistics import NormalDist, fmean, median, quantiles
 from typing import NamedTuple
 
-from gpuledger.formats.comparison import Timing, Verdict
+from gpuledger.formats.comparison import KernelChange, ScopeTime, Timing, Verdict
 
 # The chance of a false alarm in one direction. Twice their sum is within the 5% that a comparison allows itself.
 MAIN_RISK, PARTS_RISK = 0.02, 0.002
@@ -59,6 +59,10 @@ def compare_times(
     if timing["verdict"] == "inconclusive":
         timing["runs_needed"] = _runs_needed(old, new, change, margin)
     return timing
+
+
+def difference_ns(row: Timing | ScopeTime | KernelChange) -> float:
+    return (row["after_ns"] or 0) - (row["before_ns"] or 0)
 
 
 def stands_out(timing: Timing, risk: float) -> bool:

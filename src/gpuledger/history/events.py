@@ -42,7 +42,7 @@ class Event:
         """For choosing the one to tell first: a loss of time, and the largest."""
         lead = self.leading[0]
         moved = self.changes[lead]
-        return lead.is_time, moved.after > moved.before, share_of_change(lead, moved, self.before.series)
+        return lead.is_time, moved.has_risen, share_of_change(lead, moved, self.before.series)
 
     @property
     def are_apart(self) -> bool:
@@ -57,7 +57,7 @@ class Event:
         """A scope that only one side has is no series with a step, and may be all of the change."""
         loop = next((moved for key, moved in self.changes.items() if key.is_loop), None)
         if loop:
-            has, lacks = (self.after, self.before) if loop.after > loop.before else (self.before, self.after)
+            has, lacks = (self.after, self.before) if loop.has_risen else (self.before, self.after)
             known = {key.path for key in lacks.series}
             alone = {key.path: key for key in has.series if key.is_scope and key.path not in known}
             times = {path: median(has.series[key]["runs"]) for path, key in alone.items()}
@@ -115,8 +115,4 @@ def _is_implied(key: Key, event: Event) -> bool:
     if key.is_loop or key.is_scope or key.metric in ("kernel_time", "peak_memory"):
         return False
     main = Key("time", (), None, "per_iteration") if key.is_time else key._replace(basis="per_iteration")
-    return (
-        main != key
-        and main in event.changes
-        and (moved.after > moved.before) == (event.changes[main].after > event.changes[main].before)
-    )
+    return main != key and main in event.changes and moved.has_risen == event.changes[main].has_risen

@@ -90,6 +90,10 @@ class Moved(NamedTuple):
     def change(self) -> float | None:
         return round(self.after / self.before - 1, 6) if self.before else None
 
+    @property
+    def has_risen(self) -> bool:
+        return self.after > self.before
+
     def in_words(self, key: Key) -> str:
         change = "" if self.change is None else f" {self.change:+.1%}"
         return f"{key.words}{change} ({key.shown(self.before)} → {key.shown(self.after)})"
@@ -169,9 +173,7 @@ def by_importance(changes: Mapping[Key, Moved], series: Mapping[Key, Sampled]) -
     """The scopes in which the change lies, then the loop, then what else changed. Scopes around those are left out."""
     shares = {key: share_of_change(key, moved, series) for key, moved in changes.items()}
     scopes = {key.path: key for key, moved in changes.items() if key.is_scope and not moved.only_waits}
-    signed = {
-        path: shares[key] * (1 if changes[key].after > changes[key].before else -1) for path, key in scopes.items()
-    }
+    signed = {path: shares[key] * (1 if changes[key].has_risen else -1) for path, key in scopes.items()}
     of_loop = max((share for key, share in shares.items() if key.is_loop), default=0)
     inner = [scopes[path] for path in without_outer(signed)]
     leading = [key for key in inner if shares[key] >= PART * of_loop]

@@ -159,9 +159,11 @@ class _Curve:
         sizes = np.linalg.lstsq(columns, self.level)[0]
         return sizes, float(((self.level - columns @ sizes) ** 2).sum())
 
-    def _strength(self, ramps: Sequence[Ramp], at: int, least_noise: float = 0) -> float:
+    def _strengths(self, ramps: Sequence[Ramp], at: int) -> tuple[float, float]:
+        """In standard errors: by the scatter that is seen, and by no less than a machine's between nights."""
         error, without = self._solved(ramps)[1], self._solved([*ramps[:at], *ramps[at + 1 :]])[1]
-        return math.sqrt(max(without - error, 0) / max(self._variance(error, len(ramps)), least_noise**2))
+        explained, variance = max(without - error, 0), self._variance(error, len(ramps))
+        return math.sqrt(explained / variance), math.sqrt(explained / max(variance, NIGHTLY_NOISE**2))
 
     def _runs_around(self, ramps: Sequence[Ramp], at: int, is_alone: bool) -> tuple[list[float], list[float]]:
         """On each side of a ramp, as far as the next step. If it `is_alone`, the other ramps are taken out of them."""
@@ -180,10 +182,11 @@ class _Curve:
     def _doubt(self, ramps: Sequence[Ramp], at: int) -> float:
         """Above 0 if it fails a test; the more, the weaker it is."""
         # It could have been found at any commit, or as a creep, and so could each of the others.
-        risk, strength = self.risk / (2 * max(self.count, FEW_COMMITS) - 3) / len(ramps) ** 2, self._strength(ramps, at)
+        risk = self.risk / (2 * max(self.count, FEW_COMMITS) - 3) / len(ramps) ** 2
+        strength, among_nights = self._strengths(ramps, at)
         (start, end), freedom = ramps[at], self._freedom(len(ramps))
         are_together = not self.starts[start].isdisjoint(self.starts[end])
-        is_large = self._strength(ramps, at, NIGHTLY_NOISE) >= student_quantile(risk, freedom + WORTH_OF_NIGHTS)
+        is_large = among_nights >= student_quantile(risk, freedom + WORTH_OF_NIGHTS)
         if is_large or strength >= student_quantile(risk, freedom + WORTH_OF_RUNS * are_together):
             # Two ramps that cancel out would each look real once the other is taken out, so both views must agree.
             around = (self._runs_around(ramps, at, is_alone) for is_alone in (True, False))
@@ -203,7 +206,7 @@ class _Curve:
         errors = self._errors_with([*ramps[:at], *ramps[at + 1 :]])
         fits, is_step = errors <= error + RULED_OUT * self._variance(error, len(ramps)), self.end - self.start == 1
         steps, may_creep = self.end[fits & is_step].tolist(), bool((fits & ~is_step).any())
-        return Shift(start, end, max(before - 1, 0), after - 1, self._strength(ramps, at), steps, may_creep)
+        return Shift(start, end, max(before - 1, 0), after - 1, self._strengths(ramps, at)[0], steps, may_creep)
 
 
 def _with_creeps_joined(shifts: list[Shift], margin: float) -> list[Shift]:

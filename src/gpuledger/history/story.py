@@ -85,7 +85,7 @@ class Story:
 
 
 def verdict_of(key: Key, moved: Moved) -> Literal["slower", "faster", "higher", "lower"]:
-    if moved.after > moved.before:
+    if moved.has_risen:
         return "slower" if key.is_time else "higher"
     return "faster" if key.is_time else "lower"
 

@@ -65,10 +65,13 @@ class Search:
         known = {commit: self.captured[commit] for commit in commits if commit in self.captured}
         if any(own.reason for own in known.values()):
             return False
-        if wanted := {(self.target, c): runs for c in commits if c not in known or len(known[c].runs) < runs}:
-            found = self.bench.capture(wanted, anew=self.bench.forceall and not any(c in known for _, c in wanted))
-            self.captured |= {commit: own for (_, commit), own in found.items()}
+        if wanted := [c for c in commits if c not in known or len(known[c].runs) < runs]:
+            self._capture(runs, wanted, anew=self.bench.forceall and known.keys().isdisjoint(wanted))
         return not any(self.captured[commit].reason for commit in commits)
+
+    def _capture(self, runs: int, commits: Sequence[str], anew: bool) -> None:
+        found = self.bench.capture({(self.target, commit): runs for commit in commits}, anew=anew)
+        self.captured |= {commit: own for (_, commit), own in found.items()}
 
     def series(self, commit: str, first: int = 0) -> Series:
         return series_of(self.captured[commit].runs[first:], is_thorough=True)
@@ -118,8 +121,7 @@ class Search:
             )
         if len({self.captured[end].runs[0].analysis["provenance"].get("pipeline_id") for end in ends}) > 1:
             say("Capturing both ends again: the cached runs were made at different times.")
-            again = self.bench.capture({(self.target, end): runs for end in ends}, anew=True)
-            self.captured |= {commit: own for (_, commit), own in again.items()}
+            self._capture(runs, ends, anew=True)
             self._check_still_run(*ends)
         if cause := self.why_not_comparable(*ends):
             raise InputError(f"The ends cannot be compared: {cause}.")

@@ -65,7 +65,7 @@ def _event(story: Story, keys: list[Key], track: Track, event: Event, comparison
         "at": story.place[event.after.commit],
         "is_creep": event.is_creep,
         "series": list(map(keys.index, event.changes)),
-        "risen": [keys.index(key) for key, moved in event.changes.items() if moved.after > moved.before],
+        "risen": [keys.index(key) for key, moved in event.changes.items() if moved.has_risen],
         "changes": [
             {"series": keys.index(key), "change": event.changes[key].change, **event.changes[key]._asdict()}
             for key in event.leading
