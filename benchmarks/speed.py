@@ -1,62 +1,100 @@
-"""Times `gpuledger analyze` and `gpuledger run` against nsys's own report, in one run, and checks the ratios.
+"""Times every command and Python function on real and on awkward traces, prints one table, and checks the targets.
 
-    python benchmarks/speed.py LARGE.sqlite [--tenfold HUGE.sqlite] [--small SMALL.sqlite] [--iteration REGEX]
+    python benchmarks/speed.py --nsight 1.sqlite 45.sqlite 450.sqlite --pytorch 1.json 4.json 40.json
 
-Exits with 1 if a target is missed. docs/performance.md says how the inputs are made.
+Exits with 1 if a target is missed. docs/performance.md says how the real inputs are made.
 """
 
 import argparse
-import shutil
+import multiprocessing
+import re
 import statistics
 import sys
 import tempfile
 from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
-from measuring import Cost, analyze, measure, run_pipeline, verdict
+import doors
+import shapes
+from doors import Doors, Input
+from measuring import Cost, measure
+from targets import Costs, check
 
-from gpuledger.capture.machine.tools import require_tool
+SIZES = {"usual": 1, "tenfold": 10}
+RANKS = {"usual": 102, "tenfold": 1_024}
 
-ROUNDS = 3
-LEAST_RUN_SPEEDUP, LEAST_ANALYZE_SPEEDUP, MOST_MEGABYTES = 2.5, 6, 700
-MOST_TENFOLD_RATIO, MOST_TENFOLD_MEGABYTES = 12, 4_500
+
+def real_inputs(options: argparse.Namespace) -> Iterator[Input]:
+    for kind, paths, iteration in (("Nsight", options.nsight, options.iteration), ("PyTorch", options.pytorch, None)):
+        for size, path in zip(("small", *SIZES), paths, strict=False):
+            yield Input(f"{kind}, {size}", path.resolve(), iteration)
+
+
+def synthetic_inputs(folder: Path, wanted: str) -> Iterator[Input]:
+    planned = [(f"ranks, {size}", "ranks", count, "") for size, count in RANKS.items()]
+    planned += [
+        (f"{shape}{kind}, {size}", shape, amount, suffix)
+        for shape in shapes.SHAPES
+        for kind, suffix in (("", ".sqlite"), (" in PyTorch", ".json"))
+        for size, amount in SIZES.items()
+    ]
+    for name, shape, amount, suffix in planned:
+        if re.search(wanted, name):
+            if not (path := folder / f"{shape}-{amount}{suffix}").exists():
+                # Built elsewhere, or this process's memory would count towards its children's peaks.
+                builder = multiprocessing.Process(target=shapes.write, args=(shape, amount, path))
+                builder.start()
+                builder.join()
+            yield Input(name, path, None if shape == "open_ranges" else shapes.STEP)
+
+
+def doors_of(trace: Input, options: argparse.Namespace, folder: Path) -> Doors:
+    is_reference = trace.name in ("Nsight, usual", "PyTorch, usual")
+    return chain(doors.on_a_trace(trace, folder), doors.of_other_tools(trace, folder, options.hta) if is_reference else ())
+
+
+def time_doors(name: str, doors_in: Callable[[Path], Doors], options: argparse.Namespace) -> dict[str, Cost]:
+    """The medians. The doors take turns, so that a machine that slows down does so for all."""
+    costs = defaultdict[str, list[Cost]](list)
+    for _ in range(options.rounds):
+        with tempfile.TemporaryDirectory() as folder:
+            for door, command in doors_in(Path(folder)):
+                if door == "analyze" or re.search(options.doors, door):  # the others read what it writes
+                    costs[door].append(cost := measure(command, Path(folder)))
+                    print(f"{name}: {door}: {cost.seconds:.2f} s, {cost.megabytes:,.0f} MB", file=sys.stderr)
+    return {door: Cost(*map(statistics.median, zip(*own, strict=True))) for door, own in costs.items()}
+
+
+def print_table(costs: Costs) -> None:
+    print("| Input | Door | Seconds | CPU seconds | Peak MB |\n|---|---|--:|--:|--:|")
+    for name, of_input in costs.items():
+        for door, cost in of_input.items():
+            print(f"| {name} | `{door}` | {cost.seconds:.2f} | {cost.cpu_seconds:.2f} | {cost.megabytes:,.0f} |")
 
 
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("large", type=Path)
-    parser.add_argument("--tenfold", type=Path, help="the same trace, ten times as long")
-    parser.add_argument("--small", type=Path)
-    parser.add_argument("--iteration", default=r"Batch \d+")
-    options = parser.parse_args()
-    costs: dict[str, list[Cost]] = defaultdict(list)
+    for kind in ("--nsight", "--pytorch"):
+        parser.add_argument(kind, nargs=3, type=Path, default=[], metavar=("SMALL", "USUAL", "TENFOLD"))
+    parser.add_argument("--iteration", default=r"Batch \d+", help="of the Nsight traces")
+    parser.add_argument("--hta", metavar="PYTHON", help="one that has HolisticTraceAnalysis and pandas 2")
+    parser.add_argument("--inputs", default="", metavar="REGEX", help="only the inputs with such a name")
+    parser.add_argument("--doors", default="", metavar="REGEX", help="only `analyze`, and the doors with such a name")
+    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="where to keep the synthetic traces for another run")
+    options, costs = parser.parse_args(), Costs()
     with tempfile.TemporaryDirectory() as scratch:
-        copy = shutil.copyfile(options.large, Path(scratch, "copy.sqlite"))  # nsys opens its input for writing
-        nsys = [require_tool("nsys"), "stats", "-r", "nvtx_gpu_proj_sum", "--format", "csv", str(copy)]
-        # In turns, so that a machine that slows down does so for all.
-        for _ in range(ROUNDS):
-            costs["nsys"].append(measure(nsys))
-            costs["analyze"].append(analyze(options.large, "--iteration", options.iteration))
-            for name, cost in run_pipeline(options.large, options.iteration).items():
-                costs[name].append(cost)
-            for name, trace in (("tenfold", options.tenfold), ("small", options.small)):
-                if trace:
-                    costs[name].append(analyze(trace, "--iteration", options.iteration))
-    seconds = {name: statistics.median(cost.seconds for cost in own) for name, own in costs.items()}
-    peak = {name: max(cost.megabytes for cost in own) for name, own in costs.items()}
-    for name, own in costs.items():
-        print(f"{name}: {seconds[name]:.1f} s, the median of {', '.join(f'{cost.seconds:.1f}' for cost in own)}")
-    passed = [
-        verdict("run: speed-up", seconds["nsys"] / seconds["run"], at_least=LEAST_RUN_SPEEDUP),
-        verdict("analyze: speed-up", seconds["nsys"] / seconds["analyze"], at_least=LEAST_ANALYZE_SPEEDUP),
-        verdict("analyze: peak MB", peak["analyze"], at_most=MOST_MEGABYTES),
-    ]
-    if options.tenfold:
-        passed += [
-            verdict("tenfold: time ratio", seconds["tenfold"] / seconds["analyze"], at_most=MOST_TENFOLD_RATIO),
-            verdict("tenfold: peak MB", peak["tenfold"], at_most=MOST_TENFOLD_MEGABYTES),
-        ]
-    return all(passed)
+        (folder := Path(options.keep or scratch).resolve()).mkdir(exist_ok=True)
+        for trace in chain(real_inputs(options), synthetic_inputs(folder, options.inputs)):
+            if re.search(options.inputs, trace.name):
+                costs[trace.name] = time_doors(trace.name, partial(doors_of, trace, options), options)
+    if re.search(options.inputs, "no trace"):
+        costs["no trace"] = time_doors("no trace", doors.without_a_trace, options)
+    print_table(costs)
+    return check(costs)
 
 
 if __name__ == "__main__":
