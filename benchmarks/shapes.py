@@ -115,8 +115,7 @@ def syncs(size: int) -> Timeline:
 
 
 SHAPES: dict[str, Callable[[int], Timeline]] = {
-    build.__name__: build
-    for build in (scopes, kernel_names, threads, streams, iterations, open_ranges, nesting, syncs)
+    build.__name__: build for build in (scopes, kernel_names, threads, streams, iterations, open_ranges, nesting, syncs)
 }
 
 

@@ -53,7 +53,9 @@ def synthetic_inputs(folder: Path, wanted: str) -> Iterator[Input]:
 
 def doors_of(trace: Input, options: argparse.Namespace, folder: Path) -> Doors:
     is_reference = trace.name in ("Nsight, usual", "PyTorch, usual")
-    return chain(doors.on_a_trace(trace, folder), doors.of_other_tools(trace, folder, options.hta) if is_reference else ())
+    return chain(
+        doors.on_a_trace(trace, folder), doors.of_other_tools(trace, folder, options.hta) if is_reference else ()
+    )
 
 
 def time_doors(name: str, doors_in: Callable[[Path], Doors], options: argparse.Namespace) -> dict[str, Cost]:

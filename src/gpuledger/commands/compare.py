@@ -26,11 +26,13 @@ def compare_files(
     for rule in fail_on:
         parse_gate(rule)
     with blaming_edits(map(analysis_path, before + after)):
-        old, new = ([analysis for path in paths for analysis in load_runs(path)] for paths in (before, after))
+        runs = {path: load_runs(path) for path in before + after}
+        old, new = ([analysis for path in paths for analysis in runs[path]] for paths in (before, after))
         comparison = compare_runs(old, new, fail_on, margin)
     locate_sides(comparison, before[0], after[0], out)
     for side, paths in ((comparison["before"], before), (comparison["after"], after)):
-        side["analysis_digests"] = analysis_digests(paths, out)
+        side["analysis_digests"] = analysis_digests({path: runs[path][0] for path in paths}, out)
+    del runs, old, new  # before the report takes memory of its own
     with scratch_folder(out) as built:
         write_comparison(built, comparison)
         publish_comparison(built, out)

@@ -41,7 +41,11 @@ def _by_scope(sides: Sides, change: int) -> list[ScopePart]:
         return times
 
     old, new = (_of_median_run(side, read) for side in sides)
-    places = {(phase, path[:depth]) for phase, path in (*old, *new) for depth in range(len(path) + 1)}
+    places = set[Place]()
+    for phase, path in (*old, *new):
+        while (phase, path) not in places:  # with all the scopes around it
+            places.add((phase, path))
+            path = path[:-1]
     moved = sum(abs(new.get(place, 0) - old.get(place, 0)) for place in places)
     least, parts = SMALLEST_SHARE * max(moved, abs(change)), []
     # From the innermost out: a scope that changed little is handed on to the one around it, or to the rest.

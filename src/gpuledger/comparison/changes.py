@@ -1,6 +1,7 @@
 """What changed between two sides, scope by scope: counts, bytes, memory kinds, times and waits."""
 
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import Literal
 
 from gpuledger.common.formatting import counted, number, size
@@ -21,6 +22,7 @@ from gpuledger.formats.comparison import (
 # A wait has moved when what one scope lost and another gained are within this factor, and both matter.
 SIMILAR, NOTICEABLE_SHARE, NOTICEABLE_NS = 2, 0.1, 20_000
 Side = Sequence[AnalysedRun]
+_exact = itemgetter(*EXACT)
 
 
 def scope_changes(sides: Sides, margin: float, risk: float) -> list[ScopeChange]:
@@ -31,11 +33,13 @@ def scope_changes(sides: Sides, margin: float, risk: float) -> list[ScopeChange]
     for path in known[0] | known[1]:
         samples = ScopeSamples(path, sides)
         basis, stats = samples.basis, samples.stats
-        figures = pairs(stats[0], stats[1], list(stats[0][0]))
+        figures = pairs(stats[0], stats[1], stats[0][0])
         presence: Literal["both", "new", "vanished"] = (
             "new" if path not in known[0] else "both" if path in known[1] else "vanished"
         )
-        statements = [*_count_statements(figures), *_memory_statements(*(side.get(path, {}) for side in memory))]
+        statements = list(_count_statements(figures))
+        if path in memory[0] and path in memory[1]:
+            statements += _memory_statements(memory[0][path], memory[1][path])
         changes.append(
             ScopeChange(path=list(path), presence=presence, basis=basis, figures=figures, statements=statements)
         )
@@ -63,6 +67,8 @@ def _count_statements(figures: dict[str, Pair]) -> Iterator[str]:
     def became(name: str, noun: str, plural: str = "") -> str:
         return f"{counted(figures[name]['before'] or 0, noun, plural)} became {number(figures[name]['after'])}"
 
+    if not any(map(differs, _exact(figures))):
+        return
     byte_count = figures["transfer_bytes"]
     old, new = size(byte_count["before"]), size(byte_count["after"])
     if old == new:

@@ -1,9 +1,10 @@
 """The runs of a comparison, and each scope's figures in them on a basis that both sides share."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from operator import itemgetter
 from statistics import median, median_high, median_low
 from typing import Any
 
@@ -14,6 +15,7 @@ from gpuledger.formats.history import LoopShape
 
 ScopeStats = dict[str, float | None]
 EXACT = ("kernel_count", "transfer_count", "transfer_bytes", "memset_count", "graph_count")
+_OF_THE_GPU = (*EXACT, "cumulative_kernel_ns")
 SHORTEST_TREND, SMALLEST_TREND = 3, 0.015  # in iterations, and as a share of their median
 _NOTHING: ScopeStats = dict.fromkeys((*PerIteration.__annotations__, "self_blocked_ns"), 0)
 
@@ -30,6 +32,8 @@ class AnalysedRun:
         # How much warm-up is found can differ between runs that did the same work.
         self.turns = self.length + analysis.get("found_warmup", 0)
         self.items = analysis["throughput"]["items"] if "throughput" in analysis else 1
+        summary = analysis["iteration_summary"]
+        self.period_ns = figure(summary and (summary["period_ns"] or summary["elapsed_ns"]), "mean")
         whole = {"total": analysis["totals"], "host_ns": 0, "gpu_projection": None, "path": [], "in_iterations": True}
         self.scopes: dict[ScopePath, Any] = {
             (): whole | {key: value for key, value in analysis.items() if key in ("host", "per_iteration", "settled")}
@@ -57,29 +61,26 @@ class AnalysedRun:
     def loops(self, path: ScopePath) -> bool:
         return path in self.scopes and self.scopes[path]["per_iteration"] is not None
 
-    def is_in_iterations(self, path: ScopePath) -> bool:
-        return self.loops(path) and bool(self.scopes[path]["in_iterations"])
-
     def stats(self, path: ScopePath, basis: Basis, settled: bool = False) -> ScopeStats:
         stats = self._with_descendants(path, basis, settled)
         if self.analysis["status"] == "gpu_not_traced":
-            stats = stats | dict.fromkeys((*EXACT, "cumulative_kernel_ns"))
-        below = sum(self._with_descendants(child, basis)["blocked_ns"] or 0 for child in self.children.get(path, ()))
-        own = (stats["blocked_ns"] or 0) - below
-        # Each mean was rounded to a nanosecond.
-        return stats | {"self_blocked_ns": own if own > len(self.children.get(path, ())) else 0}
+            stats |= dict.fromkeys(_OF_THE_GPU)
+        own, children = stats["blocked_ns"] or 0, self.children.get(path, ())
+        for child in children if own else ():
+            own -= self._with_descendants(child, basis)["blocked_ns"] or 0
+        stats["self_blocked_ns"] = own if own > len(children) else 0  # each mean was rounded to a nanosecond
+        return stats
 
     def _with_descendants(self, path: ScopePath, basis: Basis, settled: bool = False) -> ScopeStats:
         scope = self.scopes.get(path)
         if scope is None or (basis == "per_iteration" and not scope["settled" if settled else "per_iteration"]):
-            return _NOTHING
+            return _NOTHING.copy()
         if basis == "per_iteration":
-            return {**scope["per_iteration"], **(scope["settled"] if settled else {})}
-        return {name: scope["total"][name] for name in (*EXACT, "cumulative_kernel_ns")} | {
-            "host_ns": scope["host_ns"],
-            "projected_ns": figure(scope["gpu_projection"], "projected_ns"),
-            "blocked_ns": scope["host"]["sync_ns"] + scope["host"]["blocking_copy_ns"],
-        }
+            return {**scope["per_iteration"], **scope["settled"]} if settled else {**scope["per_iteration"]}
+        stats = {name: scope["total"][name] for name in _OF_THE_GPU}
+        stats["host_ns"], stats["projected_ns"] = scope["host_ns"], figure(scope["gpu_projection"], "projected_ns")
+        stats["blocked_ns"] = scope["host"]["sync_ns"] + scope["host"]["blocking_copy_ns"]
+        return stats
 
 
 @dataclass(frozen=True)
@@ -161,18 +162,21 @@ class Sides:
 
     def basis(self, path: ScopePath) -> Basis:
         """Per iteration for a scope within the iterations. Any other is compared whole, unless that measures length."""
-        if not (self.all_loop and any(run.loops(path) for run in self.runs)):
+        scopes = [scope for run in self.runs if (scope := run.scopes.get(path))] if self.all_loop else []
+        looping = [scope for scope in scopes if scope["per_iteration"] is not None]
+        if not looping:
             return "total"
-        if self.can_settle and not any(run.scopes[path]["settled"] for run in self.runs if path in run.scopes):
+        if self.can_settle and not any(scope["settled"] for scope in scopes):
             return "total"  # only the first iterations enter it
-        if self.has_window or any(run.is_in_iterations(path) for run in self.runs):
+        if self.has_window or any(map(itemgetter("in_iterations"), looping)):
             return "per_iteration"
-        instances = {run.scopes[path]["instances"] for run in self.runs if path in run.scopes}
+        instances = {scope["instances"] for scope in scopes}
         recurs = len(instances) > 1 and (self.differ_in_length or self.differ_in_items)
         return "per_iteration" if recurs else "total"
 
     def stats(self, path: ScopePath, basis: Basis) -> list[list[ScopeStats]]:
-        return [[run.stats(path, basis, self.can_settle) for run in side] for side in self]
+        each = [run.stats(path, basis, self.can_settle) for run in self.runs]
+        return [each[: len(self.before)], each[len(self.before) :]]
 
 
 def are_one_loop(loops: Sequence[LoopShape]) -> bool:
@@ -187,15 +191,26 @@ def are_one_loop(loops: Sequence[LoopShape]) -> bool:
 
 
 def pair(before: Sequence[float | None], after: Sequence[float | None]) -> Pair:
-    def middle(values: Sequence[float | None]) -> float | None:
-        known = [value for value in values if value is not None]
-        return median_low(known) if len(known) == len(values) else None
-
-    return Pair(before=middle(before), after=middle(after))
+    return Pair(before=_middle(before), after=_middle(after))
 
 
-def pairs(before: Sequence[Any], after: Sequence[Any], names: Sequence[str]) -> dict[str, Pair]:
-    return {name: pair([row[name] for row in before], [row[name] for row in after]) for name in names}
+def _middle(values: Sequence[Any]) -> float | None:
+    return None if None in values else median_low(values)
+
+
+def pairs(before: Sequence[Any], after: Sequence[Any], names: Collection[str]) -> dict[str, Pair]:
+    old, new = _middle_row(before, names), _middle_row(after, names)
+    return {name: _shared_pair(old[name], new[name]) for name in names}
+
+
+@lru_cache(1 << 10, typed=True)
+def _shared_pair(before: float | None, after: float | None) -> Pair:
+    """Most figures of most scopes are the same few counts, and a dict for each would be most of the memory."""
+    return Pair(before=before, after=after)
+
+
+def _middle_row(rows: Sequence[Any], names: Collection[str]) -> Any:
+    return rows[0] if len(rows) == 1 else {name: _middle([row[name] for row in rows]) for name in names}
 
 
 def differs(values: Pair) -> bool:

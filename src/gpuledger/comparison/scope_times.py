@@ -1,6 +1,8 @@
 """The time of one scope, its verdict, and the way from a change down to the scopes in which it lies."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from itertools import chain
 from statistics import median
 
 from gpuledger.comparison.scope_stats import AnalysedRun, ScopeStats, Sides
@@ -12,6 +14,7 @@ from gpuledger.names.recorded import LIBRARY_RANGE, PROFILER_STEP
 MATTERS = 0.02  # a scope's share of an iteration, or of the whole run
 # A change lies in a scope's children if those that have a PART of it have MOST of it together.
 PART, MOST = 0.25, 0.6
+Amounts = list[tuple[ScopePath, float]]
 
 
 def longer_time(stats: Mapping[str, float | None]) -> float:
@@ -33,8 +36,13 @@ def only_waits(change_in_time: float, change_in_waiting: float) -> bool:
 
 def is_inside_library(path: ScopePath) -> bool:
     """Below a range of the user's own, which is the name that tells them something."""
-    path = tuple(name for name in path if not name.startswith(PROFILER_STEP))
-    return not (path and LIBRARY_RANGE.match(path[0])) and any(map(LIBRARY_RANGE.match, path))
+    is_library = [_is_library(name) for name in path if not name.startswith(PROFILER_STEP)]
+    return any(is_library) and not is_library[0]
+
+
+@lru_cache(1 << 12)
+def _is_library(name: str) -> bool:
+    return bool(LIBRARY_RANGE.match(name))
 
 
 def share_of(run: AnalysedRun, path: ScopePath) -> float:
@@ -42,10 +50,8 @@ def share_of(run: AnalysedRun, path: ScopePath) -> float:
     if not (scope := run.scopes.get(path)):
         return 0
     in_all = max(scope["host_ns"], figure(scope["gpu_projection"], "projected_ns"))
-    summary = run.analysis["iteration_summary"]
-    turn = summary and figure(summary["period_ns"] or summary["elapsed_ns"], "mean")
-    in_loop = longer_time(scope["per_iteration"]) / turn if turn and scope["per_iteration"] else 0
-    return float(max(in_all / max(run.analysis["span_ns"] or 0, 1), in_loop))
+    in_loop = longer_time(scope["per_iteration"]) / run.period_ns if run.period_ns and scope["per_iteration"] else 0
+    return float(max(in_all / (run.analysis["span_ns"] or 1), in_loop))
 
 
 def scopes_that_matter(sides: Sides) -> list[ScopePath]:
@@ -73,27 +79,34 @@ class ScopeSamples:
     def __init__(self, path: ScopePath, sides: Sides, basis: Basis | None = None) -> None:
         self.path, self.sides, self.basis = path, sides, basis or sides.basis(path)
         self.stats = sides.stats(path, self.basis)
+        self._times = self._per_item([[float(longer_time(own)) for own in side] for side in self.stats])
 
     def timing(self, margin: float, risk: float) -> Timing:
-        old, new = self._of_each_run(lambda _, stats: longer_time(stats))
-        return compare_times(old, new, margin, risk)
+        return compare_times(self._times[0], self._times[1], margin, risk)
 
     def times(self) -> tuple[float, float]:
         """The median of each side."""
-        old, new = map(median, self._of_each_run(lambda _, stats: longer_time(stats)))
-        return old, new
+        return median(self._times[0]), median(self._times[1])
 
     def only_waits(self) -> bool:
-        old, new = map(median, self._of_each_run(lambda run, stats: waiting(run, self.path, self.basis, stats)))
-        before, after = self.times()
+        waits = [
+            waiting(run, self.path, self.basis, own)
+            for run, own in zip(self.sides.runs, chain(*self.stats), strict=True)
+        ]
+        if not any(waits):
+            return False
+        count, (before, after) = len(self.sides.before), self.times()
+        old, new = map(median, self._per_item([waits[:count], waits[count:]]))
         return only_waits(after - before, new - old)
 
-    def _of_each_run(self, read: Callable[[AnalysedRun, ScopeStats], float]) -> list[list[float]]:
-        is_per_item = self.basis == "per_iteration" and self.sides.differ_in_items
-        return [
-            [read(run, own) / (run.items if is_per_item else 1) for run, own in zip(side, stats, strict=True)]
-            for side, stats in zip(self.sides, self.stats, strict=True)
-        ]
+    def _per_item(self, times: list[list[float]]) -> list[list[float]]:
+        """Given for each run of each side. They stay per iteration if every run's iterations do the same work."""
+        if self.basis == "per_iteration" and self.sides.differ_in_items:
+            return [
+                [time / run.items for run, time in zip(*own, strict=True)]
+                for own in zip(self.sides, times, strict=True)
+            ]
+        return times
 
 
 def may_be_the_change(time: float, change: float) -> bool:
@@ -103,18 +116,32 @@ def may_be_the_change(time: float, change: float) -> bool:
 
 def innermost(top: ScopePath, change: float, changes: Mapping[ScopePath, float]) -> list[ScopePath]:
     """The deepest scopes under `top` that hold most of its change, the largest first. That can be `top` itself."""
-    large = {path: own / change for path, own in changes.items() if change and own / change >= PART}
-
-    def below(path: ScopePath, share: float) -> Iterable[ScopePath]:
-        children = [other for other in large if other[:-1] == path and other]
-        if sum(map(large.__getitem__, children)) < MOST * share:
-            return [path]
-        return (found for child in children for found in below(child, large[child]))
-
-    return sorted(below(top, 1), key=lambda path: -large.get(path, 1))
+    children, found, pending = _by_parent(changes), [], [(top, 1.0)]
+    while pending:
+        path, share = pending.pop()
+        if holders := _holding_most(children.get(path, []), change, share):
+            pending += reversed(holders)
+        else:
+            found.append((path, share))
+    return [path for path, _ in sorted(found, key=lambda own: -own[1])]
 
 
 def without_outer(changes: Mapping[ScopePath, float]) -> Sequence[ScopePath]:
     """Leaves out each scope whose change lies in others of these. The largest come first."""
-    kept = (path for path, change in changes.items() if innermost(path, change, changes) == [path])
+    children = _by_parent(changes)
+    kept = (path for path, change in changes.items() if not _holding_most(children.get(path, []), change, 1))
     return sorted(kept, key=lambda path: -abs(changes[path]))
+
+
+def _by_parent(changes: Mapping[ScopePath, float]) -> dict[ScopePath, Amounts]:
+    children: dict[ScopePath, Amounts] = {}
+    for path, change in changes.items():
+        if path:
+            children.setdefault(path[:-1], []).append((path, change))
+    return children
+
+
+def _holding_most(children: Amounts, change: float, share: float) -> Amounts:
+    """Those that have a large share of `change`, with that share; none unless they have most of their parent's."""
+    large = [(path, own / change) for path, own in children if change and own / change >= PART]
+    return large if sum(own for _, own in large) >= MOST * share else []

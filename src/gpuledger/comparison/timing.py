@@ -34,28 +34,31 @@ def compare_times(
     before: Sequence[float], after: Sequence[float], margin: float, risk: float = MAIN_RISK, monotone: bool = True
 ) -> Timing:
     """If `monotone`, a slower run after never lowers the interval's lower end. That costs power, and gates need it."""
-    timing = Timing(
-        verdict="inconclusive",
-        before_ns=_typical(before),
-        after_ns=_typical(after),
-        before_runs_ns=list(before),
-        after_runs_ns=list(after),
-        change=None,
-        interval=None,
-    )
-    if not before or not after or min(*before, *after) <= 0:
+    typical = [median(times) if times else None for times in (before, after)]
+    timing: Timing = {
+        "verdict": "inconclusive",
+        "before_ns": _like(before, typical[0]),
+        "after_ns": _like(after, typical[1]),
+        "before_runs_ns": list(before),
+        "after_runs_ns": list(after),
+        "change": None,
+        "interval": None,
+    }
+    if not typical[0] or not typical[1] or min(*before, *after) <= 0:
+        return timing
+    shift = math.log(typical[1] / typical[0])
+    timing["change"] = change = round(math.expm1(shift), 6)
+    if len(before) < 2 or len(after) < 2:
+        timing["runs_needed"] = FEWEST_RUNS
         return timing
     old, new = sorted(map(math.log, before)), sorted(map(math.log, after))
-    shift = math.log(median(after) / median(before))
-    timing["change"] = change = round(math.expm1(shift), 6)
-    if min(len(old), len(new)) > 1:
-        bounds = _bounds(old, new, risk, monotone)
-        # Two wildly different runs a side can give an interval too wide for a float.
-        low, high = math.expm1(min(bounds.low, shift)), math.expm1(min(max(bounds.high, shift), 50))
-        timing["interval"] = [round(low, 6), round(high, 6)]
-        is_apart = bounds.gap is None or bounds.gap > math.log1p(min(margin, LEAST_GAP))
-        is_apart &= len(old) + len(new) >= FEWEST_RUNS_IN_ALL
-        timing["verdict"] = _verdict(change, low, high, margin, is_apart)
+    bounds = _bounds(old, new, risk, monotone)
+    # Two wildly different runs a side can give an interval too wide for a float.
+    low, high = math.expm1(min(bounds.low, shift)), math.expm1(min(max(bounds.high, shift), 50))
+    timing["interval"] = [round(low, 6), round(high, 6)]
+    is_apart = bounds.gap is None or bounds.gap > math.log1p(min(margin, LEAST_GAP))
+    is_apart &= len(old) + len(new) >= FEWEST_RUNS_IN_ALL
+    timing["verdict"] = _verdict(change, low, high, margin, is_apart)
     if timing["verdict"] == "inconclusive":
         timing["runs_needed"] = _runs_needed(old, new, change, margin)
     return timing
@@ -101,10 +104,9 @@ def _variance(values: Sequence[float]) -> float:
     return sum((value - mean) ** 2 for value in values) / (len(values) - 1)
 
 
-def _typical(times: Sequence[float]) -> float | None:
-    if not times:
-        return None
-    return round(median(times)) if isinstance(times[0], int) else median(times)
+def _like(times: Sequence[float], typical: float | None) -> float | None:
+    """The median of whole nanoseconds is given in whole nanoseconds."""
+    return round(typical) if typical is not None and isinstance(times[0], int) else typical
 
 
 def _bounds(old: list[float], new: list[float], risk: float, monotone: bool) -> _Bounds:
@@ -157,8 +159,6 @@ def _verdict(change: float, low: float, high: float, margin: float, is_apart: bo
 def _runs_needed(old: list[float], new: list[float], change: float, margin: float) -> int:
     """For each side, if the change and the noise are as they seem now."""
     runs = min(len(old), len(new))
-    if runs < 2:
-        return FEWEST_RUNS
     room = abs(math.log1p(change)) if abs(change) > margin else margin - abs(change)
     needed = _SURE_AND_LIKELY**2 * (_variance(old) + _variance(new)) / max(room**2, 1e-18)
     # Ranks need a few runs more than this formula, which takes the noise for known.

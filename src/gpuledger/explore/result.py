@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from gpuledger.formats.analysis import Analysis, Figures, Process, ResultWarning
 from gpuledger.formats.comparison import Comparison
 from gpuledger.formats.filenames import ANALYSIS, COMPARISON, RECORD, TABLES
 from gpuledger.formats.migration import migrate_analysis, migrate_comparison
-from gpuledger.formats.reading import blaming_edits, check_result, is_as_written, read_result
+from gpuledger.formats.reading import blaming_edits, check_result, read_result
 from gpuledger.formats.recorded import has_digest, recorded_digests
 from gpuledger.pipeline.publish.labels import labelled
 from gpuledger.pipeline.publish.sides import replaced_sides
@@ -184,10 +184,9 @@ def side_of(compared: Compared, name: str) -> Result | None:
 @contextmanager
 def opened(path: Path) -> Iterator[Result | Compared]:
     file = _result_file(path)
-    data: Any = read_result(file)
+    data, is_whole = read_result(file)
     is_comparison = isinstance(data, dict) and not data.keys().isdisjoint(("gates", "verdict"))
-    # Validating a large file takes longer than answering from it, and one that is as it was written needs none.
-    if not is_as_written(file):
+    if not is_whole:
         check_result(file, data, Comparison if is_comparison else Analysis)
     with blaming_edits([file]):
         yield (

@@ -1,18 +1,26 @@
 """Opens the analysis.json files that users have kept."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypedDict, cast
+
+import msgspec
 
 from gpuledger.common.errors import InputError
-from gpuledger.common.files import head_of, read_json
+from gpuledger.common.files import head_of, read_json, read_text
 from gpuledger.formats.analysis import SCHEMA_VERSION, Analysis
 from gpuledger.formats.completeness import incomplete_in_analysis, incomplete_in_comparison
-from gpuledger.formats.filenames import ANALYSIS
+from gpuledger.formats.filenames import ANALYSIS, COMPARISON
 from gpuledger.formats.migration import migrate_analysis
 from gpuledger.formats.recorded import has_digest, recorded_digests
+
+# All that a comparison or a history reads of a scope.
+COMPARED = (
+    *("path", "instances", "host_ns", "gpu_projection", "total", "host"),
+    *("per_iteration", "settled", "in_iterations", "transfers", "communication"),
+)
 
 
 @cache
@@ -26,27 +34,53 @@ def analysis_path(path: Path) -> Path:
     return path / ANALYSIS if path.is_dir() else path
 
 
-def load_analysis(path: Path) -> Analysis:
-    """`path` is an analysis.json or its folder."""
+def load_analysis(path: Path, scope_keys: Collection[str] | None = None) -> Analysis:
+    """`path` is an analysis.json or its folder. With `scope_keys`, its scopes may lack all other keys."""
     file = analysis_path(path)
-    data = read_result(file)
-    check_result(file, data, Analysis)
+    data, is_whole = read_result(file, scope_keys)
+    if not is_whole or file.name != ANALYSIS:
+        check_result(file, data, Analysis)
     return cast(Analysis, data)
 
 
-def read_result(file: Path) -> Any:
-    """An analysis.json or a comparison.json, with only its version checked."""
+def read_result(file: Path, scope_keys: Collection[str] | None = None) -> tuple[Any, bool]:
+    """An analysis.json or a comparison.json, with only its version checked; and whether it is as it was written.
+
+    Validating a large file takes longer than answering from it, and one that is as it was written needs none.
+    """
     if file.suffix in (".sqlite", ".nsys-rep", ".qdrep", ".csv", ".gz") or b'"traceEvents"' in head_of(file, 1 << 14):
         raise InputError(
             f"{file}: is a trace. Run `gpuledger analyze` on it first, and pass the folder that it writes."
         )
-    data = read_json(file)
+    is_whole = file.name in (ANALYSIS, COMPARISON) and is_as_written(file)
+    data = read_own_result(file, scope_keys) if is_whole else read_json(file)
     version = data.get("schema_version") if isinstance(data, dict) else None
     if isinstance(version, int) and version > SCHEMA_VERSION:
         raise InputError(
             f"{file}: has schema version {version}, but this gpuledger reads up to {SCHEMA_VERSION}. Upgrade it."
         )
-    return data
+    return data, is_whole
+
+
+def read_own_result(file: Path, scope_keys: Collection[str] | None = None) -> Any:
+    """For a file that nobody has edited. Most of a large one is its scopes, so their other keys are skipped."""
+    if scope_keys is None:
+        return msgspec.json.decode(file.read_bytes())
+    shapes = {"scopes": list[_only(scope_keys)]}  # type: ignore[misc]
+    parts = msgspec.json.decode(file.read_bytes(), type=dict[str, msgspec.Raw])
+    return {key: msgspec.json.decode(part, type=shapes.get(key, Any)) for key, part in parts.items()}
+
+
+def read_keys(file: Path, keys: Collection[str]) -> Any:
+    """Those of a result's keys that it has."""
+    try:
+        return msgspec.json.decode(read_text(file), type=_only(keys))
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"{file}: is not a result ({error}). Generate the file again.") from None
+
+
+def _only(keys: Collection[str]) -> Any:
+    return TypedDict("Only", dict.fromkeys(keys, Any), total=False)  # type: ignore[operator]
 
 
 def check_result(file: Path, data: Any, shape: type) -> None:
@@ -85,11 +119,11 @@ def blaming_edits(files: Iterable[Path]) -> Iterator[None]:
 
 
 def load_runs(path: Path) -> list[Analysis]:
-    """The analysis at `path`, and its repeats if the pipeline captured any."""
+    """The analysis at `path`, and its repeats if the pipeline captured any. Their scopes may be cut to COMPARED."""
     file = analysis_path(path)
-    first = load_analysis(file)
+    first = load_analysis(file, COMPARED)
     others = [file.parent / run["analysis"] for run in first["runs"][1:]]
     for other in others:
         if not other.is_file():
             raise InputError(f"{file}: lists the repeat {other}, which is missing. Copy the target's whole folder.")
-    return list(map(migrate_analysis, (first, *map(load_analysis, others))))
+    return list(map(migrate_analysis, (first, *(load_analysis(other, COMPARED) for other in others))))

@@ -5,29 +5,35 @@ request       [──────────]
            1     2     3        Each launch is in `request`. The one at 2 could be either's, and goes to the later.
 """
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 
+from gpuledger.attribution.nesting import Nesting, nest
 from gpuledger.attribution.ranges.naming import Naming
-from gpuledger.attribution.ranges.visits import VisitTree
-from gpuledger.columns.grouping import group_rows
+from gpuledger.columns.grouping import LATEST
 from gpuledger.columns.table import Column
-from gpuledger.columns.trees import ROOT, depths, levels
 from gpuledger.names.recorded import name_family
 from gpuledger.trace.model import NONE
 
 
+class Families(NamedTuple):
+    family: Column  # for each range, a number that it shares with its siblings; or NONE
+    meeting: Column  # the ranges that began while a sibling was open, or just as it ended
+    interleaved: int  # how many began while one was open
+
+
 def find_families(
     start: Column, end: Column, name: Column, is_start_end: Column, is_iteration: Column, naming: Naming
-) -> tuple[Column, int]:
-    """For each range a number that it shares with its siblings, or NONE; and how many began while a sibling was open.
-
-    Times are on the ledger's axis, in `sort_order`. Ranges are of one kind if they are iterations, or their names
+) -> Families:
+    """Times are on the ledger's axis, in `sort_order`. Ranges are of one kind if they are iterations, or their names
     differ at most in numbers. They are siblings only if two of the kind cross: otherwise they may really be nested.
     Iterations with like names need not cross, since a loop does not lie inside its own turn.
     """
     rows = np.flatnonzero(is_start_end)
     if not rows.size:
-        return np.broadcast_to(np.int32(NONE), len(start)), 0
+        return Families(np.broadcast_to(np.int32(NONE), len(start)), rows, 0)
     names = naming.names
     used, kind_of_name = np.unique(name[rows]), np.zeros(len(names), np.int64)
     kind_of_name[used] = 1 + np.unique([name_family(names[code]) for code in used], return_inverse=True)[1]
@@ -44,24 +50,36 @@ def find_families(
     interleaves = np.isin(kind, kind[is_crossed]) | ((kind == 0) & naming.are_iterations_alike)
     family = np.full(len(is_start_end), NONE, np.int32)
     family[rows[interleaves]] = kind[interleaves]
-    return family, int((interleaves[1:] & (start[1:] < np.maximum.accumulate(end)[:-1])).sum())
+    overlap = np.append(-1, np.maximum.accumulate(end)[:-1] - start[1:])
+    return Families(family, rows[interleaves & (overlap >= 0)], int((interleaves & (overlap > 0)).sum()))
 
 
-def beside_siblings(visits: VisitTree, family: Column) -> tuple[VisitTree, Column]:
-    """Moves each visit that lies under a sibling up beside it. Also returns each visit's new number."""
-    parent, of_visit = visits.parent.copy(), family[visits.range]
-    for level in levels(depths(parent))[2:]:
-        rows = level[of_visit[level] != NONE]
-        above = parent[rows]
-        while rows.size:
-            is_sibling = of_visit[above] == of_visit[rows]
-            parent[rows[is_sibling]] = parent[above[is_sibling]]
-            goes_on = ~is_sibling & (parent[above] != ROOT)
-            rows, above = rows[goes_on], parent[above[goes_on]]
-    # A range that was reached through different siblings now has several visits with one chain.
-    same = np.arange(len(parent), dtype=np.int32)
-    for level in levels(depths(parent))[1:]:
-        parent[level] = same[parent[level]]
-        codes, example = group_rows(parent[level], visits.range[level])
-        same[level] = level[example][codes]
-    return VisitTree(parent, visits.range), same
+def chains_through_siblings(
+    nesting: Nesting, family: Column, innermost: Column, until: Column
+) -> Iterator[tuple[Column, Column]]:
+    """The ranges still open at `until`, up to each `innermost`, which has a family. Gives rows and ranges by depth.
+
+    A sibling takes the place of an earlier one, and of all that lay inside that. So a chain goes from the first open
+    range to the last open one of its family, and on from there. That takes no step for the siblings in between.
+    """
+    count, members = len(family), np.flatnonzero(family != NONE)
+    members = members[np.argsort(family[members], kind="stable")]
+    keys = family[members].astype(np.int64) * count + members
+    in_family, backwards = (_behind_a_root(ends) for ends in (nesting.end[members], nesting.end[:0:-1]))
+    rows, last = np.arange(len(innermost)), np.zeros(len(innermost), np.int32)
+    while rows.size:
+        # A range of no length is in its own chain, though it may have ended by `until`.
+        inner = innermost[rows]
+        next_open = np.minimum(count - backwards.last_reaching(count - 1 - last, until[rows]), inner)
+        last = np.where(family[next_open] == family[inner], inner, next_open)
+        own = np.flatnonzero((family[last] != NONE) & (last != inner))
+        latest = np.searchsorted(keys, family[last[own]].astype(np.int64) * count + inner[own], "right")
+        last[own] = members[in_family.last_reaching(latest, until[rows[own]]) - 1]
+        yield rows, last
+        rows, last = rows[last != inner], last[last != inner]
+
+
+def _behind_a_root(ends: Column) -> Nesting:
+    """Only for `last_reaching`, which needs no starts."""
+    ends = np.append(LATEST, ends)
+    return nest(ends, ends)

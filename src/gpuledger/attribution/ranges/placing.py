@@ -8,7 +8,6 @@ import numpy as np
 from gpuledger.attribution.ledger import Iterations
 from gpuledger.attribution.nesting import Axis, Nesting
 from gpuledger.attribution.ranges.following import find_leaders
-from gpuledger.attribution.ranges.interleaving import beside_siblings
 from gpuledger.attribution.ranges.sorting import NestedRanges
 from gpuledger.attribution.ranges.visits import VisitTree, graft, locate, prune
 from gpuledger.columns.table import Column, Int32, Int64, Table
@@ -72,10 +71,7 @@ def place(
     tree = VisitTree(ranges.nesting.parent, np.arange(count, dtype=np.int32))
     of_ranges = tree.range, until(ranges.nesting.start, ranges.nesting.end)
     questions = [of_ranges, on_own_thread, under_leader, moved_under]
-    tree, found = locate(tree, ranges.nesting, ranges.is_tangled, *map(np.concatenate, zip(*questions, strict=True)))
-    if ranges.family.max() != NONE:
-        tree, same = beside_siblings(tree, ranges.family)
-        found = same[found]
+    tree, found = locate(tree, ranges, *map(np.concatenate, zip(*questions, strict=True)))
     innermost_visit, base = np.split(found, [count + len(events)])
     if base.size:
         guests = np.concatenate([count + followed, moved])

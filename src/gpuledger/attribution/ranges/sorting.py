@@ -11,6 +11,7 @@ from gpuledger.attribution.ranges.naming import HIDDEN, name_ranges
 from gpuledger.attribution.ranges.unpopped import Closed, close_unpopped
 from gpuledger.columns.grouping import EARLIEST, LATEST, break_ties, places_in_runs
 from gpuledger.columns.table import Column
+from gpuledger.columns.trees import ROOT, nearest_marked
 from gpuledger.config.analysis import Scopes
 from gpuledger.trace.model import HANDED_OVER, NONE, PUSH_POP, Trace
 
@@ -24,7 +25,7 @@ class NestedRanges:
     thread: Column
     name: Column  # a position in `names`
     iteration: Column  # the row in `iterations` of a range that is one; else NONE
-    is_tangled: Column  # whether a range that is not its ancestor is open when it starts
+    is_tangled: Column  # whether its ancestors are not its chain: they include siblings, or another range is open
     family: Column  # shared by start/end ranges that are siblings though they overlap; else NONE
     payload: Column | None
     nesting: Nesting
@@ -60,7 +61,10 @@ def nest_ranges(trace: Trace, axis: Axis, settings: Scopes) -> NestedRanges:
     name, is_cut = behind_root(0, naming.name), behind_root(False, recorded.is_cut)
     can_interleave = behind_root(False, (recorded.style != PUSH_POP) & (not settings.books_as_nsys_does))
     open_before, nesting = count_open(*on_axis), nest(*on_axis)
-    family, interleaved = find_families(nesting.start, nesting.end, name, can_interleave, matches, naming)
+    family, meeting, interleaved = find_families(nesting.start, nesting.end, name, can_interleave, matches, naming)
+    is_tangled = tangled_intervals(nesting, open_before)
+    if meeting.size:
+        is_tangled |= nearest_marked(nesting.parent, np.bincount(meeting, minlength=len(start)) > 0) != ROOT
 
     recorded_row = rows
 
@@ -84,7 +88,7 @@ def nest_ranges(trace: Trace, axis: Axis, settings: Scopes) -> NestedRanges:
         thread=thread,
         name=name,
         iteration=iteration,
-        is_tangled=tangled_intervals(nesting, open_before),
+        is_tangled=is_tangled,
         payload=np.append("", recorded.payload[rows]) if "payload" in recorded.given_columns() else None,
         nesting=nesting,
         family=family,

@@ -12,11 +12,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuledger.attribution.nesting import Nesting
+from gpuledger.attribution.ranges.interleaving import chains_through_siblings
+from gpuledger.attribution.ranges.sorting import NestedRanges
 from gpuledger.columns.grouping import factorize, group_rows
 from gpuledger.columns.table import Column, Int32, Table
 from gpuledger.columns.trees import ROOT, depths, levels
 from gpuledger.common.errors import TraceLimitError
+from gpuledger.trace.model import NONE
 
 MOST_CROSSINGS = 20_000_000
 
@@ -27,34 +29,46 @@ class VisitTree(Table):
     range: Int32
 
 
-def locate(
-    visits: VisitTree, nesting: Nesting, is_tangled: Column, innermost: Column, until: Column
-) -> tuple[VisitTree, Column]:
+def locate(visits: VisitTree, ranges: NestedRanges, innermost: Column, until: Column) -> tuple[VisitTree, Column]:
     """The tree, grown as needed; and the visit made of all ranges, up to `innermost`, still open at `until`."""
-    found = innermost.copy()
-    rows = np.flatnonzero(is_tangled[innermost])
+    nesting, rows = ranges.nesting, np.flatnonzero(ranges.is_tangled[innermost])
     if not rows.size:
-        return visits, found
-    # Walk outwards, one crossing range a step, to a range whose ancestors tell the rest.
-    steps, crossings = [], 0
-    walking = rows
+        return visits, innermost
+    found, until, steps, crossings = innermost[rows], until[rows], [], 0
+    # Walk outwards, one range a step, to a range whose ancestors tell the rest, or to one that has siblings.
+    walking, walked = np.flatnonzero(ranges.family[found] == NONE), np.zeros(len(rows), np.int32)
     while walking.size:
-        steps.append((walking, found[walking]))
-        found[walking] = nesting.last_reaching(found[walking] - 1, until[walking])
-        walking = walking[is_tangled[found[walking]]]
-        crossings += len(walking)
-        if crossings > MOST_CROSSINGS:
-            raise TraceLimitError(
-                f"its NVTX ranges cross each other more than {MOST_CROSSINGS:,} times. "
-                "Leave the overlapping start/end ranges out with `scopes: {hide: ...}`."
-            )
-    # Walk back in. Going by distance from that range, equal chains meet in the same round and share their visits.
-    row, entered = (np.concatenate(part) for part in zip(*steps, strict=True))
-    step = np.repeat(np.arange(len(steps)), [len(walked) for walked, _ in steps])
+        steps.append((walking, found[walking], -walked[walking]))
+        walked[walking] += 1
+        found[walking] = outer = nesting.last_reaching(found[walking] - 1, until[walking])
+        walking = walking[ranges.is_tangled[outer] & (ranges.family[outer] == NONE)]
+        _check_crossings(crossings := crossings + len(walking))
+    depth, among = depths(nesting.parent)[found], np.flatnonzero(ranges.is_tangled[found])
+    outer_steps = []
+    if among.size:
+        chains = chains_through_siblings(nesting, ranges.family, found[among], until[among])
+        for deep, (own, entered) in enumerate(chains, 1):
+            outer_steps.append((among[own], entered, np.full(len(own), deep, np.int32)))
+            depth[among[own]] = deep
+            _check_crossings(crossings := crossings + len(own) * (deep > 1))
+        found[among] = ROOT
+    steps = [(own, entered, depth[own] + walked[own] + back) for own, entered, back in steps]
+    # Walk back in. Going by depth, equal chains meet in the same round and share their visits.
+    row, entered, at_depth = (np.concatenate(part) for part in zip(*steps, *outer_steps, strict=True))
     grower = _Grower(visits)
-    for level in levels(np.bincount(row)[row] - 1 - step):
+    for level in levels(at_depth):
         found[row[level]] = grower.enter(found[row[level]], entered[level])
-    return grower.grown(), found
+    visit = innermost.copy()
+    visit[rows] = found
+    return grower.grown(), visit
+
+
+def _check_crossings(count: int) -> None:
+    if count > MOST_CROSSINGS:
+        raise TraceLimitError(
+            f"its NVTX ranges cross each other more than {MOST_CROSSINGS:,} times. "
+            "Leave the overlapping start/end ranges out with `scopes: {hide: ...}`."
+        )
 
 
 def graft(visits: VisitTree, base: Column, guest: Column) -> tuple[VisitTree, Column]:

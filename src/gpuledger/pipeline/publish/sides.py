@@ -2,17 +2,20 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from gpuledger.common.digests import data_digest
 from gpuledger.common.errors import InputError
-from gpuledger.common.files import read_json
 from gpuledger.common.privacy import public_text
-from gpuledger.formats.analysis import trace_digest
+from gpuledger.formats.analysis import Analysis, trace_digest
 from gpuledger.formats.comparison import Comparison, Side
-from gpuledger.formats.reading import analysis_path
+from gpuledger.formats.reading import analysis_path, read_keys
+
+# The rest of an analysis follows from these, and can take seconds to read.
+_IDENTIFYING = ("provenance", "settings", "runs", "totals", "span_ns")
 
 
 def way_to(analysis: Path, folder: Path) -> str | None:
@@ -29,10 +32,13 @@ def locate_sides(comparison: Comparison, before: Path, after: Path, folder: Path
             side["analysis"] = way
 
 
-def analysis_digests(analyses: Sequence[Path], folder: Path) -> dict[str, str]:
+def analysis_digests(analyses: Mapping[Path, Analysis], folder: Path) -> dict[str, str]:
     """A digest of each analysis, by its path from `folder`. Reformatting the JSON does not change it."""
-    ways = {way: path for path in analyses if (way := way_to(path, folder))}
-    return {way: data_digest(read_json(analysis_path(path))) for way, path in ways.items()}
+    return {way: _digest(analysis) for path, analysis in analyses.items() if (way := way_to(path, folder))}
+
+
+def _digest(analysis: Any) -> str:
+    return data_digest([analysis.get(key) for key in _IDENTIFYING])
 
 
 def replaced_sides(comparison: Comparison, folder: Path) -> list[str]:
@@ -44,9 +50,9 @@ def replaced_sides(comparison: Comparison, folder: Path) -> list[str]:
 def _is_replaced(side: Side, folder: Path) -> bool:
     for way, digest in side.get("analysis_digests", {}).items():
         with suppress(InputError):
-            if data_digest(read_json(folder / way)) != digest:
+            if _digest(read_keys(folder / way, _IDENTIFYING)) != digest:
                 return True
     if "analysis_digests" not in side and "analysis" in side:  # from the pipeline, or an earlier release
         with suppress(InputError, LookupError, TypeError):
-            return trace_digest(read_json(folder / side["analysis"])) != side["trace_digests"][0]
+            return trace_digest(read_keys(folder / side["analysis"], ["provenance"])) != side["trace_digests"][0]
     return False

@@ -11,6 +11,7 @@ from gpuledger.config.analysis import Settings
 from gpuledger.formats.analysis import Analysis, ResultWarning, RunFinding, RunSummary, failed_checks
 from gpuledger.formats.filenames import ANALYSIS, LEDGER, PERFETTO, RUNS, TABLES
 from gpuledger.formats.manifest import read_manifest
+from gpuledger.formats.reading import read_own_result
 from gpuledger.pipeline.plan.paths import CONTENTS, STACKS, Run
 from gpuledger.pipeline.plan.targets import Target
 from gpuledger.pipeline.stages.public_commands import public_commands
@@ -68,7 +69,7 @@ def _about_changed_sources(target: Target, run: Run) -> list[ResultWarning]:
 
 
 def _with_provenance(target: Target, run: Run) -> Analysis:
-    analysis: Analysis = read_json(target.analysis(run).opened() / ANALYSIS)
+    analysis: Analysis = read_own_result(target.analysis(run).opened() / ANALYSIS)
     provenance: Any = analysis["provenance"]
     provenance["traces"] = read_json(target.stored(run).opened() / CONTENTS)["traces"]
     if target.is_captured:
