@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import jsonschema
+import pandas  # noqa: F401  (before any command that runs in this process can bar it)
 import pytest
 from click.testing import CliRunner
 

@@ -27,10 +27,10 @@ def test_the_same_input_gives_the_same_bytes(example, tmp_path):
     assert {"report.md", "iterations.svg", "timeline.perfetto.json.gz", "tables/calls.parquet"} < first.keys()
 
 
-def test_analyze_does_not_import_snakemake(example, tmp_path):
+def test_analyze_imports_neither_snakemake_nor_pandas(example, tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "gpuledger", "analyze", example, "--out", tmp_path / "out"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "pandas" in imports and "snakemake" not in imports
+    assert "pyarrow" in imports and "snakemake" not in imports and "pandas.core" not in imports
 
 
 def test_progress_shows_on_a_terminal(example, tmp_path):

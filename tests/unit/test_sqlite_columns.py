@@ -25,5 +25,5 @@ def test_every_width_of_value_after_a_batch_of_nulls(tmp_path, monkeypatch, opti
     database = Database(tmp_path / "t")
     columns, names = database.columns("t", {"a": Field("a", if_null=-9)}, text="name")
     expected = database.rows("SELECT ifnull(a, -9), ifnull(name, '') FROM t")
-    assert list(zip(columns["a"].tolist(), names.to_pylist(), strict=True)) == expected
+    assert list(zip(columns["a"].tolist(), names.take(columns["name"]).to_pylist(), strict=True)) == expected
     assert [database.has_values("t", name) for name in ("a", "empty", "absent")] == [True, False, False]

@@ -4,6 +4,7 @@ operation ──correlation id──► launch call ──thread and time──�
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +29,7 @@ from gpuledger.attribution.loops.inferring import booked_by_time, infer_iteratio
 from gpuledger.attribution.loops.named import find_iteration_pattern
 from gpuledger.attribution.nesting import Axis, make_axis
 from gpuledger.attribution.ranges.background import find_background_threads
+from gpuledger.attribution.ranges.naming import DistinctNames, distinct_names
 from gpuledger.attribution.ranges.operators import code_in_ranges
 from gpuledger.attribution.ranges.placing import Events, Following, place
 from gpuledger.attribution.ranges.sorting import NestedRanges, nest_ranges
@@ -39,8 +41,13 @@ from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT, depths, levels, nearest_marked
 from gpuledger.common.threads import side_by_side
 from gpuledger.config.analysis import Scopes
-from gpuledger.trace.model import NONE, PEER_CALL, HostEvents, Operations, Ranges, Trace
+from gpuledger.trace.model import MANY_EVENTS, NONE, PEER_CALL, HostEvents, Operations, Ranges, Trace
 from gpuledger.trace.mpi import with_mpi_ranges
+
+
+class _Named(NamedTuple):
+    trace: Trace
+    plain: DistinctNames  # of its ranges, without their counters
 
 
 def attribute(trace: Trace, settings: Scopes) -> Ledger:
@@ -52,10 +59,12 @@ def attribute(trace: Trace, settings: Scopes) -> Ledger:
     if trace.source.steps and not settings.iteration:
         settings = settings.model_copy(update={"iteration": trace.source.steps})
     book = _with_found_loop if settings.find_iterations and not settings.iteration else _book
-    for_scopes, for_code = [trace], [trace]
+    is_large = len(trace.ranges) + len(trace.calls) + len(trace.operations) > MANY_EVENTS
+    for_code = [_Named(trace, distinct_names(trace.range_names, trace.ranges.name, drop_counters=True))]
+    for_scopes = for_code.copy()
     del trace
-    ledger, booked = side_by_side(
-        lambda: book(for_scopes.pop(), settings), lambda: _book_code(for_code.pop(), settings)
+    booked, ledger = side_by_side(
+        lambda: _book_code(*for_code.pop(), settings), lambda: book(for_scopes.pop(), settings), in_turn=is_large
     )
     code, of_calls, of_allocations = booked
     of_operations = {name: of_launch(values, ledger.operations.launch, ROOT) for name, values in of_calls.items()}
@@ -69,10 +78,14 @@ def attribute(trace: Trace, settings: Scopes) -> Ledger:
     return within_period(ledger, period) if period else ledger
 
 
-def _book_code(trace: Trace, settings: Scopes) -> tuple[BookedCode, dict[str, Column], dict[str, Column]]:
+def _book_code(
+    trace: Trace, plain: DistinctNames, settings: Scopes
+) -> tuple[BookedCode, dict[str, Column], dict[str, Column]]:
     """The tables of code; and the operator, module and source of each API call, and of each allocation."""
     axis, threads, calls, allocations = _axis_of(trace), trace.threads, trace.calls, trace.allocations
-    recorded = trace.code if trace.source.profiler == "torch" else code_in_ranges(trace.ranges, trace.range_names)
+    recorded = (
+        trace.code if trace.source.profiler == "torch" else code_in_ranges(trace.ranges, trace.range_names, plain)
+    )
     del trace
     code = book_code(recorded, threads, axis, settings.frameworks)
     return (
@@ -82,12 +95,12 @@ def _book_code(trace: Trace, settings: Scopes) -> tuple[BookedCode, dict[str, Co
     )
 
 
-def _with_found_loop(trace: Trace, settings: Scopes) -> Ledger:
-    ledger = _book(trace, settings)
+def _with_found_loop(named: _Named, settings: Scopes) -> Ledger:
+    ledger = _book(named, settings)
     if pattern := find_iteration_pattern(ledger):
         # Iterations decide how ranges are named and which threads are followed, so all is booked again.
         del ledger
-        ledger = _book(trace, settings.model_copy(update={"iteration": pattern}))
+        ledger = _book(named, settings.model_copy(update={"iteration": pattern}))
         return replace(ledger, loop=LoopSearch("ranges", pattern))
     iterations, search = infer_iterations(ledger, settings.warmup)
     if not len(iterations):
@@ -96,7 +109,7 @@ def _with_found_loop(trace: Trace, settings: Scopes) -> Ledger:
     has_helpers = np.count_nonzero(np.bincount(ledger.calls.thread)) > len(set(iterations.thread.tolist()))
     if has_helpers and len(ledger.ranges) > 1 and settings.threads == "follow":
         del ledger
-        ledger = _book(trace, settings, Following(_whole_loops(iterations), is_background))
+        ledger = _book(named, settings, Following(_whole_loops(iterations), is_background))
     return replace(booked_by_time(ledger, iterations, is_background), loop=search)
 
 
@@ -105,10 +118,11 @@ def _whole_loops(iterations: Iterations) -> Iterations:
     return replace(iterations.take(run_starts(iterations.process)), end=iterations.end[run_ends(iterations.process)])
 
 
-def _book(trace: Trace, settings: Scopes, following: Following | None = None) -> Ledger:
-    axis = _axis_of(trace)
-    ranges = nest_ranges(trace, axis, settings)
-    # The recorded names were most of the trace's memory.
+def _book(named: _Named, settings: Scopes, following: Following | None = None) -> Ledger:
+    trace, axis = named.trace, _axis_of(named.trace)
+    ranges = nest_ranges(*named, axis, settings)
+    # The recorded ranges and their names were most of the trace's memory.
+    del named
     trace = replace(trace, ranges=Ranges.from_rows(), range_names=pa.chunked_array([], pa.large_string()))
     launch = find_launches(trace)
     wait, timed = find_waits(trace, launch), has_timestamps(trace, launch)

@@ -15,6 +15,7 @@ from gpuledger.columns.table import Bool, Column, Int8, Int32, Int64, Table, Tex
 from gpuledger.columns.trees import ROOT
 from gpuledger.trace.code import Functions, HostSpans, Operators
 from gpuledger.trace.model import (
+    MANY_EVENTS,
     NONE,
     CallNames,
     Calls,
@@ -201,6 +202,13 @@ class Ledger:
     loop: LoopSearch = LoopSearch()
     is_excerpt: bool = False  # it covers only the time from `from_ns` to `to_ns`
     meeting_kernels: frozenset[str] = frozenset()  # collectives by their behaviour. It takes all ranks to tell
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.ranges) + len(self.calls) + len(self.operations) > MANY_EVENTS
+
+    def release(self) -> None:
+        """Frees the columns that can be read again, as a stored ledger's can. For the end of a step."""
 
     def with_ranks(self, ranks: Column) -> "Ledger":
         """As its job numbers its processes. Tables that are read on first use stay unread."""

@@ -18,7 +18,7 @@ from gpuledger.columns.grouping import LATEST, blocks, search_sorted
 from gpuledger.columns.intervals import Intervals
 from gpuledger.columns.spans import Spans, union
 from gpuledger.columns.table import Column
-from gpuledger.columns.trees import depths
+from gpuledger.columns.trees import ROOT, depths
 from gpuledger.common.errors import TraceLimitError
 
 MOST_OPEN_RANGES = 2_000
@@ -38,12 +38,18 @@ class Axis:
 
     def offset(self, lane: Column) -> Column:
         """What to add to a time in that lane."""
-        return lane.astype(np.int64) * self.width - self.origin
+        offset: Column = np.multiply(lane, self.width, dtype=np.int64)
+        offset -= self.origin
+        return offset
+
+    def along(self, lane: Column, start: Column, end: Column) -> tuple[Column, Column]:
+        """These intervals, on this line."""
+        offset = self.offset(lane)
+        return start + offset, np.add(end, offset, out=offset)
 
     def spans(self, in_lanes: Intervals) -> Spans:
         """Their union, on this line."""
-        offset = self.offset(in_lanes.lane)
-        return union(in_lanes.start + offset, in_lanes.end + offset)
+        return union(*self.along(*in_lanes))
 
     def intervals(self, spans: Spans) -> Intervals:
         """Back in their lanes."""
@@ -128,6 +134,7 @@ def nest(start: Column, end: Column) -> Nesting:
     """`start` and `end` must be in `sort_order`, behind a root from EARLIEST to LATEST."""
     # Each parent starts as the interval before, and moves left. Searches can use it meanwhile: it never overshoots.
     nesting = Nesting(start, end, np.maximum(np.arange(-1, len(end) - 1, dtype=np.int32), 0))
+    nesting.parent[2:][end[2:] > np.maximum.accumulate(end[1:-1])] = ROOT  # these would search furthest
     nesting.search_in_place(nesting.parent, end)
     return nesting
 

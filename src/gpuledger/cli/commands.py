@@ -12,7 +12,7 @@ from gpuledger.cli import capturing, exploring
 from gpuledger.cli.options import FAIL_ON, analysis_options
 from gpuledger.cli.terminal import JSON, PATH, Commands, answer, show_lines
 from gpuledger.common.errors import FAILED
-from gpuledger.common.garbage import collect_rarely
+from gpuledger.common.own_process import collect_rarely, do_without_pandas
 from gpuledger.formats.filenames import ANALYSIS, COMPARISON, COMPARISON_REPORT, REPORT, SUMMARY
 
 
@@ -24,6 +24,7 @@ def main() -> None:
     Exit status: 0 done, 1 a gate or validation failed, 2 bad input or usage, 3 a workload or build failed.
     """
     collect_rarely()
+    do_without_pandas()
 
 
 for _command in (exploring.show, exploring.query, exploring.whatif, exploring.view):

@@ -56,17 +56,21 @@ def places_in_runs(*sorted_keys: Column) -> Column:
 
 def sort_order(start: Column, end: Column, *tie_breaks: Column) -> Column:
     """By start, longer first. Identical intervals go by `tie_breaks`, so that row order never matters."""
-    return break_ties(np.argsort(start, kind="stable"), start, end, *tie_breaks)
-
-
-def break_ties(by_start: Column, start: Column, end: Column, *tie_breaks: Column) -> Column:
-    """The second half of `sort_order`, for a caller that can sort by start before it has the rest."""
-    order, ordered = by_start.copy(), start[by_start]
+    order = np.argsort(start, kind="stable")
+    ordered = start[order]
     same_as_next = ordered[1:] == ordered[:-1]
     tied = np.flatnonzero(np.append(same_as_next, False) | np.append(False, same_as_next))[: len(start)]
     rows = order[tied]
     order[tied] = rows[np.lexsort((*(values[rows] for values in reversed(tie_breaks)), -end[rows], start[rows]))]
     return order
+
+
+def taken_behind(first: int, values: Column, rows: Column) -> Column:
+    """`values[rows]` behind one more value, with no copy in between."""
+    taken = np.empty(len(rows) + 1, values.dtype)
+    taken[0] = first
+    np.take(values, rows, out=taken[1:], mode="clip")  # the default mode would buffer `out`
+    return taken
 
 
 class Factors(NamedTuple):
@@ -112,7 +116,8 @@ def group_rows(*keys: Column) -> Groups:
             combined, combinations, least, width = codes.astype(np.int64), len(seen), 0, len(values)
         if width > 1:
             combined *= width
-            combined += key.astype(np.int64, copy=False) - least
+            combined += key
+            combined -= least  # it may wrap round and back
             combinations *= width
     codes, distinct = factorize(combined)
     example = np.empty(len(distinct), np.intp)

@@ -28,14 +28,15 @@ class Table:
     """Columns of equal length. A row's number is its id, and other tables refer to it by that."""
 
     def __post_init__(self) -> None:
+        length = len(self)
         for name, dtype in column_types(type(self)).items():
             values = np.asarray(getattr(self, name), dtype)
-            object.__setattr__(self, name, values if values.ndim else np.broadcast_to(values, len(self)))
-        if len({len(values) for values in self.columns().values()}) > 1:
-            raise ValueError(f"the columns of {type(self).__name__} differ in length")
+            if values.ndim and len(values) != length:
+                raise ValueError(f"the columns of {type(self).__name__} differ in length")
+            object.__setattr__(self, name, values if values.ndim else np.broadcast_to(values, length))
 
     def __len__(self) -> int:
-        return len(next(iter(self.columns().values())))
+        return len(getattr(self, next(iter(column_types(type(self))))))
 
     def columns(self) -> dict[str, Column]:
         return {name: getattr(self, name) for name in column_types(type(self))}

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from gpuledger.analyses.job.roster import Stored
@@ -23,6 +24,7 @@ from gpuledger.pipeline.stages.attribute import attribute_trace, store_ledger
 from gpuledger.pipeline.stages.damage import noting_damage, problem_in
 from gpuledger.report.files import write_reports
 from gpuledger.report.progress import Announce, silent
+from gpuledger.store.tables import read_tables
 from gpuledger.trace.inputs import identify, trace_files
 from gpuledger.trace.rank_files import distinct_names, rank_files
 
@@ -57,12 +59,16 @@ def _analyze_report(
     ledger = _ledger_of(files, settings, nsys, built, announce)
     announce("Adding up")
 
-    def store() -> list[TraceFile]:
+    def store(ledger: Ledger) -> list[TraceFile]:
         store_ledger(ledger, built, is_one_rank=False)
         return trace_files(files)
 
-    # The analysis need not wait for the tables: it is given the very Ledger that they hold.
-    analysis, traces = side_by_side(lambda: analyse_ledger(ledger, settings, built), store)
+    if ledger.is_large:  # once it is stored, each step holds only the columns that it uses
+        store_ledger(ledger, built, is_one_rank=False)
+        ledger, beside = read_tables(built / TABLES), partial(trace_files, files)
+    else:  # the analysis need not wait for the tables: it is given the very Ledger that they hold
+        beside = partial(store, ledger)
+    analysis, traces = side_by_side(lambda: analyse_ledger(ledger, settings, built), beside)
     analysis["provenance"]["traces"] = traces
     return analysis
 

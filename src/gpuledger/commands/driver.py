@@ -9,9 +9,9 @@ from pathlib import Path
 
 from gpuledger.commands.outcomes import has_failed, in_reading_order, outcome_of, summary_lines
 from gpuledger.common.errors import BAD_INPUT, INTERRUPTED, WORKLOAD_FAILED, InputError
-from gpuledger.common.garbage import collect_rarely
 from gpuledger.common.locations import RESULTS
 from gpuledger.common.messages import Mark, mark_lines, say
+from gpuledger.common.own_process import collect_rarely
 from gpuledger.config.load import read_yaml
 from gpuledger.formats.filenames import INDEX
 from gpuledger.pipeline.engine.session import REQUEST

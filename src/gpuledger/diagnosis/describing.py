@@ -1,6 +1,7 @@
 """From a ledger to the content of analysis.json: its figures, and what follows from the replay."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from gpuledger.analyses.communication.figures import add_figures
@@ -15,6 +16,7 @@ from gpuledger.analyses.quality.checks import balance_checks
 from gpuledger.analyses.quality.short_runs import is_too_short
 from gpuledger.analyses.timeline import example_to_draw, show_first_finding
 from gpuledger.attribution.ledger import Ledger
+from gpuledger.columns.grouping import ROWS_AT_ONCE
 from gpuledger.columns.spans import Spans
 from gpuledger.common.threads import side_by_side
 from gpuledger.config.analysis import Settings, Thresholds
@@ -38,14 +40,18 @@ def describe(ledger: Ledger, settings: Settings) -> Analysis:
         ledger = ledger.with_meeting_kernels(find_meeting_kernels([ledger]))
     groundwork, limits = lay_groundwork(ledger, settings), settings.thresholds
     if found := groundwork.communicating:
-        analysis = draft(groundwork)
+        analysis = _drafted(groundwork)
         reports, proposals = examine(groundwork, Waiting(found, own_times(found.members, found.collectives)))
         lacks_ranks = (ledger.source.origin.size or 0) > 1
         proposals += add_communication(analysis, reports, limits, lacks_ranks, ledger.meeting_kernels)
         judged = judge(reports, proposals, limits)
     else:
         # The replay needs none of the figures, and takes about as long.
-        analysis, judged = side_by_side(lambda: draft(groundwork), lambda: judge(*examine(groundwork, None), limits))
+        analysis, judged = side_by_side(
+            lambda: _drafted(groundwork),
+            lambda: judge(*examine(groundwork, None), limits),
+            in_turn=not _pays_to_share(ledger),
+        )
     add_judgement(analysis, judged, limits)
     conclude(analysis, settings)
     if example_to_draw(analysis):
@@ -56,6 +62,12 @@ def describe(ledger: Ledger, settings: Settings) -> Analysis:
     return analysis
 
 
+def _drafted(groundwork: Groundwork) -> Analysis:
+    analysis = draft(groundwork)
+    groundwork.ledger.release()
+    return analysis
+
+
 def examine(groundwork: Groundwork, waiting: Waiting | None) -> tuple[Reports, list[Proposal]]:
     """Replays one report by itself, and looks at its critical path for causes."""
     ledger, proposals = groundwork.ledger, list(startup_cost(groundwork))
@@ -63,11 +75,29 @@ def examine(groundwork: Groundwork, waiting: Waiting | None) -> tuple[Reports, l
     reports = Reports(lambda _: ledger, [ONE_CLOCK], periods, waiting)
     if periods.total() and groundwork.steady.periods.working:
         graph = build_graph(ledger, periods, groundwork.blocked, reports.meetings(0))
+        ledger.release()
         reports.latest = Recording(ledger, graph, groundwork.idle.clock, time_in_calls(ledger), 0)
         evidence = Evidence(groundwork, next(reports.recorded_path(reports.replay([]))))
-        causes = ON_THE_GPU if is_too_short(ledger) else (*ON_THE_HOST, *ON_THE_GPU)
-        proposals += (proposal for diagnose in causes for proposal in diagnose(evidence))
+        on_host, on_gpu = side_by_side(
+            partial(_diagnosed, evidence, () if is_too_short(ledger) else ON_THE_HOST),
+            partial(_diagnosed, evidence, ON_THE_GPU),
+            in_turn=not _pays_to_share(ledger),
+        )
+        proposals += (*on_host, *on_gpu)
     return reports, list(map(strongest, grouped(proposals)))
+
+
+def _diagnosed(evidence: Evidence, causes: Sequence[Callable[[Evidence], Iterable[Proposal]]]) -> list[Proposal]:
+    proposals = list[Proposal]()
+    for diagnose in causes:
+        proposals += diagnose(evidence)
+        evidence.ledger.release()
+    return proposals
+
+
+def _pays_to_share(ledger: Ledger) -> bool:
+    """A second thread costs a large ledger too much memory, and gains a small one nothing."""
+    return len(ledger.operations) > ROWS_AT_ONCE and not ledger.is_large
 
 
 def add_communication(

@@ -22,7 +22,7 @@ from gpuledger.formats.reading import blaming_edits, check_result, read_result
 from gpuledger.formats.recorded import has_digest, recorded_digests
 from gpuledger.pipeline.publish.labels import labelled
 from gpuledger.pipeline.publish.sides import replaced_sides
-from gpuledger.store.tables import ABOUT, open_tables, sum_of_column
+from gpuledger.store.tables import ABOUT, open_tables, read_column
 from gpuledger.trace.model import NONE
 
 TIMES = ("cumulative_kernel_ns", "cumulative_transfer_ns", "cumulative_memset_ns", "cumulative_graph_ns")
@@ -143,7 +143,7 @@ class Result:
         stored = zip((ledger.iterations.start + offset).tolist(), ledger.iterations.warmup.tolist(), strict=True)
         on_gpu = sum(cumulative_time(owner.process["total"]) for owner in owners)
         fits = (index[1:] != NONE).all() and list(stored) == [(one["start_ns"], one["warmup"]) for one in iterations]
-        fits = fits and sum_of_column(folder, "operations", "duration") == on_gpu
+        fits = fits and int(read_column(folder, "operations", "duration").sum()) == on_gpu
         if fits and report is None:
             fits = len(index) == len(analysis["scopes"]) + 1 and (on_gpu or self._has_host_time_of(folder))
         rank_of = {owner.process["pid"]: owner.process.get("rank") for owner in owners}
@@ -151,7 +151,7 @@ class Result:
         return Part(ledger, report, offset, index, owners[0].iterations.start if owners else 0, ranks) if fits else None
 
     def _has_host_time_of(self, folder: Path) -> bool:
-        stored = sum_of_column(folder, "visits", "end") - sum_of_column(folder, "visits", "start")
+        stored = int(read_column(folder, "visits", "end").sum()) - int(read_column(folder, "visits", "start").sum())
         return (stored - sum(scope["host_ns"] for scope in self.analysis["scopes"])) % 2**64 == 0  # the sums can wrap
 
 

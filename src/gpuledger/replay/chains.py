@@ -53,6 +53,7 @@ def lay_chains(ledger: Ledger, periods: Spans, blocked: QueueWaits, meetings: Me
     events = follow_events(queues, hand_overs.waits.call)
     between = link_streams(queues, stacked([events.to_operations, engine_links(copying, engine)]))
     to_waits, to_joints, joint_chain, joint_time = link_waits(queues, hand_overs.waits, events)
+    ledger.release()
     host, streams = chain_threads(queues, hand_overs), _stream_nodes(queues, meetings)
 
     first_joint = 1 + len(streams.row)

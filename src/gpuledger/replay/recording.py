@@ -58,8 +58,8 @@ class Recording:
         graph, on_host = self.graph, slice(self.graph.first_host_node, -1)
         start, end = graph.nodes.start[on_host], graph.nodes.end[on_host]
         rows = np.flatnonzero((graph.nodes.kind[on_host] == Node.WORK) & (end > start))
-        offset = self.ledger.axis.offset(graph.host_thread[rows])
-        return graph.first_host_node + rows, Spans(start[rows] + offset, end[rows] + offset)
+        times = self.ledger.axis.along(graph.host_thread[rows], start[rows], end[rows])
+        return (graph.first_host_node + rows).astype(np.int32), Spans(*times)
 
     @cached_property
     def without_load(self) -> Spans:

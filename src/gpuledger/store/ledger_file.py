@@ -1,7 +1,6 @@
 """ledger.parquet: one row an operation, joined to its names, scope and launch, for users to query."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +18,7 @@ from gpuledger.columns.trees import ROOT
 from gpuledger.common.errors import InputError
 from gpuledger.formats.filenames import RECORD
 from gpuledger.formats.recorded import has_digest, recorded_digests
-from gpuledger.store.tables import read_tables
+from gpuledger.store.tables import open_tables
 from gpuledger.trace.model import DIRECTIONS, KERNEL, KINDS, MEMORY_KINDS, MEMSET, NONE, TRANSFER
 
 LEDGER_VERSION = 1
@@ -58,8 +57,7 @@ def write_job_ledger_file(path: Path, ranks: Iterable[Placed], synthetic: bool) 
     """A rank at a time, with times on the job's clock."""
     with _writer(path, synthetic) as writer:
         for placed in ranks:
-            ledger = read_tables(placed.tables)
-            ledger = replace(ledger, processes=replace(ledger.processes, rank=placed.process_ranks))
+            ledger = open_tables(placed.tables).with_ranks(placed.process_ranks)
             for columns in _row_groups(ledger):
                 columns |= {name: pc.add(columns[name], placed.offset_ns) for name in _MOMENTS if name in columns}
                 columns["scope_index"] = pa.array(placed.scopes[1:] - 1).take(columns["scope_index"])

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, fields
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -13,6 +14,7 @@ import pyarrow.parquet as pq
 from gpuledger.attribution.code.booking import BookedCode
 from gpuledger.attribution.ledger import Ledger, LoopSearch, Names, RangeCounts
 from gpuledger.attribution.nesting import Axis
+from gpuledger.columns.lazy import LazyTable, lazy_table
 from gpuledger.columns.table import AnyTable, Column, Table, column_types, optional_columns
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import read_json, write_json
@@ -23,6 +25,7 @@ TABLES_VERSION = 5
 OLDEST_VERSION = 3  # it lacks the tables of code, `orderings` and `streams`, and the kind of each call
 ABOUT = "about.json"
 ROWS_A_GROUP = 1 << 18
+MOST_READ_AT_ONCE = 1 << 16  # rows. A longer table is read a column at a time
 TABLE_TYPES: dict[str, type[Table]] = {
     name: hint for name, hint in get_type_hints(Ledger).items() if isinstance(hint, type) and issubclass(hint, Table)
 }
@@ -80,12 +83,15 @@ def read_source(folder: Path) -> Source:
 
 
 def read_tables(folder: Path) -> Ledger:
+    """Opens every table at once, so that one that is missing shows now."""
     stored = open_tables(folder)
-    return Ledger(**{field.name: getattr(stored, field.name) for field in fields(Ledger)})
+    for name in TABLE_TYPES:
+        getattr(stored, name)
+    return stored
 
 
 def open_tables(folder: Path) -> Ledger:
-    """Reads each table when it is first used, for a question that needs only a few."""
+    """Reads each table when it is first used, and a long one a column at a time. Most steps need only a few."""
     with _reading(folder):
         return _StoredLedger(folder)
 
@@ -114,19 +120,32 @@ class _StoredLedger(Ledger):
         elif self._version == OLDEST_VERSION and name == "call_names":
             table = cuda_call_names(read_table(self._folder, name, Names).name)
         else:
-            table = read_table(self._folder, name, TABLE_TYPES[name])
+            table = _open_table(self._folder, name, TABLE_TYPES[name])
         vars(self)[name] = table
         return table
 
+    def release(self) -> None:
+        lazy = [table for table in vars(self).values() if isinstance(table, LazyTable)]
+        for table in lazy if lazy and self.is_large else ():
+            table.release()
 
-def sum_of_column(folder: Path, table: str, column: str) -> int:
+
+def _open_table(folder: Path, name: str, kind: type[Table]) -> Table:
+    with _reading(folder), (folder / f"{name}.parquet").open("rb") as file:
+        parquet = pq.ParquetFile(file, page_checksum_verification=True)
+        if (length := parquet.metadata.num_rows) <= MOST_READ_AT_ONCE:
+            return _whole(parquet, kind)
+        return lazy_table(kind, length, _stored_columns(parquet, kind), partial(read_column, folder, name))
+
+
+def read_column(folder: Path, table: str, column: str) -> Column:
     with _reading(folder), (folder / f"{table}.parquet").open("rb") as file:
-        return int(_column(pq.ParquetFile(file, page_checksum_verification=True), column).sum())
+        return _column(pq.ParquetFile(file, page_checksum_verification=True), column)
 
 
 def read_table(folder: Path, name: str, kind: type[AnyTable]) -> AnyTable:
-    with _reading(folder):
-        return _read_table(folder / f"{name}.parquet", kind)
+    with _reading(folder), (folder / f"{name}.parquet").open("rb") as file:
+        return _whole(pq.ParquetFile(file, page_checksum_verification=True), kind)
 
 
 @contextmanager
@@ -139,21 +158,33 @@ def _reading(folder: Path) -> Iterator[None]:
         raise InputError(f"{folder}: a table is missing or damaged ({error}). Analyse the trace again.") from None
 
 
-def _read_table(path: Path, kind: type[AnyTable]) -> AnyTable:
-    # A column at a time, so that there is never a second copy of a table.
-    with path.open("rb") as file:
-        parquet = pq.ParquetFile(file, page_checksum_verification=True)
-        left_out = optional_columns(kind).keys() - set(parquet.schema_arrow.names)
-        names = [name for name in column_types(kind) if name not in left_out]
-        return kind(**{name: _column(parquet, name) for name in names})
+def _stored_columns(parquet: pq.ParquetFile, kind: type[Table]) -> list[str]:
+    left_out = optional_columns(kind).keys() - set(parquet.schema_arrow.names)
+    return [name for name in column_types(kind) if name not in left_out]
+
+
+def _whole(parquet: pq.ParquetFile, kind: type[AnyTable]) -> AnyTable:
+    return kind(**{name: _column(parquet, name) for name in _stored_columns(parquet, kind)})
 
 
 def _column(parquet: pq.ParquetFile, name: str) -> Column:
-    values = parquet.read([name], use_threads=False)[name]
+    """A row group at a time, so that there is never a second copy of it."""
+    column, used = np.zeros(0), 0
+    for group in range(parquet.num_row_groups):
+        values = parquet.read_row_group(group, [name], use_threads=False)[name]
+        if values.type in (pa.binary(), pa.large_binary()):
+            break
+        part = np.asarray(values)
+        if parquet.num_row_groups > 1:
+            column = column if group else np.empty(parquet.metadata.num_rows, part.dtype)
+            column[used : used + len(part)] = part
+        else:
+            column = part
+        used += len(part)
     # A page's checksum covers neither its header nor the file's footer.
-    if len(values) != parquet.metadata.num_rows or values.type in (pa.binary(), pa.large_binary()):
+    if used != parquet.metadata.num_rows:
         raise ValueError(f"its column {name} is not as it was written")
-    return np.asarray(values)
+    return column
 
 
 def _source(stored: dict[str, Any]) -> Source:

@@ -11,19 +11,30 @@ from gpuledger.common.privacy import public_text, without_homes
 from gpuledger.formats.analysis import ResultWarning
 from gpuledger.trace.borrowing import with_code_of, without_code
 from gpuledger.trace.building import renumbering
-from gpuledger.trace.csv.reader import read_csvs
 from gpuledger.trace.inputs import identify
 from gpuledger.trace.joining import join_windows
-from gpuledger.trace.kineto.reader import read_kineto
 from gpuledger.trace.model import Kernels, ReferenceTotal, Source, Trace
-from gpuledger.trace.sqlite.reader import read_sqlite
 
 
 def read_trace(paths: Sequence[Path]) -> Trace:
     """`paths` are one SQLite export, one PyTorch trace, or CSV reports."""
     kind, files = identify(paths)
-    trace = read_csvs(files) if kind == "csv" else read_kineto(files[0]) if kind == "torch" else read_sqlite(files[0])
-    return _with_public_kernel_names(trace)
+    return _with_public_kernel_names(_read(kind, files))
+
+
+def _read(kind: str, files: list[Path]) -> Trace:
+    """Each reader is imported only for its own kind, since imports are most of a small run."""
+    if kind == "csv":
+        from gpuledger.trace.csv.reader import read_csvs
+
+        return read_csvs(files)
+    if kind == "torch":
+        from gpuledger.trace.kineto.reader import read_kineto
+
+        return read_kineto(files[0])
+    from gpuledger.trace.sqlite.reader import read_sqlite
+
+    return read_sqlite(files[0])
 
 
 def read_windows(windows: Sequence[Sequence[Path]], further: Sequence[Sequence[Path]] | None = None) -> Trace:
@@ -54,7 +65,7 @@ def with_reference_totals(source: Source, *summaries: Sequence[Path]) -> Source:
     try:
         for own in summaries:
             if filled := [file for file in own if file.stat().st_size]:
-                for total in read_csvs(filled).source.reference_totals:
+                for total in _read("csv", filled).source.reference_totals:
                     totals[total.report, total.kind, total.unit] += total.value
         summed = [ReferenceTotal(*subject, value) for subject, value in totals.items()]
         return replace(source, reference_totals=summed) if summed else source

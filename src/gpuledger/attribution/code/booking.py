@@ -8,7 +8,7 @@ A backward call stands in for the module and the function of its forward call:
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from gpuledger.attribution.code.frameworks import is_users_file
 from gpuledger.attribution.code.tables import Modules, NestedCalls, Sources
 from gpuledger.attribution.nesting import Axis, nest
 from gpuledger.attribution.scopes import build_scopes
-from gpuledger.columns.grouping import EARLIEST, LATEST, sort_order
+from gpuledger.columns.grouping import EARLIEST, LATEST, sort_order, taken_behind
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT, depths, levels, nearest_marked
 from gpuledger.common.privacy import public_name
@@ -73,13 +73,12 @@ def _nested(spans: HostSpans, axis: Axis) -> tuple[NestedCalls, Column]:
     """Also gives the row in `spans` of each but the root. Of two with the same times, the earlier is the outer."""
     if not len(spans):
         return NestedCalls.from_rows(), np.zeros(0, np.intp)
-    offset = axis.offset(spans.thread)
-    start, end = spans.start + offset, spans.end + offset
-    order = sort_order(start, end)
-    parent = nest(np.append(EARLIEST, start[order]), np.append(LATEST, end[order])).parent
-    roots: dict[str, Any] = {"start": EARLIEST, "end": LATEST, "thread": np.int32(NONE), "label": np.int32(ROOT)}
-    columns = {name: np.append(root, getattr(spans, name)[order]) for name, root in roots.items()}
-    return NestedCalls(**columns, parent=parent), order
+    order = sort_order(*axis.along(spans.thread, spans.start, spans.end))
+    roots = {"start": EARLIEST, "end": LATEST, "thread": NONE, "label": ROOT}
+    columns = {name: taken_behind(root, getattr(spans, name), order) for name, root in roots.items()}
+    calls = NestedCalls(**columns, parent=np.zeros(len(order) + 1, np.int32))
+    on_axis = calls.nesting(axis)
+    return replace(calls, parent=nest(on_axis.start, on_axis.end).parent), order
 
 
 def _operator_calls(

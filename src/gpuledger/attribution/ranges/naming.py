@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -30,13 +31,19 @@ class Naming:
         return len(self.iteration_families) == 1
 
 
-def name_ranges(recorded: pa.ChunkedArray, index: Column, settings: Scopes) -> Naming:
-    codes, texts = distinct_names(recorded, index, drop_counters=not settings.raw_names)
+class DistinctNames(NamedTuple):
+    codes: Column  # for each range, a position in `texts`
+    texts: list[str]
+
+
+def name_ranges(recorded: pa.ChunkedArray, index: Column, plain: DistinctNames, settings: Scopes) -> Naming:
+    """`plain` are the names without their counters."""
+    codes, texts = distinct_names(recorded, index, drop_counters=False) if settings.raw_names else plain
     is_iteration = _matches([settings.iteration] if settings.iteration else [], texts)
     range_is_iteration = is_iteration[codes]
     if settings.iteration and not is_iteration.any():
         # The pattern may be written for the other form of the names: with their counters, or without.
-        other_codes, other_texts = distinct_names(recorded, index, drop_counters=settings.raw_names)
+        other_codes, other_texts = plain if settings.raw_names else distinct_names(recorded, index, drop_counters=False)
         range_is_iteration = _matches([settings.iteration], other_texts)[other_codes]
         is_iteration[codes[range_is_iteration]] = True
 
@@ -62,14 +69,15 @@ def name_ranges(recorded: pa.ChunkedArray, index: Column, settings: Scopes) -> N
     return Naming(name[codes], range_is_iteration, iteration_family, families.tolist(), names, sorted(public))
 
 
-def distinct_names(recorded: pa.ChunkedArray, index: Column, drop_counters: bool) -> tuple[Column, list[str]]:
+def distinct_names(recorded: pa.ChunkedArray, index: Column, drop_counters: bool) -> DistinctNames:
     # A chunk at a time, so that there is never a second copy of all the names.
     chunks = list(map(_without_counters if drop_counters else pc.dictionary_encode, recorded.chunks))
     encoded = pa.chunked_array(chunks, pa.dictionary(pa.int32(), recorded.type)).combine_chunks()
-    codes = encoded.indices.to_numpy()[index]
     # Marks and domains have names too, which are not ranges'.
-    is_used = np.bincount(codes, minlength=len(encoded.dictionary)) > 0
-    return (np.cumsum(is_used, dtype=np.int32) - 1)[codes], encoded.dictionary.filter(is_used).to_pylist()
+    is_used, code = np.zeros(len(encoded.dictionary), bool), encoded.indices.to_numpy()
+    is_used[code[index]] = True
+    renumbered = (np.cumsum(is_used, dtype=np.int32) - 1)[code]
+    return DistinctNames(renumbered[index], encoded.dictionary.filter(is_used).to_pylist())
 
 
 def _without_counters(names: pa.Array) -> pa.DictionaryArray:

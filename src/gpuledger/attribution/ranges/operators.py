@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuledger.attribution.ranges.naming import distinct_names
+from gpuledger.attribution.ranges.naming import DistinctNames
 from gpuledger.columns.grouping import group_rows
 from gpuledger.columns.table import Column
 from gpuledger.trace.code import Code, HostSpans, ModuleNames, OperatorCalls, Operators
@@ -21,8 +21,9 @@ _OPERATOR = re.compile(rf"[a-z_]\w*::\w|triton_\w+$|record_param_comms$|{_BACKWA
 _MODULE = re.compile(r"PyTorch:(?!Forward$|torch\.)(.+)")
 
 
-def code_in_ranges(ranges: Ranges, recorded: pa.ChunkedArray) -> Code:
-    name, names = distinct_names(recorded, ranges.name, drop_counters=True)
+def code_in_ranges(ranges: Ranges, recorded: pa.ChunkedArray, plain: DistinctNames) -> Code:
+    """`plain` are the names without their counters."""
+    name, names = plain
     # A C++ program's ranges have namespaces too.
     is_torch = any(text.startswith("aten::") for text in names)
     is_sound, spans = ranges.end >= ranges.start, HostSpans(ranges.start, ranges.end, ranges.thread, name)
@@ -30,7 +31,7 @@ def code_in_ranges(ranges: Ranges, recorded: pa.ChunkedArray) -> Code:
     modules = spans.take(np.array(list(map(bool, paths)), bool)[name] & is_sound)
     # A model's own range is named after its class, and those inside it after their attributes.
     module_names = [(path.rpartition(".")[2], "" if "." in path else path) for path in paths] if len(modules) else []
-    rows = np.flatnonzero(np.array([is_torch and bool(_OPERATOR.match(text)) for text in names], bool)[name] & is_sound)
+    rows = np.array([is_torch and bool(_OPERATOR.match(text)) for text in names], bool)[name] & is_sound
     calls, index = spans.take(rows), ranges.name[rows]
     sizes, size_texts = _counter(recorded, index, "sizes", r"\[[\[\]\d, -]*\]")
     label, example = group_rows(calls.label, sizes)
@@ -48,6 +49,6 @@ def _counter(recorded: pa.ChunkedArray, index: Column, key: str, pattern: str) -
     """The value of `, key = value` in each of these names, as a position among the distinct ones. It may be empty."""
     if not (index.size and pc.any(pc.match_substring_regex(recorded, f", {key} = ")).as_py()):
         return np.zeros(len(index), np.int32), np.array([""], object)
-    found = pc.struct_field(pc.extract_regex(recorded.take(index), f", {key} = (?P<value>{pattern})"), 0)
+    found = pc.struct_field(pc.extract_regex(recorded, f", {key} = (?P<value>{pattern})"), 0)
     encoded = pc.replace_substring(found.fill_null(""), " ", "").combine_chunks().dictionary_encode()
-    return encoded.indices.to_numpy(), np.array(encoded.dictionary.to_pylist(), object)
+    return encoded.indices.to_numpy()[index], np.array(encoded.dictionary.to_pylist(), object)

@@ -7,11 +7,12 @@ import numpy as np
 from gpuledger.attribution.ledger import Iterations, RangeCounts
 from gpuledger.attribution.nesting import Axis, Nesting, count_open, nest, tangled_intervals
 from gpuledger.attribution.ranges.interleaving import find_families
-from gpuledger.attribution.ranges.naming import HIDDEN, name_ranges
+from gpuledger.attribution.ranges.naming import HIDDEN, DistinctNames, name_ranges
 from gpuledger.attribution.ranges.unpopped import Closed, close_unpopped
-from gpuledger.columns.grouping import EARLIEST, LATEST, break_ties, places_in_runs
+from gpuledger.columns.grouping import EARLIEST, LATEST, places_in_runs, sort_order, taken_behind
 from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT, nearest_marked
+from gpuledger.common.threads import side_by_side
 from gpuledger.config.analysis import Scopes
 from gpuledger.trace.model import HANDED_OVER, NONE, PUSH_POP, Trace
 
@@ -36,8 +37,8 @@ class NestedRanges:
     counts: RangeCounts
 
 
-def nest_ranges(trace: Trace, axis: Axis, settings: Scopes) -> NestedRanges:
-    naming, threads = name_ranges(trace.range_names, trace.ranges.name, settings), trace.threads
+def nest_ranges(trace: Trace, plain: DistinctNames, axis: Axis, settings: Scopes) -> NestedRanges:
+    naming, threads = name_ranges(trace.range_names, trace.ranges.name, plain, settings), trace.threads
     is_as_recorded = settings.books_as_nsys_does or trace.source.profiler == "torch"
     recorded, never_popped, open_families = (
         Closed(trace.ranges, 0, [])
@@ -45,22 +46,21 @@ def nest_ranges(trace: Trace, axis: Axis, settings: Scopes) -> NestedRanges:
         else close_unpopped(trace.ranges, naming, trace.calls, len(threads))
     )
     end, is_left_out = recorded.end, (recorded.style == HANDED_OVER) & settings.books_as_nsys_does
-    is_inverted, offset = end < recorded.start, axis.offset(recorded.thread)
-    order = np.argsort(recorded.start + offset, kind="stable")
+    is_inverted = end < recorded.start
     # Of identical intervals an iteration is the outer one, and the others go by name.
-    rows = break_ties(order, recorded.start + offset, end + offset, ~naming.is_iteration, naming.name)
+    rows = sort_order(*axis.along(recorded.thread, recorded.start, end), ~naming.is_iteration, naming.name)
     rows = rows[(~is_inverted & ~is_left_out & (naming.name != HIDDEN))[rows]]
-    del order
 
     def behind_root(root: int, values: Column) -> Column:
-        return np.concatenate([np.array([root], values.dtype), values[rows]])
+        return taken_behind(root, values, rows)
 
-    start, end, offset = behind_root(EARLIEST, recorded.start), behind_root(LATEST, end), behind_root(0, offset)
-    on_axis = start + offset, np.add(end, offset, out=offset)
+    start, end = behind_root(EARLIEST, recorded.start), behind_root(LATEST, end)
     thread, matches = behind_root(NONE, recorded.thread), behind_root(False, naming.is_iteration)
     name, is_cut = behind_root(0, naming.name), behind_root(False, recorded.is_cut)
     can_interleave = behind_root(False, (recorded.style != PUSH_POP) & (not settings.books_as_nsys_does))
-    open_before, nesting = count_open(*on_axis), nest(*on_axis)
+    on_axis = axis.along(thread, start, end)
+    on_axis[0][ROOT], on_axis[1][ROOT] = EARLIEST, LATEST
+    open_before, nesting = side_by_side(lambda: count_open(*on_axis), lambda: nest(*on_axis))
     family, meeting, interleaved = find_families(nesting.start, nesting.end, name, can_interleave, matches, naming)
     is_tangled = tangled_intervals(nesting, open_before)
     if meeting.size:

@@ -17,8 +17,8 @@ from typing import NamedTuple, cast
 from gpuledger.capture.inputs.variables import variable_digests
 from gpuledger.capture.machine.allocation import job_id
 from gpuledger.common.files import make_ignored_folder
-from gpuledger.common.garbage import collect_rarely
 from gpuledger.common.messages import Mark, mark_lines, say
+from gpuledger.common.own_process import collect_rarely, do_without_pandas
 from gpuledger.pipeline.plan.comparisons import ComparisonJob, Result
 from gpuledger.pipeline.plan.paths import Run
 from gpuledger.pipeline.plan.plan import Plan, read_plan
@@ -78,6 +78,7 @@ def run_script(
     If it `builds` a part of a result, its failure is recorded as the reason why the result is missing.
     """
     collect_rarely()
+    do_without_pandas()
     arguments = _parse(needs, work.__doc__)
     parent = Parent(*json.loads(os.environ.pop(PARENT_VARIABLE))) if PARENT_VARIABLE in os.environ else None
     stops = _stop_when_told(parent)

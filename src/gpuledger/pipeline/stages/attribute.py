@@ -45,6 +45,8 @@ def attribute_trace(
 
 def store_ledger(ledger: Ledger, folder: Path, is_one_rank: bool) -> None:
     """A rank gets no ledger.parquet: the analyse stage writes one for all ranks."""
-    write_tables(folder / TABLES, ledger)
-    if not is_one_rank:
-        write_ledger_file(folder / LEDGER, ledger)
+    side_by_side(
+        lambda: write_tables(folder / TABLES, ledger),
+        lambda: None if is_one_rank else write_ledger_file(folder / LEDGER, ledger),
+        in_turn=is_one_rank,
+    )

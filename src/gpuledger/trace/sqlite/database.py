@@ -72,21 +72,24 @@ class Database:
     def columns(
         self, table: str, wanted: Mapping[str, Field], text: str | None = None
     ) -> tuple[dict[str, Column], pa.ChunkedArray]:
-        """The integer columns under the names that `wanted` gives them, and one optional column of text."""
+        """The integer columns under the names that `wanted` gives them.
+
+        The column named `text` comes under its own name, as positions among the texts, which repeat far less.
+        """
         present = {name: field for name, field in wanted.items() if self.has(table, field.source)}
         count, selected = self._row_count(table) if present else 0, [f'"{field.source}"' for field in present.values()]
-        if text and self.has(table, text):
+        if text:
             # As a BLOB and never NULL, since ADBC infers types from the first batch and does not validate UTF-8.
-            selected.append(f"CAST(COALESCE(\"{text}\", '') AS BLOB)")
+            selected.append(f"CAST(COALESCE(\"{text}\", '') AS BLOB)" if self.has(table, text) else "x''")
         batches = self.batches(f"SELECT {', '.join(selected)} FROM {table}") if count else ()
-        arrays, chunks = _collect(batches, list(present.values()), count)
+        arrays, position, texts = _collect(batches, list(present.values()), count)
         absent = {
             name: np.broadcast_to(field.dtype(field.if_null if field.if_absent is None else field.if_absent), count)
             for name, field in wanted.items()
             if name not in present
         }
-        chunks = chunks or [pa.repeat(pa.scalar("", pa.large_string()), count * bool(text))]
-        return dict(zip(present, arrays, strict=True)) | absent, pa.chunked_array(chunks)
+        columns = dict(zip(present, arrays, strict=True)) | absent | ({text: position} if text else {})
+        return columns, pa.chunked_array(texts or [pa.array([], pa.large_string())])
 
     def _row_count(self, table: str) -> int:
         count: int = self.rows(f"SELECT count(*) FROM {table}")[0][0] if self.has(table) else 0
@@ -98,21 +101,34 @@ class Database:
         return count
 
 
-def _collect(batches: Iterable[pa.RecordBatch], fields: list[Field], count: int) -> tuple[list[Column], list[pa.Array]]:
+def _collect(
+    batches: Iterable[pa.RecordBatch], fields: list[Field], count: int
+) -> tuple[list[Column], Column, list[pa.Array]]:
     """A batch has the `fields`, and may then have a text. Arrays made in advance keep the peak at one copy."""
-    columns, texts, used = [np.empty(count, field.dtype) for field in fields], list[pa.Array](), 0
-    for batch in batches:
-        used += len(batch)
+    columns, position = [np.empty(count, field.dtype) for field in fields], np.empty(count, np.int32)
+    texts, used = list[pa.Array](), 0
+    for batch in filter(len, batches):
+        rows = slice(used, used := used + len(batch))
         if used > count:
             break
         for column, field, read in zip(columns, fields, batch.columns, strict=False):
-            values, limits = read.cast(pa.int64()).fill_null(field.if_null).to_numpy(), np.iinfo(column.dtype)
-            # Clipped, since an absurd value would otherwise wrap round to a plausible one.
-            column[used - len(batch) : used] = values if limits.bits == 64 else values.clip(limits.min, limits.max)
-        texts += map(_as_text, batch.columns[len(fields) :]) if len(batch) else ()
+            _copy_into(column[rows], read.cast(pa.int64()), field.if_null)
+        for blobs in batch.columns[len(fields) :]:
+            encoded = blobs.dictionary_encode()
+            np.add(encoded.indices.to_numpy(), sum(map(len, texts)), out=position[rows])
+            texts.append(_as_text(encoded.dictionary))
     if used != count:
         raise OSError("a table holds another number of rows than SQLite counts")
-    return columns, texts
+    return columns, position, texts
+
+
+def _copy_into(column: Column, read: pa.Array, if_null: int) -> None:
+    if read.null_count == len(read):
+        column[:] = if_null
+    else:
+        # Clipped, since an absurd value would otherwise wrap round to a plausible one.
+        values, limits = (read.fill_null(if_null) if read.null_count else read).to_numpy(), np.iinfo(column.dtype)
+        np.clip(values, limits.min, limits.max, out=column, casting="unsafe")
 
 
 def _as_text(blobs: pa.Array) -> pa.Array:

@@ -66,7 +66,7 @@ class Strings(NamedTuple):
 def read_strings(database: Database) -> Strings:
     columns, values = database.columns("StringIds", {"id": Field("id", if_null=NONE)}, text="value")
     ids, first = np.unique(columns["id"], return_index=True)
-    return Strings(ids, values.combine_chunks().take(first))
+    return Strings(ids, values.combine_chunks().take(columns["value"][first]))
 
 
 class RecordedOperations(NamedTuple):
@@ -213,18 +213,19 @@ def read_ranges(database: Database, strings: Strings) -> RecordedRanges:
         "end_thread": Field("endGlobalTid"),
     }
     events, names = database.columns(NVTX, wanted, text="text")
-    name, names = _with_registered_strings(events["text_id"], names, strings)
+    name, names = _with_registered_strings(events.pop("text"), events.pop("text_id"), names, strings)
     name, names = _with_domains(events, name, names)
 
-    is_start_end = np.isin(events["type"], START_END_TYPES)
-    is_range = is_start_end | np.isin(events["type"], PUSH_POP_TYPES)
+    marks, kind = _child_marks(events, name, names), events["type"]
+    is_start_end = (kind == START_END_TYPES[0]) | (kind == START_END_TYPES[1])
+    is_range = is_start_end | (kind == PUSH_POP_TYPES[0]) | (kind == PUSH_POP_TYPES[1])
     style = np.where(is_start_end, np.int8(model.START_END), np.int8(model.PUSH_POP))
-    style[(events["end_thread"] != 0) & (events["end_thread"] != events["thread"])] = model.HANDED_OVER
+    style[(events["end_thread"] != 0) & (events.pop("end_thread") != events["thread"])] = model.HANDED_OVER
     rows = slice(None) if is_range.all() else is_range
-    thread, threads = _number_threads(events["thread"][rows])
+    thread, threads = _number_threads(events.pop("thread")[rows])
     ranges = Ranges(
-        start=events["start"][rows],
-        end=events["end"][rows],
+        start=events.pop("start")[rows],
+        end=events.pop("end")[rows],
         thread=thread,
         name=name[rows],
         style=style[rows],
@@ -232,18 +233,17 @@ def read_ranges(database: Database, strings: Strings) -> RecordedRanges:
     )
     if (payloads := read_payloads(database, NVTX)) is not None:
         ranges = replace(ranges, payload=payloads[rows])
-    return RecordedRanges(ranges, threads, names, _child_marks(events, name, names))
+    return RecordedRanges(ranges, threads, names, marks)
 
 
 def _with_registered_strings(
-    text_ids: Column, texts: pa.ChunkedArray, strings: Strings
+    name: Column, text_ids: Column, texts: pa.ChunkedArray, strings: Strings
 ) -> tuple[Column, pa.ChunkedArray]:
     """Each event's index into the returned names. A name is in the row itself, or else in StringIds."""
-    name = np.arange(len(texts), dtype=np.int32)
     registered = np.flatnonzero(text_ids >= 0)
     if not registered.size:
         return name, texts
-    registered = registered[pc.binary_length(texts).to_numpy()[registered] == 0]
+    registered = registered[pc.binary_length(texts).to_numpy()[name[registered]] == 0]
     codes, ids = factorize(text_ids[registered])
     name[registered] = len(texts) + codes
     return name, pa.chunked_array([*texts.chunks, strings.look_up(ids)])
@@ -263,10 +263,12 @@ def _with_domains(events: dict[str, Column], name: Column, names: pa.ChunkedArra
     }
     codes, example = group_rows(events["thread"][rows] >> ID_BITS, events["domain"][rows])
     labels = [created.get(domain, f"domain {domain[1]}") for domain in map(domain_of, rows[example].tolist())]
+    pair, example = group_rows(codes, name[rows])
     colon = pa.scalar(":", pa.large_string())
-    prefixed = pc.binary_join_element_wise(pa.array(labels, colon.type).take(codes), names.take(name[rows]), colon)
+    prefixes = pa.array(labels, colon.type).take(codes[example])
+    prefixed = pc.binary_join_element_wise(prefixes, names.take(name[rows[example]]), colon)
     renumbered = name.copy()
-    renumbered[rows] = len(names) + np.arange(len(rows))
+    renumbered[rows] = len(names) + pair
     return renumbered, pa.chunked_array([*names.chunks, *prefixed.chunks])
 
 

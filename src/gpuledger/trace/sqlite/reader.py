@@ -1,6 +1,7 @@
 """Reads an `nsys export` SQLite file into a Trace."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -93,7 +94,7 @@ def _read(database: Database) -> Trace:
     marks = [mark._replace(thread=numbering.thread[thread_of(mark.thread)]) for mark in nvtx.child_marks]
     calling = {one: numbering.thread[thread_of(one)] for one in (*api.threads.tolist(), *mpi.threads.tolist())}
     of_mpi = replace(mpi.events, thread=numbering.thread_ids(mpi_threads)[mpi.events.thread])
-    calls = distinct_calls(calls, threads)
+    calls, in_order = side_by_side(partial(distinct_calls, calls, threads), partial(in_time_order, operations))
     origin = read_origin(database, {gpu.number for gpu in gpus})
     if origin.rank is None and len(mpi.ranks) == 1:
         origin = replace(origin, rank=min(mpi.ranks.values()))
@@ -104,7 +105,7 @@ def _read(database: Database) -> Trace:
         ),
         threads=threads,
         devices=numbering.devices(details.gpu_models(database)),
-        operations=in_time_order(operations),
+        operations=in_order,
         kernels=on_gpu.kernels,
         shapes=on_gpu.shapes,
         calls=calls,
