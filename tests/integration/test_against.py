@@ -40,7 +40,7 @@ def test_the_whole_job_in_one_line(real):
         True,
     ] * 3
     assert (
-        "comparison train-vs-main/local: An iteration took" in output
+        "comparison train-vs-main/local: The median iteration took" in output
         and "). Faster" in output
         and "lies in step.forward in the loop" in output
     )

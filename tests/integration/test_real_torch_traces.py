@@ -8,6 +8,7 @@ import gpuledger
 from gpuledger.report.headline import headline
 
 from support import REAL_TRACES
+from support.reports import assert_readable
 
 FOLDER = REAL_TRACES / "pytorch"
 pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason=f"the real traces are not at {FOLDER}")
@@ -37,6 +38,7 @@ def known_rows(name):
 @pytest.mark.parametrize("name", HEADLINES)
 def test_figures_and_headline(name, tmp_path):
     analysis = gpuledger.analyze(FOLDER / name if (FOLDER / name).is_dir() else FOLDER / f"{name}.json.gz", tmp_path)
+    assert_readable(tmp_path / "report.md")
     (counts, of_code, *_), totals = known_rows(name), analysis["totals"]
     assert [totals["kernel_count"], totals["cumulative_kernel_ns"], totals["transfer_count"]] == counts[:3]
     assert len(analysis["iterations"]) == (8 if "job" in analysis else counts[3])

@@ -15,6 +15,7 @@ from gpuledger.capture.profilers.nsys_export import EVENT_REPORTS, SUMMARY_REPOR
 from gpuledger.report.headline import headline
 
 from support import NSYS, REAL_TRACES, codes, finding, needs_nsys, needs_real_traces, scope
+from support.reports import assert_readable, run_its_commands
 
 pytestmark = needs_real_traces
 FIGURES = ("kernel_count", "cumulative_kernel_ns", "transfer_count", "transfer_bytes", "gpu_busy_ns")
@@ -47,7 +48,7 @@ def nsys_reports(name, folder, reports=(*EVENT_REPORTS, *SUMMARY_REPORTS)):
 def test_totals(name, analyze):
     result = analyze(REAL_TRACES / f"{name}.sqlite")
     assert [result["totals"][figure] for figure in FIGURES] == known_figures(name)
-    assert len(analyze.report) < 60_000 and (analyze.out / "tables").is_dir()
+    assert_readable(analyze.out / "report.md")
     assert not {"events_lost", "synthetic"} & set(codes(result["warnings"]))
 
 
@@ -287,3 +288,15 @@ def test_the_heaviest_scopes_have_the_kernels(analyze):
     for name, row in (("nccl_two_gpus_before", r"43\.0 ms .* aten::mul\n"), ("torch_two_processes", r" aten::to\b")):
         analyze(REAL_TRACES / f"{name}.sqlite")
         assert re.search(row, analyze.report.partition("## Scopes")[2].split("```")[1])
+
+
+def test_the_training_runs_reports_are_short_and_their_commands_run(cli, tmp_path):
+    ways = {"named": {"iteration": BATCH}, "found": {"find_iterations": True}}
+    for name, options in ways.items():
+        gpuledger.analyze(BASELINE, tmp_path / name, **options)
+        assert_readable(tmp_path / name / "report.md")
+    gpuledger.analyze(REAL_TRACES / "torch_train_3_gpu_metrics.sqlite", tmp_path / "after", iteration=BATCH)
+    gpuledger.compare(tmp_path / "named", tmp_path / "after", tmp_path / "comparison")
+    assert_readable(tmp_path / "comparison/comparison.md")
+    for report in ("named/report.md", "comparison/comparison.md"):
+        assert {"show", "query", "view"} <= run_its_commands(tmp_path / report, cli)

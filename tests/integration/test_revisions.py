@@ -15,7 +15,9 @@ from gpuledger.capture.process.listening import Seen
 from gpuledger.capture.revisions.guard import doubts
 from gpuledger.capture.revisions.tree import open_tree
 from gpuledger.common.errors import InputError
+from gpuledger.common.files import read_json
 from gpuledger.pipeline.cache.outdated import has_capture
+from gpuledger.pipeline.cache.telling import why_captured_again
 from gpuledger.pipeline.publish.ownership import publish_text
 
 from support import codes, executable, needs_nsys
@@ -388,3 +390,22 @@ def test_a_config_that_hides_untracked_files_does_not_hide_a_dirty_tree(repo):
     repo.git("config", "status.showUntrackedFiles", "no")
     repo.write("new.py", "")
     assert git_state(Path())[1] is True
+
+
+@pytest.mark.parametrize(("edited", "is_same"), [("boxes.csv", False), ("NOTES.md", True)])
+def test_a_change_to_tracked_data_alone_is_no_reason_to_doubt_the_code(repo, edited, is_same):
+    repo.write(edited, "old")
+    commit(repo)
+    repo.write(edited, "new")
+    job = comparison(repo, "command: PYTHON run.py, env: {PYTHONPATH: src}")
+    assert said(job) == ["old", "old"]
+    old, new = (read_json(side.manifest(side.run("1")))["provenance"]["source_digests"] for side in job.sides.values())
+    assert (old == new) == is_same  # which is what `same_code` goes by
+
+
+def test_the_working_trees_files_are_not_named_for_a_commit(repo):
+    said(changed(repo, "command: PYTHON run.py, env: {PYTHONPATH: src}"))
+    repo.write("src/pkg/__init__.py", "VERSION = 'newer'")
+    of_commit, of_working_tree = map(why_captured_again, repo.plan().comparisons["c/local"].sides.values())
+    assert of_commit.startswith("the working tree (") and "__init__" not in of_commit
+    assert of_working_tree == "`src/pkg/__init__.py` changed"

@@ -1,6 +1,7 @@
 """Helpers for the tests."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -77,5 +78,13 @@ def first_finding(analysis):
 
 
 def plain(markdown):
-    """With ordinary spaces where reports keep a number and its unit together."""
-    return markdown.replace("\u00a0", " ")
+    """With ordinary spaces where reports keep a number and its unit together, and each paragraph on one line."""
+    parts = re.split(r"(?ms)^(```.*?^```)", markdown.replace("\u00a0", " "))
+    parts[::2] = (re.sub(r"(?<=[^\n])\n(?:> (?!\[!)| +|(?=[^\n|#])(?!- |\d+\. |> ))", " ", part) for part in parts[::2])
+    return "".join(parts)
+
+
+def rows_of(markdown):
+    """The rows of a report's tables, each as its cells with a pipe between them."""
+    blocks = re.findall(r"(?ms)^```text\n(.*?)^```", markdown)
+    return [re.sub("  +", " | ", line.strip()) for block in blocks for line in block.splitlines()]

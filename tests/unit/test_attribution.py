@@ -3,7 +3,7 @@ import pytest
 import gpuledger
 from gpuledger.synthetic.timeline import MARK, PUSH_POP, Timeline, ms, us
 
-from support import codes, message, paths, scope
+from support import codes, message, paths, rows_of, scope
 
 CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
 
@@ -103,7 +103,7 @@ def test_a_helper_thread_is_followed_into_the_iteration(trace, analyze):
     assert paths(result) == [("Batch N",), ("Batch N", "backward"), ("Batch N", "backward", "MulBackward")]
     assert scope(result, "Batch N", "backward")["followed_count"] == result["followed"]["kernel_count"] == 1
     assert result["iterations"][0]["total"]["kernel_count"] == 2
-    assert "followed into" in analyze.report
+    assert "launched from other threads count" in analyze.report
 
 
 @pytest.mark.parametrize("options", [{"iteration": r"Batch \d+", "threads": "strict"}, {}])
@@ -285,7 +285,7 @@ def test_calls_that_launch_nothing_leave_a_capture_cpu_only(trace, analyze):
         trace.call("cuLaunchHostFunc")
         trace.work(ms(4))
     assert analyze(trace)["status"] == "cpu_only"
-    assert "1  4.01 ms  4.01 ms          100.0%  load" in analyze.report
+    assert "1 | 4.01 ms | 4.01 ms | 100.0% | load" in rows_of(analyze.report)
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ def test_bound_by_a_category_or_by_nothing_in_particular(analyze):
     (first,) = analyze(running({f"nvjet_{n}": 1 for n in range(12)}))["findings"]
     assert first["cause"] == "`gemm` kernels take 100.0% of kernel time."
     assert analyze(running({f"k{n}": 1 for n in range(12)}))["findings"] == []
-    assert "**GPU bound, but by no few kernels: the heaviest of 12 takes 8.3%" in analyze.report
+    assert "**GPU bound, but no kernel dominates: the heaviest of 12 takes 8.3%" in analyze.report
 
 
 @pytest.mark.parametrize(("lasts", "is_found"), [(3, True), (0.5, False)])
@@ -144,7 +144,7 @@ def test_gemms_without_tensor_cores(analyze, kernel, gpu, capability, advice):
         "findings"
     ][0]
     assert (first["code"], first["gain_ns"]) == (("no_tensor_cores", ms(70)) if advice else ("kernel_bound", ms(40)))
-    assert (advice or "a library's kernel") in first["next_step"]
+    assert (advice or "is a library's") in first["next_step"]
 
 
 def test_a_grid_too_small_for_the_gpu(analyze):
@@ -175,7 +175,7 @@ def copying(copy, kernel, stream):
 def test_bound_by_transfers(analyze):
     serial = analyze(copying(6, 2, stream=7))["findings"][0]
     assert (serial["code"], serial["evidence"]["overlapped_ns"]) == ("transfer_bound", 0)
-    assert "another stream" in serial["next_step"] and "pageable" not in serial["next_step"]
+    assert "separate streams" in serial["next_step"] and "pageable" not in serial["next_step"]
     overlapped = finding(analyze(copying(6, 2, stream=8)), "transfer_bound")
     assert (overlapped["gain_ns"], overlapped["evidence"]["overlapped_ns"]) == (ms(30), ms(20))
     assert "33.3% of their time overlapped" in overlapped["message"] and "another stream" not in overlapped["next_step"]
@@ -207,7 +207,8 @@ def test_gpu_metrics_by_scope(trace, analyze, names):
     assert shown(result["gpu_metrics"]) == [51, 30, None, 100, False]
     assert shown(scope(result, "dense")["gpu_metrics"]) == [90, 60, None, 50, False]
     assert shown(scope(result, "sparse")["gpu_metrics"]) == [20, 0, None, 30, False]
-    assert "0.0%    0.0%     –      –  too coarse: 0  blip" in analyze.report
+    assert scope(result, "blip")["gpu_metrics"]["coarse"]
+    assert "SMs active 51.0%, tensor cores active 30.0%" in analyze.report
 
 
 def test_kernels_that_a_longer_one_hides_have_nothing_to_gain(analyze):

@@ -171,9 +171,7 @@ def test_a_kernels_gain_is_what_it_saves_at_a_reachable_share_of_its_roofline(re
     )
     what, factor = found["change"][1].split("=")
     assert gpuledger.whatif(analyze.out, faster={what: float(factor)})["gain_ns"] == found["gain_ns"]
-    assert (
-        finding(tuned, "kernel_bound")["gain_ns"] == 0 and "near the GPU's limit" in tuned["findings"][0]["next_step"]
-    )
+    assert finding(tuned, "kernel_bound")["gain_ns"] == 0 and "near the GPU's peak" in tuned["findings"][0]["next_step"]
     assert headline(tuned).startswith("GPU bound") and tuned["plan"] == []
 
 

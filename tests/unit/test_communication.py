@@ -32,7 +32,7 @@ def test_three_spin_until_the_fourth_arrives(analyze):
     first = result["findings"][0]
     assert (first["code"], first["gain_ns"], first["evidence"]["pid"]) == ("straggler", ms(534), 103)
     assert [(row["kind"], row["name"]) for row in first["differences"]] == [("scope", "step"), ("kernel", "gemm")]
-    assert "Process 103 is last to 6 of its 6 collectives, after more time on its GPU" in analyze.report
+    assert "Process 103 is last to 6 of its 6 collectives, and its GPU works longer" in analyze.report
     assert "exposed_communication" not in codes(result["findings"])
     assert [outlier["name"] for outlier in result["outliers"]] == ["process 103"]
     assert scope(result, "step")["communication"]["wait_ns"] == 3 * ms(534)
@@ -155,7 +155,7 @@ def test_a_different_rank_each_time(analyze):
         job.compute(lambda rank, step=step: ms(10 + 10 * (rank == step % 8)))
         job.collective()
     late = finding(analyze(job.trace, iteration="step"), "straggler")
-    assert late["evidence"]["late_count"] == 0 and "no one of them is to blame" in late["cause"]
+    assert late["evidence"]["late_count"] == 0 and "no single rank is to blame" in late["cause"]
     assert late["gain_ns"] == pytest.approx(ms(140), rel=0.01)  # each still has two slow steps of its own
 
 
@@ -198,7 +198,7 @@ def test_ranks_that_are_not_in_the_report_make_waits_a_lower_bound(analyze):
         rows[:] = [row for row in rows if row.get("globalPid", row.get("globalTid")) >> 24 & 0xFFFFFF != 103]
     result = analyze(job.trace, iteration="step")
     assert result["communication"]["is_partial"] and "waiting_partial" in codes(result["warnings"])
-    assert "may be waiting for a rank that is not here" in result["findings"][0]["cause"]
+    assert "may be waiting for a rank that is not in this analysis" in result["findings"][0]["cause"]
 
 
 def test_one_process_that_drives_two_gpus(analyze, trace):

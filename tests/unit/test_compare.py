@@ -59,7 +59,7 @@ def test_the_gpus_tail_counts_when_nothing_waits_for_it(runs, compare):
     # Behind a longer wait it costs the loop nothing, and the headline still says it.
     hidden = compare(runs(wait_in=None, load=50), runs(kernel=20, wait_in=None, load=50))
     assert ". Unchanged in the loop, but the whole run is slower" in hidden["headline"]
-    assert "an iteration without the time before it is slower (+99." in hidden["headline"]
+    assert "the median iteration is slower (+99." in hidden["headline"]
 
 
 def test_one_run_a_side_shows_figures_without_a_verdict(runs, compare):
@@ -113,13 +113,13 @@ def test_the_time_before_an_iteration_is_part_of_its_verdict(runs, compare):
 def test_a_loop_that_no_longer_waits_for_its_loader_is_faster_though_its_kernel_is_slower(runs, compare):
     comparison = compare(runs(load=40), runs(kernel=11, load=1), fail_on=["time"])
     assert comparison["headline"].endswith("). Faster.") and comparison["gates"][0]["passed"]
-    assert "Median iteration with the time before it: 50.0 ms → 12.0 ms" in compare.report
+    assert "Median period: 50.0 ms → 12.0 ms" in compare.report
 
 
 def test_an_iteration_that_grew_into_the_wait_before_it_is_said(runs, compare):
     assert compare(runs(load=10), runs(kernel=15, load=5))["headline"] == (
         "`step.infer` took 50.0% longer (10.0 ms → 15.0 ms), and `load` took 50.0% less time (40.0 ms → 20.0 ms). "
-        "Unchanged in the loop, but an iteration without the time before it is slower (+49.9%)."
+        "Unchanged in the loop, but the median iteration is slower (+49.9%)."
     )
 
 

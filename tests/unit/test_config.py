@@ -98,7 +98,7 @@ def test_a_command_string_may_quote_shell_syntax(load):
         ("workloads: [{name: w, command: x, exit_codes: []}]", "at least 1"),
         ("workloads: {w: {command: x}}", "must be a list"),
         ("workloads: [{name: w, command: x, expect: [{}]}]", "expects nothing"),
-        ("devices: [{name: d, gpu: a100}]", "no GPU index"),
+        ("devices: [{name: d, gpu: a100}]", "not a GPU index"),
         ("devices: [{name: d, slurm: {gpu_model: a100-80gb}}]", "by `partition` or `constraint`"),
         ("devices: [{name: d, slurm: {time_limit: '1:30'}}]", "not a time limit"),
         ("scopes: {iteration: 'a('}", "not a regular expression"),

@@ -193,7 +193,7 @@ def test_the_same_bytes_in_and_out_should_stay_on_the_device(analyze):
 @pytest.mark.parametrize(("streams", "is_advised"), [((7, 7, 7), True), ((20, 21, 22), False)])
 def test_other_streams_are_advised_only_where_there_are_none(analyze, streams, is_advised):
     result = analyze(copying((10**8, 1), 9 * 10**7, streams), iteration="step")
-    assert ("another stream" in finding(result, "transfer_bound")["next_step"]) == is_advised
+    assert ("separate streams" in finding(result, "transfer_bound")["next_step"]) == is_advised
     assert "Fix the copies (if twice as fast)" in analyze.report
 
 

@@ -258,10 +258,10 @@ def serving(call):
 @pytest.mark.parametrize("call", ["epoll_wait", "pthread_cond_wait"])
 def test_a_server_that_waits_for_load_has_nothing_to_gain_by_it(analyze, call):
     result = analyze(serving(call), iteration="request")
-    assert codes(result["findings"]) == ["kernel_bound"] and headline(result).startswith("For 480 ms")
-    assert "want of load" in headline(result)
+    assert codes(result["findings"]) == ["kernel_bound"] and headline(result).startswith("The program waits 480 ms")
+    assert "next request or tick" in headline(result)
     result = analyze(serving("read"), iteration="request")
-    assert codes(result["findings"])[0] == "host_bound" and "want of load" not in headline(result)
+    assert codes(result["findings"])[0] == "host_bound" and "next request or tick" not in headline(result)
 
 
 @pytest.mark.parametrize("is_paced", [True, False])
@@ -272,7 +272,10 @@ def test_a_loop_that_waits_for_its_next_tick_has_nothing_to_gain_by_it(analyze, 
         with trace.range("step"):
             compute(trace, ms(5) + number * 7 % 5 * us(400))
     result = analyze(trace, iteration="step")
-    assert ("want of load" in headline(result), "host_bound" in codes(result["findings"])) == (is_paced, not is_paced)
+    assert ("next request or tick" in headline(result), "host_bound" in codes(result["findings"])) == (
+        is_paced,
+        not is_paced,
+    )
 
 
 def test_a_sync_that_seems_to_begin_inside_the_launch_before_it(analyze):

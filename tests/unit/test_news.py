@@ -45,11 +45,11 @@ def folder(tmp_path, compare):
     [
         (
             {"decode": 12},
-            "An iteration took 2.9% longer (70.0 ms → 72.0 ms), mostly in `step.decode` (+20.0%). Slower.",
+            "The median iteration took 2.9% longer (70.0 ms → 72.0 ms), mostly in `step.decode` (+20.0%). Slower.",
         ),
         (
             {"gemm": 10},
-            "An iteration took 14.3% less time (70.0 ms → 60.0 ms), mostly in `step.forward` (-50.0%). Faster.",
+            "The median iteration took 14.3% less time (70.0 ms → 60.0 ms), mostly in `step.forward` (-50.0%). Faster.",
         ),
         (
             {"decode": 11, "save": 19.5},
@@ -58,15 +58,21 @@ def folder(tmp_path, compare):
         ),
         (
             {"decode": 12, "gemm": 10},
-            "An iteration took 11.4% less time (70.0 ms → 62.0 ms), mostly in `step.forward` (-50.0%); "
+            "The median iteration took 11.4% less time (70.0 ms → 62.0 ms), mostly in `step.forward` (-50.0%); "
             "but `step.decode` took 20.0% longer (10.0 ms → 12.0 ms). Faster.",
         ),
-        ({"save": 0, "extra": 23}, "An iteration took 4.3% longer (70.0 ms → 73.0 ms). Slower."),  # also renamed
-        ({}, "An iteration took about as long (70.0 ms → 70.0 ms, +0.0%). Unchanged."),
-        ({"extra": 7}, "An iteration took 10.0% longer (70.0 ms → 77.0 ms), mostly in `step.extra` (new). Slower."),
+        (
+            {"save": 0, "extra": 23},
+            "The median iteration took 4.3% longer (70.0 ms → 73.0 ms). Slower.",
+        ),  # also renamed
+        ({}, "The median iteration took about as long (70.0 ms → 70.0 ms, +0.0%). Unchanged."),
+        (
+            {"extra": 7},
+            "The median iteration took 10.0% longer (70.0 ms → 77.0 ms), mostly in `step.extra` (new). Slower.",
+        ),
         (
             {"load": 27, "save": 34, "count": 1},
-            "An iteration took 30.0% longer (70.0 ms → 91.0 ms), mostly in `step.save` (+70.0%) "
+            "The median iteration took 30.0% longer (70.0 ms → 91.0 ms), mostly in `step.save` (+70.0%) "
             "and `step.load` (+35.0%). Inconclusive: a side has only one run.",
         ),
     ],
@@ -76,9 +82,9 @@ def test_the_news_comes_before_the_verdict(after, headline):
 
 
 def test_the_stage_comes_before_the_timings(folder):
-    for name, stage in (("summary.md", "| `step` › `decode`, in the loop"), ("comparison.md", "| `step` › `decode` |")):
+    for name, stage in (("summary.md", "  step.decode, in the loop"), ("comparison.md", "  step.decode\n")):
         text = plain((folder / name).read_text())
-        assert text.index(stage) < text.index("| Median iteration")
+        assert text.index(stage) < text.index("  Median iteration\n")
 
 
 def test_each_scope_and_kernel_has_its_own_verdict(folder, cli):
@@ -120,7 +126,7 @@ def test_a_query_on_a_comparison_and_its_sides(folder, cli, refusal):
         ("time+10%@*", {"setup": 100}, "+23.8% for the whole run (slower)"),
         ("time+10%@*", {"steps": 9}, None),
         ("time+10%@*", {"count": 1}, "at least two runs"),
-        ("transfer_count@*", {"copies": 2}, "In `step.log`, 1 became 2 per iteration"),
+        ("transfer_count@*", {"copies": 2}, "Over the allowance: in `step.log`, 1 became 2 per iteration"),
         ("transfer_count+6@*", {"copies": 2}, None),
     ],
 )
@@ -188,8 +194,8 @@ def window(turns, gemm=2, pause=0):
 @pytest.mark.parametrize(
     ("after", "opening"),
     [
-        (window(80, pause=0.75), "After did 20.0% less work in about the same time"),
-        (window(50), "After did 50.0% less work: "),
+        (window(80, pause=0.75), "The side after did 20.0% less work in about the same time"),
+        (window(50), "The side after did 50.0% less work: "),
         (window(50, gemm=4), "The whole run took about as long"),
         (window(100, gemm=1), "The whole run took 49."),
     ],
@@ -198,7 +204,7 @@ def window(turns, gemm=2, pause=0):
 def test_less_work_is_no_gain(analyze, after, opening):
     comparison = compare_runs([analyze(window(100), reports=False)], [analyze(after, reports=False)], (), 0.02)
     assert comparison["headline"].startswith(opening)
-    assert ("different_work" in codes(comparison["warnings"])) == opening.startswith("After")
+    assert ("different_work" in codes(comparison["warnings"])) == opening.startswith("The side after")
 
 
 def test_imported_traces_that_were_traced_with_other_options(analyze, tmp_path):

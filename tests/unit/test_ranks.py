@@ -182,7 +182,7 @@ def test_the_trace_names_the_rank_and_nothing_else_is_published(job, folder):
         (n, f"rank{2 - n}.sqlite") for n in range(3)
     ]
     assert (result["job"]["size"], result["job"]["missing"]) == (5, [3, 4])
-    assert "> There is no report for ranks 3, 4, of 5" in job.report and "Rank 2 is last" in job.report
+    assert "> [!CAUTION] There is no report for ranks 3, 4, of 5" in job.report and "Rank 2 is last" in job.report
     assert [file for file in job.out.rglob("*") if file.is_file() and b"secret" in file.read_bytes()] == []
 
 
@@ -281,11 +281,7 @@ def test_many_ranks_make_a_short_report_that_names_the_odd_ones(job, folder):
         made.collective()
     result = job(split(made, folder))
     assert {outlier["name"] for outlier in result["outliers"]} == {"rank 7", "rank 33"}
-    assert (
-        "Ranks 7, 33 are late" in job.report
-        and "| rank 33 |" in job.report
-        and "| rank 39 |" not in job.report.split("| Of |")[0]
-    )
+    assert "Ranks 7, 33 are late" in job.report and "%  rank 33\n" in job.report and "%  rank 39\n" not in job.report
     assert len(job.report) < 20_000 and (job.out / "ranks.svg").read_text().count("▼") == 2
 
 

@@ -15,7 +15,7 @@ from gpuledger.common import formatting
 from gpuledger.synthetic.example import write_example
 from gpuledger.synthetic.timeline import ms
 
-from support import ROOT, paths
+from support import ROOT, paths, rows_of
 from support.project import small_trace
 
 HOSTILE = ["a|b", "`tick` ``two``", "<T><script>x</script>", "one\n# two", "@octocat #1", "[x](y) **b**", "\x1b[31m\\|"]
@@ -34,14 +34,15 @@ def test_analysis_json_follows_the_published_schema(example, analyze):
         jsonschema.validate(result | {"status": "fine"}, schema)
 
 
-def test_the_report_has_its_tables_and_explains_the_four_times(analyze):
+def test_the_report_has_its_tables_and_explains_its_times(analyze):
     analyze(small_trace(), iteration="iteration", warmup=1)
-    assert "| `scale` | 6 | 6.00 ms | 100.0% | 1.00 ms | 1.00 ms | `other` |" in analyze.report
-    assert "| DtoH | device → pinned | 3 | 3.60 kB | 30.0 µs | 120 MB/s |" in analyze.report
-    assert "    3  15.6 µs    3.00 ms   3.00 ms        3        0  │ └ resize" in analyze.report
+    rows = rows_of(analyze.report)
+    assert "6 | 6.00 ms | 100.0% | 1.00 ms | scale" in rows
+    assert "3 | 3.60 kB | 30.0 µs | 120 MB/s | 1.20 kB | DtoH, device to pinned" in rows
+    assert any(re.fullmatch(r"3 \| 15.6 µs \| 3.00 ms \| .* \| 3 \| 0 \| │ └ resize", row) for row in rows)
     assert "2 measured, and 1 set apart as warm-up" in analyze.report
-    for time in ("Host", "Projected", "Cumulative", "GPU busy"):
-        assert f"- **{time} time**" in analyze.report
+    for explanation in ("*Host* is", "*GPU busy* is", "*GPU idle* the", "Cumulative time is", "A period runs"):
+        assert analyze.report.count(explanation) == 1
 
 
 def test_a_synthetic_trace_is_labelled_wherever_it_shows(example, cli, tmp_path):
@@ -65,7 +66,8 @@ def test_names_stay_text(trace, cli, tmp_path):
 
     for report in ("report.md", "comparison.md"):
         html = MarkdownIt("commonmark").enable("table").render((out / report).read_text())
-        assert "<code>a|b</code>" in html
+        assert "  a|b\n" in html
+        html = re.sub(r'<a href="[a-z-]+\.svg">', "", html)
         assert not re.search("script|octocat|tick|href|# two", re.sub(r"(?s)<code.*?</code>", "", html))
     for chart in ("timeline.svg", "scopes.svg"):
         tags = {element.tag.rpartition("}")[2] for element in ElementTree.parse(out / chart).iter()}
@@ -90,7 +92,7 @@ def test_a_huge_analysis_fits_a_comment_and_says_what_it_left_out(trace, analyze
     result = analyze(trace, iteration="step")
     assert (len(result["scopes"]), len(result["kernels"])) == (601, 600)
     assert len(analyze.report) < 60_000
-    assert re.search(r"\d+ more kernels left out", analyze.report)
+    assert re.search(r"\d+ more kernels", analyze.report)
     assert "## Checks and provenance" in analyze.report
 
 
@@ -98,7 +100,7 @@ def test_instances_of_one_template_stay_distinguishable(trace, analyze):
     for functor in ("MulFunctor", "AddFunctor"):
         trace.kernel(f"void at::elementwise<4, at::{functor}<float>>(int)")
     analyze(trace)
-    assert "`elementwise<MulFunctor>`" in analyze.report and "`elementwise<AddFunctor>`" in analyze.report
+    assert "  elementwise<MulFunctor>\n" in analyze.report and "  elementwise<AddFunctor>\n" in analyze.report
 
 
 def test_a_template_of_ones_own(analyze, tmp_path):

@@ -3,6 +3,7 @@
 import pytest
 
 from gpuledger.report.headline import headline
+from gpuledger.report.selection import title_in_a_sentence
 
 from support import codes, situations
 
@@ -26,7 +27,8 @@ def test_the_cause_the_fix_and_the_gain(analyze, name):
     cause, advice, share = EXPECTED[name]
     before, after = (analyze(getattr(situations, name)(fixed), iteration="step") for fixed in (False, True))
     found = next(one for one in before["findings"][:2] if one.get("signature", one["code"]) == cause)
-    assert advice in found["next_step"] and (found is before["findings"][0] or found["code"] in headline(before))
+    named = f"Next: {title_in_a_sentence(found)}"
+    assert advice in found["next_step"] and (found is before["findings"][0] or named in headline(before))
     saved = (before["window"]["window_ns"] - after["window"]["window_ns"]) / len(before["devices"])
     assert found["gain_ns"] == pytest.approx(share * saved, rel=0.05)
     assert "signature" not in found or cause not in [one.get("signature") for one in after["findings"]]

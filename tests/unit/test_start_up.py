@@ -53,7 +53,7 @@ def test_a_loop_with_no_set_up_has_no_start_up_cost(trace, analyze):
         steps(trace, 1)
     for options in ({}, {"iteration": "step"}):
         assert codes(analyze(trace, **options)["findings"]) == ["host_bound"]
-        assert "come 30.0 ms, mostly in `load`" in analyze.report
+        assert "the host spends 30.0 ms, mostly in `load`" in analyze.report
 
 
 def test_slow_first_launches(trace, analyze):
@@ -118,7 +118,7 @@ def test_time_before_the_first_iteration_is_shown_without_a_gpu_too(trace, analy
             trace.work(ms(1))
     before = analyze(trace, iteration="step")["margins"]["before_first_iteration"]
     assert before == {"host_ns": ms(700) + 300, "path": ["read the corpus"]}
-    assert "Before the first iteration come 700 ms, mostly in `read the corpus`." in analyze.report
+    assert "Before the first iteration, the host spends 700 ms, mostly in `read the corpus`." in analyze.report
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import gpuledger
 from gpuledger.report.pictures.colours import colour_of
 from gpuledger.synthetic.timeline import Timeline, ms, us
 
-from support import codes, finding, message, plain
+from support import codes, finding, message, plain, rows_of
 from support.jobs import job
 from support.loops import HOSTILE, hostile, training
 from support.ranks import data_parallel, split
@@ -48,7 +48,7 @@ def test_a_comparisons_summary_has_the_verdict_the_failed_gate_and_the_account(a
     comparison = compare(*sides, fail_on=["whole_time+5%"])
     summary = summary_in(tmp_path / "comparison")
     assert f"**{comparison['headline']}**" in summary and "Gate `whole_time+5%` **failed**" in summary
-    assert "| `load`, in the loop | 320 ms | 640 ms | +320 ms |" in summary
+    assert "320 ms | 640 ms | +320 ms | load, in the loop" in rows_of(summary)
 
 
 @pytest.mark.parametrize("names", [HOSTILE, [f"{n}{'`|<b>' * 400}" for n in range(60)]], ids=["hostile", "huge"])

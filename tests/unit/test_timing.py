@@ -50,7 +50,7 @@ def test_a_gate_passes_on_evidence():
 
     doubled = gate([1.0, 1.01, 2.1], [2.0, 2.01, 2.02])
     assert (doubled["passed"], doubled["undecided"]) == (False, True)
-    assert doubled["reason"].startswith("Undecided: +99.0% for a step") and "an allowance of 85%" in doubled["reason"]
+    assert doubled["reason"].startswith("Undecided: +99.0% for a step") and "at least 85%" in doubled["reason"]
     assert gate([1, 1.01], [2, 2.01])["undecided"]
     assert gate([1.0, 1.01, 2.1], [1.0, 1.05, 2.0])["passed"]
 

@@ -129,7 +129,7 @@ def test_a_gain_in_one_kind_and_a_loss_in_another_are_both_said(runs, compare):
 @pytest.mark.parametrize("steps", [[10 + 0.2 * index for index in range(90)], [10, 30] * 45])
 def test_iterations_that_grow_or_alternate_are_compared_over_one_stretch(runs, compare, steps):
     comparison = compare(runs(steps=steps[:31]), runs(steps=steps), fail_on=["time", "time@step"])
-    assert comparison["verdict"] == "unchanged" and "of the first 31 iterations of each" in compare.report
+    assert comparison["verdict"] == "unchanged" and "only the first 31 iterations of each" in compare.report
     assert "slower" not in {kernel["verdict"] for kernel in comparison["kernels"]} and passed(comparison)["time"]
     if steps[0] != steps[2]:
         assert "Cannot be decided" in comparison["gates"][1]["reason"]

@@ -2,7 +2,7 @@ import pytest
 
 from gpuledger.synthetic.timeline import Timeline, ms, us
 
-from support import codes, finding, scope
+from support import codes, finding, rows_of, scope
 
 
 def repeat(body, count=10, trace=None):
@@ -21,7 +21,7 @@ def test_the_table_of_calls(trace, analyze):
         {"name": "cudaDeviceSynchronize", "count": 1, "host_ns": us(3991), "max_ns": us(3991), "waiting_ns": us(3991)},
         {"name": "cudaLaunchKernel", "count": 2, "host_ns": us(14), "max_ns": us(9), "waiting_ns": 0},
     ]
-    assert "| `cudaLaunchKernel` | 2 | 14.0 µs | 0 | 9.00 µs |" in analyze.report
+    assert "2 | 14.0 µs | 0 | 9.00 µs | cudaLaunchKernel" in rows_of(analyze.report)
 
 
 def loading(name="load", os_call=None):

@@ -129,14 +129,16 @@ def _about_the_run(outcome: Outcome, profiler: Profiler) -> Iterator[ResultWarni
         message = f"The command left {counted(len(outcome.stopped), 'process', 'processes')} running ({names})."
         if outcome.may_be_workers:
             message += (
-                " That was stopped, so work may be missing. If it was a worker, raise "
+                " gpuledger stopped what was left, so work may be missing. For a worker, raise "
                 "`linger` (and `timeout`), or have the command wait for it."
             )
         else:
-            message += " That had loaded neither CUDA nor NVTX, and was stopped. If it had work to do, raise `linger`."
+            message += " What was left used neither CUDA nor NVTX, and was stopped. To let it finish, raise `linger`."
         yield ResultWarning(code="workers_stopped" if outcome.may_be_workers else "helpers_stopped", message=message)
     if outcome.workers_timed_out or profiler.is_timed_window(outcome):
-        message = "This is a window in time, so its totals depend on the workload's speed. Compare it by iterations."
+        message = (
+            "This capture ran for a fixed time, so its totals depend on the workload's speed. Compare it by iterations."
+        )
         yield ResultWarning(code="timed_window", message=message)
 
 

@@ -53,14 +53,14 @@ def run(arguments: tuple[str, ...], wants_json: bool) -> None:
 )
 @FAIL_ON
 @click.option(
-    "--together", "--forceall", is_flag=True, expose_value=False, help="Always so: it captures every side anew."
+    "--together", "--forceall", is_flag=True, expose_value=False, help="Has no effect: profile always captures anew."
 )
 @capture_options
 @JSON
 def profile(
     command: tuple[str, ...], out: Path, against: str | None, fail_on: tuple[str, ...], wants_json: bool, **options: Any
 ) -> None:
-    """Capture and analyse one command, with no config. Leaves one that repeats it."""
+    """Capture and analyse one command, with no config. Writes a config that repeats the capture."""
     from gpuledger.commands.profile import profile_command
 
     status = profile_command(command, out, flags_of(options), against, fail_on, wants_json)
@@ -84,12 +84,12 @@ class _OverCommits(click.Command):
 def _over_commits(function: Callable[..., None]) -> click.Command:
     options = (
         click.argument("words", metavar="OLD..NEW [SNAKEMAKE ARGS] [-- COMMAND...]", nargs=-1, type=click.UNPROCESSED),
-        click.option("--workload", metavar="NAME", help="Of the config; by default, each that has a command."),
-        click.option("--configfile", type=PATH, metavar="FILE", help="In place of config/config.yaml."),
+        click.option("--workload", metavar="NAME", help="One of the config's workloads; by default, all commands."),
+        click.option("--configfile", type=PATH, metavar="FILE", help="The config; config/config.yaml by default."),
         click.option(
             "--out", "--directory", type=PATH, metavar="DIR", help=f"The project's folder; with a command, ./{PROJECT}."
         ),
-        click.option("--forceall", is_flag=True, help="Capture anew what is recorded or cached, and what has failed."),
+        click.option("--forceall", is_flag=True, help="Capture every commit again, even if it has a record or failed."),
         capture_options,
         JSON,
     )
@@ -107,7 +107,7 @@ def _bench(options: dict[str, Any]) -> "Bench":
 
 @_over_commits
 @click.option("--every", type=click.IntRange(min=1), default=1, metavar="N", help="Capture every Nth commit, and NEW.")
-@click.option("--machine", metavar="NAME", help="Whose series the runs belong to; by default, this host's.")
+@click.option("--machine", metavar="NAME", help="The machine to record the runs under; this host by default.")
 def history(every: int, machine: str | None, wants_json: bool, **options: Any) -> None:
     """Record each commit from OLD to NEW, and find the steps in their curves.
 
@@ -125,7 +125,8 @@ def history(every: int, machine: str | None, wants_json: bool, **options: Any) -
 def bisect(fail_on: tuple[str, ...], wants_json: bool, **options: Any) -> None:
     """Find the first commit after OLD that has NEW's regression. HEAD stays where it is.
 
-    It follows what regressed most, or what fails the gate. After an interrupt, the same command goes on.
+    It follows the figure that regressed most, or the one that fails --fail-on.
+    After an interrupt, the same command goes on.
     """
     from gpuledger.commands.commits.bisecting import find_first_bad
 

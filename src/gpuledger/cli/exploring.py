@@ -9,13 +9,15 @@ from gpuledger.cli.terminal import JSON, PATH, answer, show_lines
 
 _RESULT = click.argument("result", type=PATH)
 _JSON = click.option("--json", "wants_json", is_flag=True, help="Print JSON, under 10 kB unless --limit is given.")
-_LIMIT = click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Give up to N rows, and no text cut.")
+_LIMIT = click.option(
+    "--limit", type=click.IntRange(min=1), metavar="N", help="Give up to N rows of each list, and cut no text."
+)
 
 
 @click.command()
 @_RESULT
 @click.option("--scope", metavar="PATH", help="A scope's dotted path, the end of it, or its number.")
-@click.option("--iteration", type=int, metavar="N", help="An iteration's index. It is compared with the median one.")
+@click.option("--iteration", type=int, metavar="N", help="An iteration's index. Shows it beside the median iteration.")
 @click.option("--kernel", metavar="PATTERN", help="A kernel's label, a part of its name, or a regular expression.")
 @click.option("--operator", metavar="PATTERN", help="A PyTorch operator, such as mm or aten::addmm, by its shapes.")
 @click.option("--module", metavar="PATTERN", help="A module's name, class or dotted path, with its descendants.")
@@ -48,9 +50,10 @@ def show(result: Path, wants_json: bool, **question: Any) -> None:
 def query(result: Path, sql: str, wants_json: bool, limit: int | None) -> None:
     """Run one read-only SQL query, in DuckDB's dialect, on a result's tables.
 
-    They are operations, calls, ranges, idle, critical_path, os_calls, gpu_samples, payloads, operator_calls,
-    module_calls, python_calls and allocations; and, also in a clone, scopes, iterations, kernels, operators, modules,
-    sources, findings and plan. 'DESCRIBE calls' lists a table's columns. Times are in nanoseconds.
+    The tables scopes, iterations, kernels, operators, modules, sources, findings and plan need only analysis.json.
+    The others need the folder tables/, which git does not keep: operations, calls, ranges, idle, critical_path,
+    os_calls, gpu_samples, payloads, operator_calls, module_calls, python_calls and allocations.
+    'DESCRIBE calls' lists a table's columns. Times are in nanoseconds.
 
     A comparison has timing, scopes, kernels, categories, operators, shapes, modules, sources, transfers, account and
     gates; and each side's tables, as before_calls and after_calls.
@@ -71,19 +74,25 @@ def _factors(_context: click.Context, _option: click.Parameter, given: tuple[str
 
 @click.command()
 @_RESULT
-@click.option("--faster", multiple=True, metavar="WHAT=FACTOR", callback=_factors, help="A factor under 1 slows down.")
-@click.option("--without", multiple=True, metavar="WHAT", help="It takes no time at all.")
+@click.option(
+    "--faster",
+    multiple=True,
+    metavar="WHAT=FACTOR",
+    callback=_factors,
+    help="Make WHAT this many times as fast, as in gpu=2.",
+)
+@click.option("--without", multiple=True, metavar="WHAT", help="Make WHAT take no time at all.")
 @_JSON
 @_LIMIT
 def whatif(result: Path, wants_json: bool, limit: int | None, **changes: Any) -> None:
-    """Predict the run's time after changes, and what bounds it then. Give any number of them.
+    """Predict the run's time after one or more changes, and what bounds the run then.
 
     \b
     WHAT is one of:
       gpu, gpu:SCOPE                 kernels and whole graphs, but no collectives
-      kernel:PATTERN, category:NAME  those kernels
+      kernel:PATTERN, category:NAME  the kernels that match
       operator:PATTERN               the kernels of these PyTorch operators
-      module:PATTERN                 those of these modules, backward too
+      module:PATTERN                 the kernels of these modules, backward too
       transfer, transfer:SCOPE       copies
       communication                  collectives, less their wait for peers
       host, host:SCOPE               the host's own work, outside CUDA calls
@@ -97,7 +106,7 @@ def whatif(result: Path, wants_json: bool, limit: int | None, **changes: Any) ->
 
 @click.command()
 @_RESULT
-@click.option("--out", type=PATH, metavar="FILE", help="RESULT/view/index.html by default, which git ignores.")
+@click.option("--out", type=PATH, metavar="FILE", help="Where the page goes; RESULT/view/index.html by default.")
 @JSON
 def view(result: Path, out: Path | None, wants_json: bool) -> None:
     """Write one HTML page for exploring an analysis or a comparison. It needs no network."""

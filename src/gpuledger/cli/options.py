@@ -35,14 +35,20 @@ def analysis_options(command: Callable[..., None]) -> Callable[..., None]:
             "--warmup",
             type=click.IntRange(min=0),
             metavar="N",
-            help="Set the first N iterations apart; by default, slow ones.",
+            help="Set the first N iterations apart as warm-up. By default, slow first iterations are.",
         ),
         click.option(
-            "--from", "from_ns", callback=_time, metavar="TIME", help="Start here on the trace's clock, as in 1.5s."
+            "--from",
+            "from_ns",
+            callback=_time,
+            metavar="TIME",
+            help="Analyse from this time on the trace's clock, as in 1.5s.",
         ),
-        click.option("--to", "to_ns", callback=_time, metavar="TIME", help="Stop here."),
+        click.option("--to", "to_ns", callback=_time, metavar="TIME", help="Analyse up to this time."),
         click.option(
-            "--threads", type=click.Choice(["follow", "strict"]), help="Follow helper threads (default), or not."
+            "--threads",
+            type=click.Choice(["follow", "strict"]),
+            help="follow (default) books helper threads' launches to the iteration's scopes; strict does not.",
         ),
         click.option("--raw-names", is_flag=True, help="Keep every range name as it was recorded."),
         click.option("--config", type=PATH, metavar="FILE", help="Take the settings for an analysis from a config."),
@@ -57,7 +63,12 @@ def analysis_options(command: Callable[..., None]) -> Callable[..., None]:
 def capture_options(command: Callable[..., None]) -> Callable[..., None]:
     """Those of an analysis too. `flags_of` sorts them."""
     options = (
-        click.option("--repeats", type=int, metavar="N", help="Runs to capture: 3 of each commit or side, and else 1."),
+        click.option(
+            "--repeats",
+            type=int,
+            metavar="N",
+            help="Runs to capture. By default 3 of each commit or side, and 1 without a comparison.",
+        ),
         click.option(
             "--param", multiple=True, metavar="NAME=V1,V2...", help="Sweep: each value replaces {NAME} in the command."
         ),
@@ -65,7 +76,7 @@ def capture_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--profiler",
             type=click.Choice(["nsys", "torch"]),
-            help="nsys by default. torch needs no nsys, and records some steps.",
+            help="nsys by default. torch needs no nsys, and records only --record-steps steps.",
         ),
         click.option("--skip-steps", type=int, metavar="N", help="With torch: the steps of warm-up; 5 by default."),
         click.option("--record-steps", type=int, metavar="N", help="With torch: the steps to record; 10 by default."),
@@ -77,15 +88,17 @@ def capture_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--stop-after-steps", is_flag=True, help="With torch: end the program once its steps are recorded."
         ),
-        click.option("--build", metavar="COMMAND", help="Run this on each side, before its captures."),
+        click.option("--build", metavar="COMMAND", help="A command that builds each side, before its captures."),
         click.option(
             "--shared",
             multiple=True,
             metavar="PATH",
-            help="What the revision takes from the working tree, and may write to.",
+            help="A path that the revision shares with the working tree, and may write to.",
         ),
         click.option(
-            "--publish-command", is_flag=True, help="Publish the whole command, and not only its harmless values."
+            "--publish-command",
+            is_flag=True,
+            help="Put the whole command in the results. By default, possible secrets are redacted.",
         ),
     )
     command = analysis_options(command)

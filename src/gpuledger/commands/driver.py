@@ -93,7 +93,9 @@ def _take_selection(targets: list[str]) -> list[str]:
     """Sets the words of the form WORKLOAD[/DEVICE] apart. The others, such as paths, are Snakemake's."""
     if REQUEST.revisions:
         if targets:
-            raise InputError(f"'{targets[0]}' is no option. Put a command after `--`, and a workload after --workload.")
+            raise InputError(
+                f"'{targets[0]}' is not an option. Put a command after `--`, and a workload after --workload."
+            )
         return [REVISIONS_RULE]
     words = [word.rstrip("/") for word in targets]
     REQUEST.selection = [word for word in words if _SELECTION.fullmatch(word) and word not in _OWN_TARGETS]

@@ -44,7 +44,7 @@ def publish_analysis(built: Path, out: Path) -> None:
                 edited.append(out / present)
     folder.publish_beside(built, replaces=_is_of_an_analysis)
     for file in edited:
-        move_aside(file, "its result is out of date, and gpuledger did not write the file as it stood")
+        move_aside(file, "its result is out of date, and you had edited the file")
     if is_new:
         remove_page(out)
 

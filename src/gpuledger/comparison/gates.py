@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuledger.analyses.quality.expectations import nearest_scopes, scopes_named
 from gpuledger.common.errors import InputError
-from gpuledger.common.formatting import code, counted, dotted, first_few, listed, number, scope_label, sentence, size
+from gpuledger.common.formatting import code, counted, dotted, first_few, listed, number, scope_label, size
 from gpuledger.comparison.every_scope import judge_every_scope
 from gpuledger.comparison.loop_times import MEDIAN_PERIOD, casts_doubt, is_part, main_time
 from gpuledger.comparison.scope_stats import AnalysedRun, Sides, are_one_loop
@@ -26,6 +26,7 @@ _NO_VERDICT = {
     "installed_copy": "both sides ran the same installed copy of the code that changed",
     "revision_unverified": "it is unknown whether the revision ran its own code",
 }
+_NOT_IN_THE_CSV = "Cannot be decided: the CSV reports do not hold this figure."
 
 
 def why_undecidable(sides: Sides) -> str | None:
@@ -39,7 +40,7 @@ def why_undecidable(sides: Sides) -> str | None:
     if _lacks_a_rank([run.analysis["job"] for run in runs if "job" in run.analysis]):
         return "a run lacks a rank that another has, and that may be the slowest"
     if sides.has_window and not sides.all_loop:
-        return "a run is a window in time, and has no measured iterations. Set `scopes: {iteration: ...}`"
+        return "a run was captured for a fixed time, and has no measured iterations. Set `scopes: {iteration: ...}`"
     if not are_one_loop([loop for run in runs if (loop := run.loop_shape)]):
         return "`find_iterations` may have found different loops in the runs. Name the range with `iteration`"
     return None
@@ -66,7 +67,7 @@ def decide(gate: Gate, comparison: Comparison, sides: Sides, risk: float = MAIN_
     elif not all(path in run.scopes for run in after):
         passed, reason = False, "Cannot be decided: the scope has vanished. If it was renamed, rename it on both sides."
     elif sides.has_window and gate.metric == "whole_time":
-        passed, reason = False, "Cannot be decided: a run is a window in time, whose length is fixed."
+        passed, reason = False, "Cannot be decided: a run was captured for a fixed time, so its length says nothing."
     elif (sides.has_window and sides.basis(path) == "total") or (gate.metric == "time" and why_not_timed(path, sides)):
         passed, reason = False, f"Cannot be decided: {why_not_timed(path, sides)}."
     elif sides.is_one_side and gate.metric in ("time", "whole_time"):
@@ -79,7 +80,7 @@ def decide(gate: Gate, comparison: Comparison, sides: Sides, risk: float = MAIN_
     elif gate.scope == EVERY_SCOPE:
         passed, reason = _count_everywhere(gate, comparison, sides)
     else:
-        passed, reason = _count(gate, path, sides)
+        passed, reason = _against_the_allowance(*_count(gate, path, sides))
     return GateResult(rule=gate.rule, passed=passed, reason=reason)
 
 
@@ -115,7 +116,7 @@ def _judged_times(gate: Gate, path: ScopePath, comparison: Comparison, sides: Si
         and (part["change"] or 0) > 0
         and (part["verdict"] == "slower" or casts_doubt(name, part, max(gate.allowance, margin)))
     ]
-    return {subject_of(name) + by_item(name, timing[name]): timing[name] for name in names}
+    return {subject_of(name, timing) + by_item(name, timing[name]): timing[name] for name in names}
 
 
 def judge_times(gate: Gate, judged: dict[str, Timing], margin: float) -> GateResult:
@@ -125,14 +126,21 @@ def judge_times(gate: Gate, judged: dict[str, Timing], margin: float) -> GateRes
     if any(own["interval"] is None for own in judged.values()):
         reason = "Cannot be decided: a gate on time needs at least two runs a side."
         return GateResult(rule=gate.rule, passed=False, reason=reason, undecided=True)
-    changes = "; ".join(f"{own['change']:+.1%} for {subject} ({own['verdict']})" for subject, own in judged.items())
+    limit = (
+        f"the {'allowance' if gate.allowance >= margin else 'margin'} of {number(100 * max(gate.allowance, margin))}%"
+    )
     over = [own for own in judged.values() if (own["change"] or 0) > max(gate.allowance, margin)]
-    if not over or any(own["verdict"] == "slower" for own in over):
-        return GateResult(rule=gate.rule, passed=not over, reason=f"{changes}.")
+    if not over:
+        # A verdict such as "inconclusive" is about the margin, and beside a pass it would read as a failure.
+        changes = "; ".join(f"{own['change']:+.1%} for {subject}" for subject, own in judged.items())
+        return GateResult(rule=gate.rule, passed=True, reason=f"Within {limit}: {changes}.")
+    changes = "; ".join(f"{own['change']:+.1%} for {subject} ({own['verdict']})" for subject, own in judged.items())
+    if any(own["verdict"] == "slower" for own in over):
+        return GateResult(rule=gate.rule, passed=False, reason=f"Over {limit}: {changes}.")
     bearable, surest = max(map(bearable_allowance, over)), min(over, key=lambda own: own["runs_needed"])
-    reason = f"Undecided: {changes}. That is over the allowance, and {runs_to_decide(surest)}."
+    reason = f"Undecided: {changes}. That is over {limit}, and {runs_to_decide(surest)}."
     if bearable > max(gate.allowance, margin):
-        reason += f" The noise between these runs would bear an allowance of {bearable:.0%}."
+        reason += f" With this much noise between runs, set an allowance of at least {bearable:.0%}."
     return GateResult(rule=gate.rule, passed=False, reason=reason, undecided=True, bearable_allowance=bearable)
 
 
@@ -142,7 +150,7 @@ def _count(gate: Gate, path: ScopePath, sides: Sides) -> tuple[bool, str]:
 
     totals, each = figures("total"), figures("per_iteration")
     if any(value is None for side in totals for value in side):
-        return False, "Cannot be decided: the CSV reports do not hold this figure."
+        return False, _NOT_IN_THE_CSV
     judged = {"per iteration": each} if sides.all_loop and any(run.loops(path) for run in sides.runs) else {}
     if judged and sides.differ_in_length and not sides.cuts_iterations:
         # Work outside the loop counts too. So each run is cut back to the length of the shortest.
@@ -164,27 +172,37 @@ def _count(gate: Gate, path: ScopePath, sides: Sides) -> tuple[bool, str]:
     return passed, "; ".join(reasons) + "."
 
 
+def _against_the_allowance(passed: bool, figures: str) -> tuple[bool, str]:
+    if figures == _NOT_IN_THE_CSV:
+        return passed, figures
+    return passed, f"{'Within' if passed else 'Over'} the allowance: {figures}"
+
+
 def _count_everywhere(gate: Gate, comparison: Comparison, sides: Sides) -> tuple[bool, str]:
     """Counts have no noise, so every scope of both sides is guarded. A new one counts in the scope around it."""
+    in_total = _count(gate, (), sides)
+    if in_total[1] == _NOT_IN_THE_CSV:
+        return in_total
     paths = [tuple(scope["path"]) for scope in comparison["scopes"] if scope["presence"] == "both"]
     paths = [path for path in paths if not (sides.has_window and sides.basis(path) == "total")]
     failed = {path: reason for path in paths for passed, reason in [_count(gate, path, sides)] if not passed}
     outer = {path[:depth] for path in failed for depth in range(len(path))}
     if named := [f"in {code(scope_label(path))}, {failed[path][:-1]}" for path in failed if path not in outer]:
-        return False, f"{sentence(first_few(named))}."
-    passed, reason = _count(gate, (), sides)
-    return passed, f"{reason} Of {counted(len(paths), 'scope')}, none is over the allowance."
+        return _against_the_allowance(False, f"{first_few(named)}.")
+    passed, reason = _against_the_allowance(*in_total)
+    return passed, f"{reason} Each scope is within the allowance ({len(paths):,} checked)."
 
 
 def _peak_memory(gate: Gate, comparison: Comparison) -> tuple[bool, str]:
     if "memory" not in comparison:
         return False, (
-            "Cannot be decided: a run did not record its peak. On a GPU, capture with `profiler: torch`, today's "
+            "Cannot be decided: a run did not record its peak. On a GPU, capture with `profiler: torch`, a recent "
             "torch with `profile_memory=True`, or `memory: true` from the program's start. On a CPU it needs "
             "`steps: {of: program}`."
         )
     old, new = (comparison["memory"]["peak_allocated_bytes"][side] or 0 for side in ("before", "after"))
-    return not _grows(gate, old, new), f"{size(old)} became {size(new)} ({new - old:+,.0f} bytes)."
+    figures = f"{size(old)} became {size(new)} ({new - old:+,.0f} bytes)."
+    return _against_the_allowance(not _grows(gate, old, new), figures)
 
 
 def _grows(gate: Gate, old: float, new: float) -> bool:

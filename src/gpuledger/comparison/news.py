@@ -60,7 +60,9 @@ def _about_scope(scope: ScopeChange, margin: float) -> str:
 
 def _about_time(name: str, comparison: Comparison, sides: Sides) -> str:
     timing, is_whole = comparison["timing"][name], name in ("whole", "span")
-    subject = sentence(subject_of(name) + by_item(name, timing) + "," * bool(by_item(name, timing)))
+    subject = sentence(
+        subject_of(name, comparison["timing"]) + by_item(name, timing) + "," * bool(by_item(name, timing))
+    )
     said = f"{subject}{about_lengths(sides) * is_whole} {took(timing, comparison['margin'])}"
     if abs(timing["change"] or 0) <= comparison["margin"] or "per_item" in timing:
         return f"{said}."
@@ -69,7 +71,9 @@ def _about_time(name: str, comparison: Comparison, sides: Sides) -> str:
     split = mean if not is_whole and difference_ns(mean) * difference_ns(timing) > 0 else timing
     places = _places(split, "total" if is_whole else "per_iteration", comparison, sides)
     if places and abs(difference_ns(split) / difference_ns(timing) - 1) > PART:
-        said += f", and the mean one {abs(split['change'] or 0):.1%} {'more' if difference_ns(split) > 0 else 'less'}"
+        said += (
+            f", and the mean period {abs(split['change'] or 0):.1%} {'more' if difference_ns(split) > 0 else 'less'}"
+        )
     said += f", mostly in {' and '.join(places[:MOST_NAMED])}" * bool(places)
     if difference_ns(timing) < 0:
         losses = [scope for scope in changed_scopes(comparison) if scope["time"]["verdict"] == "slower"]

@@ -1,6 +1,6 @@
 """The verdict in words. A reader may stop after the first sentence, so it holds whatever points the other way."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from gpuledger.common.formatting import code, duration
@@ -11,20 +11,27 @@ from gpuledger.formats.comparison import Timing
 
 _SUBJECTS = {
     "item": "an item",
-    "iteration": "an iteration",
-    MEDIAN_PERIOD: "an iteration with the time before it",
+    "iteration": "the median iteration",
+    MEDIAN_PERIOD: "the median period",
+    "period": "the mean period",
     "unprofiled": "the process without the profiler",
-    "mean": "the mean iteration",
-    "tail": "the tail of the iterations",
-    "period": "the mean iteration with the time before it",
     "span": "the whole run",
     "whole": "the whole run",
 }
 
 
-def subject_of(name: str) -> str:
-    """Of a key of `timing`."""
-    return f"an iteration of the kind {code(name.removeprefix(KIND))}" if name.startswith(KIND) else _SUBJECTS[name]
+def unit_of(names: Collection[str]) -> str:
+    """What the kinds, the mean and the tail among these keys of `timing` are measured in."""
+    return "period" if MEDIAN_PERIOD in names else "iteration"
+
+
+def subject_of(name: str, names: Collection[str] = ()) -> str:
+    """Of one of the keys `names` of `timing`. No two keys get the same words."""
+    unit = unit_of(names)
+    if name.startswith(KIND):
+        return f"the median {unit} of the kind {code(name.removeprefix(KIND))}"
+    mean = "the mean period without any slow start" if unit == "period" else "the mean iteration"
+    return (_SUBJECTS | {"mean": mean, "tail": f"the tail of the {unit}s"})[name]
 
 
 def by_item(name: str, timing: Timing) -> str:
@@ -54,7 +61,7 @@ def verdict_in_words(times: Times, sides: Sides, margin: float, follows_its_time
     opening, decider = times.verdict.capitalize(), times.decided_by
     doubts = [] if times.measure == "span" else list(_other_ways(times, sides, margin))
     if decider != times.main or decider == "item":
-        opening += f" for {subject_of(decider)}"
+        opening += f" for {subject_of(decider, times.timing)}"
     elif doubts and times.verdict == "inconclusive" and (leaning := _leaning(times.timing[decider], margin)):
         opening += f": the loop may be {leaning}"
         if all(f" {leaning} (" in doubt for doubt in doubts):
@@ -67,7 +74,7 @@ def verdict_in_words(times: Times, sides: Sides, margin: float, follows_its_time
         subject = "the whole run" if times.measure == "span" else "the loop as a whole"
         opening += f" for {subject} ({times.timing[decider]['change'] or 0:+.1%})"
     elif times.verdict == "inconclusive":
-        opening += ": the runs do not prove that"
+        opening += ": the runs are too few or too noisy to prove that"
     return f"{opening}, but {', and '.join(doubts)}." if doubts else f"{opening}."
 
 
@@ -80,9 +87,7 @@ def _other_ways(times: Times, sides: Sides, margin: float) -> Iterator[str]:
     said = times.verdict if times.verdict != "inconclusive" else _leaning(times.timing[times.decided_by], margin)
 
     def claim(name: str, verb: str) -> str:
-        subject = "the median iteration" if name in ("iteration", MEDIAN_PERIOD) else subject_of(name)
-        subject = "an iteration without the time before it" if name == "iteration" != times.main else subject
-        return f"{subject} {verb} ({times.timing[name]['change'] or 0:+.1%})"
+        return f"{subject_of(name, times.timing)} {verb} ({times.timing[name]['change'] or 0:+.1%})"
 
     if not sides.has_window and does_the_same_work(sides, margin):
         whole, leaning = times.timing["whole"]["verdict"], _leaning(times.timing["whole"], margin)

@@ -74,7 +74,9 @@ class Scopes(Section):
             try:
                 re.sub(pattern, replacement, "")
             except (re.error, IndexError) as error:
-                raise ValueError(f"rename: '{replacement}' is no valid replacement for '{pattern}' ({error})") from None
+                raise ValueError(
+                    f"rename: '{replacement}' is not a valid replacement for '{pattern}' ({error})"
+                ) from None
         return self
 
 

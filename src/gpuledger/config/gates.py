@@ -31,5 +31,5 @@ def parse_gate(rule: str) -> Gate:
     if metric == "whole_time" and scope:
         raise InputError(f"'{rule}': whole_time takes no scope. Write time@{scope}.")
     if metric == "peak_memory" and scope:
-        raise InputError(f"'{rule}': peak_memory is of the whole run, and takes no scope.")
+        raise InputError(f"'{rule}': peak_memory covers the whole run, and takes no scope. Remove @{scope}.")
     return Gate(rule, metric, float(amount or 0) / (100 if percent_sign else 1), bool(percent_sign), scope)

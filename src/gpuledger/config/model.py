@@ -147,7 +147,9 @@ class Device(Section):
         gpus = [part.strip() for gpu in gpus for part in gpu.split(",")]
         for gpu in gpus:
             if not re.fullmatch(r"\d+|(GPU|MIG)-[\w/-]+", gpu):
-                raise ValueError(f"'{gpu}' is no GPU index or UUID; see `nvidia-smi -L`. A model goes in `expect_gpu`.")
+                raise ValueError(
+                    f"'{gpu}' is not a GPU index or UUID; see `nvidia-smi -L`. A model goes in `expect_gpu`."
+                )
         return gpus
 
 

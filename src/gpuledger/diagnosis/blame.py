@@ -20,7 +20,7 @@ MOST = 0.5  # an operator or a module is named if it has this share of the time
 
 
 class Blame(NamedTuple):
-    verb: str = ""  # as in "62% of that time is launched from"
+    verb: str = ""  # as in "62% of the time is spent in"
     source: SourceLine | None = None
     share: float = 0  # of the source
     operator: str | None = None
@@ -31,16 +31,18 @@ class Blame(NamedTuple):
         """With a space before them."""
         places = [code(self.operator)] if self.operator else []
         places += [f"the module {code(scope_label(self.module, 60))}"] if self.module else []
-        said = f" Most of that is in {', in '.join(places)}." if places else ""
+        said = f" Most of the time is in {', in '.join(places)}." if places else ""
         if self.source:
-            said += f" {percent(self.share)} of it {self.verb} {code(source_name(self.source), 160)}."
+            said += f" {percent(self.share)} of the time {self.verb} {code(source_name(self.source), 160)}."
         return said
 
 
 def of_operations(ledger: Ledger, rows: Column, time: Column | None = None) -> Blame:
     own = ledger.operations
     weight = own.duration[rows] if time is None else time
-    return _blame(ledger, "is launched from", weight, own.operator_call[rows], own.module[rows], own.source[rows])
+    return _blame(
+        ledger, "is in work launched from", weight, own.operator_call[rows], own.module[rows], own.source[rows]
+    )
 
 
 def of_waits(ledger: Ledger, rows: Column) -> Blame:
@@ -66,7 +68,7 @@ def source_clock(ledger: Ledger) -> HostClock | None:
 
 
 def of_host_time(ledger: Ledger, by_source: Column) -> Blame:
-    return heaviest_source(ledger, "passes in", by_source)
+    return heaviest_source(ledger, "is spent in", by_source)
 
 
 def heaviest_source(ledger: Ledger, verb: str, time: Column) -> Blame:

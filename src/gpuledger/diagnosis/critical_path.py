@@ -64,7 +64,7 @@ class PathSums:
         if self.lacks_orderings and not self.is_torch:
             yield (
                 "This input lacks the streams and events of syncs and the kinds of streams, as CSV reports and tables "
-                "stored by an earlier release do. Analyse the .sqlite or the report to have them."
+                "stored by an earlier release do. For an exact path, analyse the .sqlite or the .nsys-rep."
             )
         if count := self.links[Link.INFERRED]:
             option = "torch's enable_cuda_sync_events" if self.is_torch else "nsys's --cuda-event-trace=true"
@@ -73,7 +73,7 @@ class PathSums:
                 f"so that is inferred from timing. {option} records the events behind waits."
             )
         if self.links[Link.HAND_OVER]:
-            yield "Which thread waits for which is inferred from how their calls alternate."
+            yield "Waits between the host's threads are inferred from how their calls alternate."
         if unexplained_ns >= NOTABLY_UNEXPLAINED * total_ns > 0:
             share = percent(unexplained_ns, total_ns)
             yield f"Nothing in the trace explains {share} of the path. That time keeps its length in every prediction."
@@ -84,7 +84,7 @@ def _about_peers(analysis: Analysis) -> Iterator[str]:
     if working > 1 and "communication" not in analysis:
         yield (
             f"No collective joins the {working:,} processes, so each is replayed by itself. If they wait for each "
-            "other, that passes for work, and predictions can be far off. For MPI, add `mpi` to nsys's `--trace`."
+            "other, the wait counts as work, and predictions can be far off. For MPI, add `mpi` to nsys's `--trace`."
         )
 
 

@@ -142,7 +142,7 @@ class Evidence:
         renames = [rule for rule in self.groundwork.stages.renames if rule["name"] in place.path[-1:]]
         for rule in renames:
             whole = f"{rule['instances']:,} numbered ranges as one, of {duration(rule['host_ns'])} in all"
-            proposal.observation += f" This counts {whole}."
+            proposal.observation += f" This finding counts {whole}."
             proposal.next_step += f" To make them one scope, set {code(rename_setting(renames), 2000)}."
         proposal.example = choose_example(self.ledger, name, moments.times, moments.marked, self.finish_times)
         return proposal

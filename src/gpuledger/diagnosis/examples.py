@@ -65,7 +65,7 @@ def _usual(amounts: Column) -> int:
 
 
 def _an_iteration(ledger: Ledger, process: int, moments: Intervals, finish: Column) -> Example | None:
-    """With the time before it. None if most of the moments lie outside the loop."""
+    """Its whole period. None if most of the moments lie outside the loop."""
     rows = np.flatnonzero(ledger.iterations.process == process)
     if not rows.size:
         return None

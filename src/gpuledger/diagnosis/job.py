@@ -156,12 +156,12 @@ def _merged_proposals(reports: list[_Report]) -> Iterator[Proposal]:
         first = strongest(alike)
         having = sorted({rank for one in alike if one.is_latent == first.is_latent for rank in ranks[id(one)]})
         most, all_of_them = numbers_in_words("rank", ranks[id(first)]), numbers_in_words("rank", having)
-        opening = f"On {most}" if having == ranks[id(first)] else f"{sentence(all_of_them)} have this, {most} the most"
-        only = f" That is on {all_of_them} only." * bool(working - set(having))
+        opening = f"Found on {most}" if having == ranks[id(first)] else f"Found on {all_of_them}, and worst on {most}"
+        only = f" Only {all_of_them} {'are' if len(having) > 1 else 'is'} affected." * bool(working - set(having))
         yield replace(
             first,
             ranks=having,
-            observation=f"{opening}. Taken by itself: {first.observation}",
+            observation=f"{opening}, whose figures follow. {first.observation}",
             cause=f"{first.cause}{only}".lstrip(),
         )
 
@@ -184,9 +184,9 @@ def _about_overlap(reports: list[_Report], clocks: list[Alignment], is_imported:
     has_one_clock = len(hosts) == 1 and None not in hosts
     if gap[0] > 0 and (is_imported or not has_one_clock):
         doubt = (
-            "They are of one host, so check that they are of one job."
+            "They ran on one host, so check that they belong to one job."
             if has_one_clock
-            else "If these are of one job, their hosts' clocks differ, and its whole time is too long."
+            else "If they belong to one job, their hosts' clocks differ, and the whole run seems too long."
         )
         yield ResultWarning(code="ranks_apart", message=f"{gap[1]}. {doubt}")
 

@@ -26,14 +26,14 @@ def steady_finding(priced: Priced, analysis: Analysis, window_ns: int, limits: T
     saved = f"{duration(gain)} ({percent(gain, window_ns)})" if gain else "nothing"
     finding["message"] += f" If {proposal.assumption}, the run would save {saved}"
     if priced.planned_ns and priced.planned_ns > PAYS_MORE_LATER * gain:
-        finding["message"] += f" today, and {duration(priced.planned_ns)} after the fixes before it in the plan"
+        finding["message"] += f" now, and {duration(priced.planned_ns)} after the plan's earlier fixes"
     finding["message"] += "."
     if priced.covers:
         finding["covers"] = [
             RunFinding(code=one.proposal.code, path=one.proposal.path, gain_ns=one.gain_ns) for one in priced.covers
         ]
         others = " or ".join(f"{one.proposal.subject} ({duration(one.gain_ns)})" for one in priced.covers[:2])
-        finding["message"] += f" Fixing {others} would win some of the same time."
+        finding["message"] += f" Fixing {others} would save some of the same time."
     if proposal.change and (arguments := arguments_of(proposal.change.terms, analysis)):
         finding["change"] = arguments
     return finding

@@ -103,7 +103,9 @@ def read_record(file: Path) -> Record:
         record = _validator().validate_python(stored, strict=True)
     except ValidationError as error:
         place = ".".join(map(str, error.errors()[0]["loc"])) or "the top level"
-        raise InputError(f"{file}: is no record of a commit ({place}: {error.errors()[0]['msg']}). {remedy}") from None
+        raise InputError(
+            f"{file}: is not a valid record of a commit ({place}: {error.errors()[0]['msg']}). {remedy}"
+        ) from None
     is_whole = all(
         len(one["runs"]) == len(record["run_ids"]) and min(one["runs"], default=-1) >= 0 for one in record["series"]
     )

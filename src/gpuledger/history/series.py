@@ -1,9 +1,9 @@
 """The figures that are followed from commit to commit, and which of those that changed matter most."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from statistics import median
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from gpuledger.common.formatting import code, duration, number, scope_label, size
 from gpuledger.comparison.code import peak_memory
@@ -59,13 +59,21 @@ class Key(NamedTuple):
 
     @property
     def words(self) -> str:
+        return self._in_words(code)
+
+    @property
+    def plain_words(self) -> str:
+        """For a code block, where names need no quoting."""
+        return self._in_words(str)
+
+    def _in_words(self, quote: Callable[[Any], str]) -> str:
         if self.is_scope:
-            return code(scope_label(self.path))
+            return quote(scope_label(self.path))
         if self.metric == "kernel_time":
-            return f"{code(self.name)} kernels"
+            return f"{quote(self.name)} kernels"
         if self.metric in _NOUNS:
-            where = f" in {code(scope_label(self.path))}" * bool(self.path)
-            return f"{_NOUNS[self.metric]}{where} {'in all' if self.basis == 'total' else 'an iteration'}"
+            where = f" in {quote(scope_label(self.path))}" * bool(self.path)
+            return f"{_NOUNS[self.metric]}{where} {'in total' if self.basis == 'total' else 'per iteration'}"
         if self.metric == "peak_memory":
             return "peak memory"
         return subject_of(self.name) if self.name else "the whole run" if self.basis == "total" else "the loop"

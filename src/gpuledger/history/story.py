@@ -47,6 +47,15 @@ class Story:
         found = {c: why for track in self.tracks if track.machine == self.machine for c, why in track.failures.items()}
         return dict(sorted((found | self.unusable).items(), key=lambda entry: self.place[entry[0]]))
 
+    @property
+    def breaks(self) -> list[tuple[Track, Break]]:
+        return [(track, cut) for track in self.tracks for cut in track.breaks]
+
+    def largest_events(self, count: int) -> list[tuple[Track, Event, Path | None]]:
+        """In the order of `events`."""
+        by_weight = sorted(range(len(self.events)), key=lambda at: self.events[at][1].weight, reverse=True)
+        return [self.events[at] for at in sorted(by_weight[:count])]
+
     def curves(self, track: Track) -> list[Key]:
         """The loop, and what leads each event."""
         loops = (key for point in track.points for key in point.series if key.is_loop)
@@ -71,10 +80,11 @@ class Story:
         if event.is_creep:
             return ""
         if len(event.candidates) > 1:
-            return f"To tell them apart: {command}."
+            return f"To find which commit: {command}."
         if event.are_apart:
-            return f"It was captured at another time than the commit before it. To confirm the step: {command}."
-        return "" if comparison else f"The captures are gone. For a new comparison: {command}."
+            drift = "The commit before was captured at another time, so the machine may have drifted."
+            return f"{drift} To confirm the step: {command}."
+        return "" if comparison else f"The traces are gone. For a new comparison: {command}."
 
     def about_break(self, track: Track, cut: Break) -> str:
         change = _across(cut)
@@ -100,9 +110,7 @@ def headline_of(stories: Sequence[Story]) -> str:
     tracks = [(story, track) for story in stories for track in story.tracks]
     label = " (synthetic)" * any(story.is_synthetic for story in stories)
     breaks = sum(len(track.breaks) for _, track in tracks)
-    marked = f" The machine or the loop changed {counted(breaks, 'time')}, and no step can be seen there." * bool(
-        breaks
-    )
+    marked = f" The machine or the loop changed {counted(breaks, 'time')}, which can hide a step." if breaks else ""
     if events:
         story, track, event = max(events, key=lambda entry: entry[2].weight)
         of = f"{story.target}: " * (len(stories) > 1)
@@ -118,7 +126,9 @@ def headline_of(stories: Sequence[Story]) -> str:
         if (first := own[0].loop_ns) and len(own) > 1
     ]
     drift = max(ends, key=abs, default=0)
-    doubt = f" From the first to the last, the loop moved by {drift:+.1%}, within the noise; `--repeats` adds runs."
+    doubt = (
+        f" From the first commit to the last, the loop moved by {drift:+.1%}, within the noise; `--repeats` adds runs."
+    )
     return f"No step is proven in {counted(measured, 'commit')}.{doubt * (abs(drift) > DEFAULT_MARGIN)}{marked}{label}"
 
 
@@ -128,7 +138,7 @@ def story_lines(story: Story, is_one_of_several: bool) -> Iterator[str]:
         if is_one_of_several or len(story.events) > 1:  # a single one is the headline
             yield f"{of}{story.where(track, event)}: {event.words}."
         yield from (f"  {line}" for line in (story.next_step(event, comparison), comparison) if line)
-    yield from (of + story.about_break(track, cut) for track in story.tracks for cut in track.breaks)
+    yield from (of + story.about_break(track, cut) for track, cut in story.breaks)
     by_reason: dict[str, list[str]] = {}
     for commit, reason in story.failures.items():
         by_reason.setdefault(reason, []).append(commit[:SHORT])
@@ -166,8 +176,7 @@ def answer_of(stories: Sequence[Story], chosen: Sequence[str], captured: int) ->
                 machine=track.machine,
             )
             for story in stories
-            for track in story.tracks
-            for cut in track.breaks
+            for track, cut in story.breaks
         ],
         captured=captured,
         summaries=[],

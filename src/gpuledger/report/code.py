@@ -17,12 +17,6 @@ WHY_NO_SHARE = {
 }
 
 
-def share_in_words(operator: Operator) -> str:
-    if operator["share_of_peak"] is None:
-        return WHY_NO_SHARE.get(operator["unknown_because"] or "", "–")
-    return f"{percent(operator['share_of_peak'])}, {operator['bound']}"
-
-
 def by_name(operators: Iterable[Operator]) -> list[dict[str, Any]]:
     """Over all shapes. The share of the peak is that of the calls that have one, if they have most of the time."""
     sums: dict[str, dict[str, Any]] = {}
@@ -39,16 +33,6 @@ def by_name(operators: Iterable[Operator]) -> list[dict[str, Any]]:
 
 def module_time(module: Any) -> tuple[int, int]:
     return module["total"]["cumulative_kernel_ns"] or 0, module["host_ns"]
-
-
-def heaviest_modules(analysis: Analysis, count: int) -> list[dict[str, Any]]:
-    """In the order of their tree. A module weighs at least as much as its children, so none lacks its parent."""
-    modules: list[Any] = analysis.get("modules", [])
-    chosen = sorted(range(len(modules)), key=lambda at: (module_time(modules[at]), -at), reverse=True)[:count]
-    return [
-        modules[at] | {"index": at, "names": modules[at]["path"][-1:], "depth": len(modules[at]["path"]) - 1}
-        for at in sorted(chosen)
-    ]
 
 
 def by_class(analysis: Analysis) -> list[dict[str, Any]]:

@@ -1,6 +1,6 @@
 """Tables in fixed-width text: figures first, and last a name or a tree, which can wrap without moving any figure.
 
-Scope trees use these, in a code block: a Markdown table cannot indent, and long names make it overflow.
+Reports put them in code blocks: a Markdown table cannot indent, long names make it overflow, and names need escapes.
 """
 
 import re
@@ -39,6 +39,13 @@ def text_table(
     for row, (first, *others) in zip(cells, labels, strict=True):
         lines += [line(row, first), *(line([""] * len(row), other) for other in others)]
     return lines
+
+
+def text_rows(headings: Sequence[str], rows: Sequence[Sequence[str]], words: Collection[int] = ()) -> list[str]:
+    """Each row's last cell is a name, which wraps."""
+    cells = [row[:-1] for row in rows]
+    room = max(WIDTH - sum(width + 2 for width in _widths(headings, cells)), LEAST_ROOM)
+    return text_table(headings, cells, [list(_lines(row[-1:], room)) for row in rows], words)
 
 
 def text_tree(headings: Sequence[str], cells: Sequence[Sequence[str]], rows: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -14,7 +14,7 @@ KIND_WORDS = {
     "communication": "communication",
     "latency": "latency",
     "no_load": "requests to come in",
-    "unexplained": "something that the trace does not hold",
+    "unexplained": "something that the trace does not show",
 }
 LEAST_SHARE_SAID = 0.05
 
@@ -36,15 +36,16 @@ def what_bounds(path: CriticalPath, opening: str = "The run waits for", quote: C
         noun, name, time = "scope", scope_label(scope["path"], 90), scope["by_kind"][first]
     else:
         return sentence
-    return f"{sentence} The {noun} with the most is {quote(name)} ({percent(time, total)})."
+    of_which = " of the first" * (len(kinds) > 1)
+    return f"{sentence} The largest part{of_which} is in the {noun} {quote(name)} ({percent(time, total)})."
 
 
 def plan_in_words(analysis: Analysis) -> str:
-    """`Fix the loader: 20.3 s becomes 5.1 s. Then the layout: 4.6 s.`"""
+    """`Fix the loader: 20.3 s becomes 5.1 s. Then fix the layout, leaving 4.6 s.`"""
     if not (plan := analysis.get("plan")):
         return ""
     first, before = plan[0], plan[0]["gain_ns"] + plan[0]["remaining_ns"]
-    later = (f" Then {_fix(step)}: {duration(step['remaining_ns'])}." for step in plan[1:])
+    later = (f" Then fix {_fix(step)}, leaving {duration(step['remaining_ns'])}." for step in plan[1:])
     return f"Fix {_fix(first)}: {duration(before)} becomes {duration(first['remaining_ns'])}.{''.join(later)}"
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 
 from gpuledger.analyses.host.activity import in_words
-from gpuledger.common.formatting import code, duration, percent, scope_label
+from gpuledger.common.formatting import duration, percent, scope_label
 from gpuledger.formats.analysis import SUPPOSED_SPEED_UPS, Analysis, Finding, figure, finding_title
 from gpuledger.formats.code import source_name
 from gpuledger.formats.communication import library_of
 from gpuledger.report.repeats import disagreement
-from gpuledger.report.selection import place
+from gpuledger.report.selection import place, title_in_a_sentence
 
 # Warnings that stand above the headline, because it cannot be trusted without them.
 LOUD_WARNINGS = (
@@ -68,16 +68,17 @@ def _about_first_finding(analysis: Analysis, quote: Callable[[str], str]) -> Ite
         yield "Recording stacks or shapes inflates the host's time."
     if others and name != "startup_cost" and _is_worth_naming(analysis, first, second := others[0]):
         where = place(analysis, second, quote)
-        yield f"Next is {code(second['code'])}{where}, with {duration(second['gain_ns'])} to gain."
+        yield f"Next: {title_in_a_sentence(second)}{where}, with {duration(second['gain_ns'])} to gain."
         yield second.get("cause", "") * ("signature" in second)
     late, in_nccl = next((one for one in others if one["code"] == "straggler"), None), analysis.get("communication")
     if late and in_nccl and window and (waited := in_nccl["wait_ns"] or 0) >= NOTABLE_IDLE_SHARE * window["window_ns"]:
         yield f"{percent(waited, in_nccl['total_ns'])} of the time in {library_of(in_nccl)} is waiting for peers."
         yield late.get("cause", "")
     if name == "startup_cost" and others:
-        yield f"In the steady state, the most to gain is {duration(others[0]['gain_ns'])} ({code(others[0]['code'])})."
+        best = others[0]
+        yield f"In the steady state, the most to gain is {duration(best['gain_ns'])} ({title_in_a_sentence(best)})."
     elif name == "startup_cost":
-        yield _about_a_busy_gpu(analysis, "After that it is GPU bound")
+        yield _about_a_busy_gpu(analysis, "After start-up the run is GPU bound")
     elif window and "host" not in first and (steady := analysis.get("steady")):
         one_off = window["idle_ns"] - (steady["window_ns"] - steady["busy_ns"])
         if one_off >= max(NOTABLE_IDLE_SHARE * window["window_ns"], 0.8 * window["idle_ns"]):
@@ -101,7 +102,7 @@ def _about_load(analysis: Analysis) -> Iterator[str]:
         unloaded = sum(kind["time_ns"] for kind in path["kinds"] if kind["kind"] == "no_load")
         if unloaded >= NOTABLE_IDLE_SHARE * path["total_ns"]:
             share = f"{duration(unloaded)} ({percent(unloaded, path['total_ns'])})"
-            yield f"For {share} it waits for its next request or tick: that is want of load, and no gain. Under load:"
+            yield f"The program waits {share} for its next request or tick, which no fix can save. Under load:"
 
 
 def _about_the_run(analysis: Analysis, quote: Callable[[str], str]) -> Iterator[str]:
@@ -138,4 +139,4 @@ def _about_a_busy_gpu(analysis: Analysis, opening: str = "GPU bound") -> str:
     if 2 * kernel_ns <= busy_ns or 2 * kernels[0]["cumulative_ns"] >= kernel_ns:
         return ""
     share = percent(kernels[0]["cumulative_ns"], kernel_ns)
-    return f"{opening}, but by no few kernels: the heaviest of {len(kernels):,} takes {share} of kernel time."
+    return f"{opening}, but no kernel dominates: the heaviest of {len(kernels):,} takes {share} of kernel time."

@@ -1,4 +1,4 @@
-"""Renders Jinja templates to Markdown that fits in a GitHub comment."""
+"""Renders Jinja templates to Markdown that is short enough to be read, and fits in a GitHub comment."""
 
 import re
 from collections.abc import Collection
@@ -22,16 +22,20 @@ from gpuledger.formats.comparison import Comparison
 from gpuledger.formats.idle_causes import IDLE_CAUSES
 from gpuledger.report import code, selection
 from gpuledger.report.critical_path import plan_in_words, what_bounds
-from gpuledger.report.filters import FILTERS, unbroken
 from gpuledger.report.headline import LOUD_WARNINGS, headline
 from gpuledger.report.outline import Outline
 from gpuledger.report.ranks import row_choosers
 from gpuledger.report.repeats import across_runs
-from gpuledger.report.verdict import PHASES, about_kernel_time, explanations, timing_titles
+from gpuledger.report.templating.filters import FILTERS
+from gpuledger.report.templating.layout import FENCE, laid_out, unbroken
+from gpuledger.report.verdict import PERIOD_MEANS, PHASES, about_kernel_time, explanations, timing_titles
 
 MOST_CHARACTERS = 60_000
-# Rows shown of each table, and rows more inside its <details>. Tried in order until the text fits.
-ROW_BUDGETS = ((12, 60), (12, 30), (12, 12), (8, 4), (4, 0), (1, 0))
+# A report has fewer than 300 lines. This leaves room for the label that says that it is out of date.
+MOST_LINES = 295
+# The rows of a table, from which a template works out the length of each list. They are tried in order until the text
+# fits. At 0 a report has only its verdict, warnings and checks, and says where the rest is.
+ROW_BUDGETS = (8, 6, 4, 2, 1, 0)
 # A summary has at most 6,000 characters. This leaves room for the label that says that it is out of date.
 MOST_IN_A_SUMMARY, SUMMARY_BUDGETS = 5_500, (9, 6, 3, 1)
 
@@ -61,23 +65,23 @@ def _environment() -> jinja2.Environment:
         bytecode_cache=_bytecode_cache(),
     )
     environment.filters |= FILTERS
-    environment.globals["idle_causes"] = IDLE_CAUSES
+    environment.globals |= {"idle_causes": IDLE_CAUSES, "period_means": PERIOD_MEANS}
     return environment
 
 
 def render(name: str, **context: Any) -> str:
-    return unbroken(_fit(_environment().get_template(name), context))
+    return _cut_to_a_comment(unbroken(_fit(name, context)[1]))
 
 
 def render_whole(name: str, **context: Any) -> str:
-    """For pages that are read in the repository and not pasted, and so need not fit a comment."""
-    return unbroken(_tidy(_environment().get_template(name).render(context, shown=10**9, folded=0)))
+    """For pages that list every target, however many there are."""
+    return laid_out(_tidy(_environment().get_template(name).render(context)))
 
 
 def render_summary(name: str, context: dict[str, Any]) -> str:
     template = _environment().get_template(name)
     for shown in SUMMARY_BUDGETS:
-        text = unbroken(_tidy(template.render(context, shown=shown, folded=0)))
+        text = unbroken(_tidy(template.render(context, shown=shown)))
         if len(text) <= MOST_IN_A_SUMMARY:
             return text
     # Only very long names come to this. The verdict stands first, and the provenance last.
@@ -89,19 +93,25 @@ def _tidy(text: str) -> str:
     return re.sub(r"\n{3,}", "\n\n", text).strip() + "\n"
 
 
-def _fit(template: jinja2.Template, context: dict[str, Any]) -> str:
-    for shown, folded in ROW_BUDGETS:
-        text = _tidy(template.render(context, shown=shown, folded=folded))
-        if len(text) < MOST_CHARACTERS:
-            return text
+def _fit(name: str, context: dict[str, Any]) -> tuple[int, str]:
+    """The largest budget of rows with which the text fits, and that text."""
+    template = _environment().get_template(name)
+    for shown in ROW_BUDGETS:
+        text = _tidy(template.render(context, shown=shown))
+        if text.count("\n") <= MOST_LINES and len(text) < MOST_CHARACTERS:
+            break
+    return shown, text
+
+
+def _cut_to_a_comment(text: str) -> str:
     notice = "\n\n*The rest is left out to fit a GitHub comment. The JSON file beside this one is complete.*\n"
-    return _cut(text, MOST_CHARACTERS, notice)
+    return text if len(text) < MOST_CHARACTERS else _cut(text, MOST_CHARACTERS, notice)
 
 
 def _cut(text: str, limit: int, ending: str) -> str:
     """Whole lines and whole code blocks only: half a code span would turn a name into markup."""
     kept = text[: limit - len(ending) - 1].rpartition("\n")[0]
-    fences = list(re.finditer(r"(?m)^`{3,}\w*$", kept))
+    fences = list(FENCE.finditer(kept))
     return (kept[: fences[-1].start()] if len(fences) % 2 else kept).rstrip() + ending
 
 
@@ -124,14 +134,9 @@ def analysis_context(analysis: Analysis, outline: Outline, charts: Collection[st
         "loud_warnings": LOUD_WARNINGS,
         "kernel_labels": {kernel["name"]: kernel["label"] for kernel in analysis["kernels"]},
         "place": lambda finding: selection.place(analysis, finding, formatting.code),
-        "heaviest_scopes": outline.heaviest,
+        "telling_findings": lambda count: selection.telling_findings(analysis, count),
         "notable_scopes": outline.notable,
-        "with_entries": outline.with_entries,
-        "idle_rows": lambda count: selection.idle_rows(analysis, outline, count),
-        "scope_kernels": selection.rows_by_scope(analysis, "kernels"),
-        "scope_transfers": selection.rows_by_scope(analysis, "transfers"),
         "operators_by_name": code.by_name(analysis.get("operators", [])),
-        "heaviest_modules": lambda count: code.heaviest_modules(analysis, count),
         "module_classes": code.by_class(analysis),
         "utilization": code.about_utilization(analysis),
         "about_memory": code.about_memory(analysis.get("memory"), formatting.code),
@@ -151,6 +156,7 @@ def comparison_context(comparison: Comparison) -> dict[str, Any]:
         "by_time_change": by_time_change(comparison),
         "phases": PHASES,
         "titles": timing_titles(comparison),
+        "plain_titles": timing_titles(comparison, str),
         "version": __version__,
         "loud_warnings": LOUD_WARNINGS,
     }
@@ -159,9 +165,10 @@ def comparison_context(comparison: Comparison) -> dict[str, Any]:
 def render_report(context: dict[str, Any], template: Path | None = None) -> str:
     if template is None:
         return render("report.md.j2", **context)
-    compiled = load_template(template)
+    # The user's own text may have any length, and takes no rows from the built-in blocks.
+    compiled, (shown, _) = load_template(template), _fit("report.md.j2", context)
     try:
-        return _fit(compiled, context)
+        return _cut_to_a_comment(_tidy(compiled.render(context, shown=shown)))
     except jinja2.TemplateNotFound as error:
         raise InputError(
             f"{template}: uses {error.name}, and can extend or include only the built-in templates. "

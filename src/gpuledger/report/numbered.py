@@ -34,7 +34,7 @@ def with_numbered_as_one(analysis: Analysis, parents: list[int]) -> list[Any]:
 
 
 def _summed(scopes: list[Any]) -> dict[str, Any]:
-    """Only the figures that a report's first tree has."""
+    """Only the figures that a report's tree has."""
     projections = [scope["gpu_projection"]["projected_ns"] for scope in scopes if scope["gpu_projection"]]
     return {
         **{key: sum(scope[key] for scope in scopes) for key in ("instances", "host_ns")},

@@ -9,7 +9,7 @@ rows. `names` and `indices` are its own and of those that it merely wraps:
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import zip_longest
 from typing import Any
@@ -20,7 +20,6 @@ from gpuledger.report.columns import telling_names
 from gpuledger.report.numbered import with_numbered_as_one
 
 Row = dict[str, Any]
-Measure = Callable[[Scope], float]  # a share of the whole, with descendants
 TOP = -1
 CANDIDATES, NOTABLE_SHARE = 400, 0.01
 NEARLY_ALL, MOST = 0.95, 0.8
@@ -56,20 +55,6 @@ def _heaviest_first(rows: list[Row], weight: Callable[[Any], float]) -> list[Row
 class Outline:
     def __init__(self, analysis: Analysis) -> None:
         self.analysis, self.scopes = analysis, analysis["scopes"]
-        busy, idle = figure(analysis["totals"], "gpu_busy_ns") or 1, figure(analysis["window"], "idle_ns") or 1
-        span = (analysis["span_ns"] or 1) * max(len(analysis["processes"]), 1)
-        self.measures: dict[str, Measure] = {
-            "gpu": lambda scope: gpu_time(scope) / busy,
-            "host": lambda scope: scope["host_ns"] / span,
-            "idle": lambda scope: sum(figure(scope["idle"], cause) for cause in scope["idle"]) / idle,
-            "kernels": lambda scope: figure(scope["total"], "cumulative_kernel_ns") / busy,
-            "sampled": lambda scope: gpu_time(scope) / busy * ("gpu_metrics" in scope),
-            "calls": lambda scope: (scope["host"]["launch_ns"] + scope["host"]["sync_ns"]) / span,
-            "communication": lambda scope: (
-                figure(scope.get("communication"), "total_ns") / busy * (not LIBRARY_RANGE.match(scope["path"][-1]))
-            ),
-        }
-        self._rankings: dict[str, list[tuple[float, int]]] = {}
 
     @cached_property
     def parent(self) -> list[int]:
@@ -79,15 +64,14 @@ class Outline:
             parents.append(latest[len(scope["path"]) - 1])
         return parents
 
-    def heaviest(self, count: int, *measures: str, least_share: float = 0) -> list[Row]:
-        """Up to `count` rows. The measures take turns, so that the host's time cannot crowd out the GPU's."""
-        chosen, measures = set[int](), measures or ("gpu", "host")
-        for index in self._in_turns(measures, least_share):
+    def heaviest(self, count: int, least_share: float = 0) -> list[Row]:
+        """Up to `count` rows. GPU and host time take turns, so that neither can crowd out the other."""
+        chosen = set[int]()
+        for index in self._in_turns(least_share):
             if index not in chosen and len(self._chains(more := chosen.union(self._up_from(index)))) <= count:
                 chosen = more
         rows = [self._row(self._first_named(chain), chain, depth) for chain, depth in self._chains(chosen)]
-        is_by_time = len(measures) > 1
-        return _heaviest_first(rows, longer_time if is_by_time else self.measures[measures[0]])
+        return _heaviest_first(rows, longer_time)
 
     def notable(self, count: int) -> list[Row]:
         """By GPU and host time. Where not all scopes fit, small ones do not fill up the rows."""
@@ -104,30 +88,18 @@ class Outline:
         names = [self.scopes[step]["path"][-1] for step in chain]
         return chain[names.index(telling_names(names)[0])]
 
-    def with_entries(self, key: str, count: int) -> list[Row]:
-        """The `kernels` or `transfers` with the most time, each as a row with `entry`, under its own scope's row."""
-        scopes: list[Any] = self.scopes
-        entries = ((index, entry) for index, scope in enumerate(scopes) for entry in scope[key])
-        chosen = defaultdict(list)
-        for index, entry in heapq.nlargest(count, entries, key=lambda pair: pair[1]["cumulative_ns"]):
-            chosen[index].append(entry)
-        on_the_way = {step for index in chosen for step in self._up_from(index)}
-        rows = []
-        for chain, depth in self._chains(on_the_way, joins=lambda outer, _: outer not in chosen):
-            rows += [self._row(chain[-1], chain, depth)]
-            rows += [{"entry": entry, "depth": depth + 1} for entry in chosen.get(chain[-1], [])]
-        return rows
+    @cached_property
+    def _rankings(self) -> list[list[tuple[float, int]]]:
+        """The heaviest scopes on the GPU, and on the host: each one's share of the whole, and its index."""
+        busy = figure(self.analysis["totals"], "gpu_busy_ns") or 1
+        span = (self.analysis["span_ns"] or 1) * max(len(self.analysis["processes"]), 1)
+        on_gpu = ((gpu_time(scope) / busy, index) for index, scope in enumerate(self.scopes) if gpu_time(scope))
+        on_host = ((scope["host_ns"] / span, index) for index, scope in enumerate(self.scopes))
+        return [heapq.nlargest(CANDIDATES, shares, key=lambda pair: pair[0]) for shares in (on_gpu, on_host)]
 
-    def _ranking(self, measure: str) -> list[tuple[float, int]]:
-        if measure not in self._rankings:
-            shares = enumerate(map(self.measures[measure], self.scopes))
-            most = heapq.nlargest(CANDIDATES, shares, key=lambda pair: pair[1])
-            self._rankings[measure] = [(share, index) for index, share in most if share > 0 or measure == "host"]
-        return self._rankings[measure]
-
-    def _in_turns(self, measures: Iterable[str], least_share: float) -> Iterator[int]:
+    def _in_turns(self, least_share: float) -> Iterator[int]:
         """Those with a notable share take turns. The small ones follow, by size alone."""
-        rankings = [[pair for pair in self._ranking(name) if pair[0] >= least_share] for name in measures]
+        rankings = [[pair for pair in ranking if pair[0] >= least_share] for ranking in self._rankings]
         notable = ([index for share, index in own if share >= NOTABLE_SHARE] for own in rankings)
         yield from (index for turn in zip_longest(*notable) for index in turn if index is not None)
         yield from (index for _, index in heapq.merge(*rankings, key=lambda pair: -pair[0]))
@@ -137,16 +109,15 @@ class Outline:
             yield index
             index = self.parent[index]
 
-    def _chains(self, chosen: set[int], joins: Callable[[int, int], bool] | None = None) -> list[tuple[list[int], int]]:
-        """In tree order, each with its depth. A scope joins its parent's chain if it is the only child, and `joins`."""
-        joins = joins or (lambda outer, inner: wraps(self.scopes[outer], self.scopes[inner]))
+    def _chains(self, chosen: set[int]) -> list[tuple[list[int], int]]:
+        """In tree order, each with its depth. An only child joins the chain of a parent that merely wraps it."""
         children = defaultdict[int, int](int)
         for index in chosen:
             children[self.parent[index]] += 1
         chains, depth = list[tuple[list[int], int]](), {TOP: -1}
         for index in sorted(chosen):
             parent = self.parent[index]
-            if parent != TOP and children[parent] == 1 and joins(parent, index):
+            if parent != TOP and children[parent] == 1 and wraps(self.scopes[parent], self.scopes[index]):
                 chains[-1][0].append(index)
             else:
                 chains.append(([index], depth[parent] + 1))

@@ -1,6 +1,5 @@
 """Chooses which of a job's ranks a report shows. Where not all fit, the telling ones come first."""
 
-import heapq
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,7 +9,7 @@ from gpuledger.formats.analysis import Analysis
 
 def row_choosers(analysis: Analysis) -> dict[str, Callable[[int], list[Any]]]:
     """By the names that the template calls them. Each takes the number of rows that will be shown."""
-    choosers = telling_devices, telling_processes, telling_reports, longest_waits
+    choosers = telling_devices, telling_processes
     return {chooser.__name__: partial(chooser, analysis) for chooser in choosers}
 
 
@@ -28,16 +27,3 @@ def telling_processes(analysis: Analysis, count: int) -> list[Any]:
         return rows
     *others, most = sorted(rows, key=lambda row: row["communication"]["wait_ns"] or row["communication"]["total_ns"])
     return [*others[: count - 1], most, *others[count - 1 :]]
-
-
-def telling_reports(analysis: Analysis, count: int) -> list[Any]:
-    def doubt(report: Any) -> tuple[bool, int]:
-        return report["clock"]["uncertainty_ns"] is None, abs(report["clock"]["correction_ns"])
-
-    reports = analysis["job"]["ranks"]
-    return sorted(reports, key=doubt, reverse=True) if len(reports) > count else reports
-
-
-def longest_waits(analysis: Analysis, count: int) -> list[Any]:
-    measured = (one for one in analysis["iterations"] if "communication" in one and not one["warmup"])
-    return heapq.nlargest(count, measured, key=lambda one: one["communication"]["total_ns"])

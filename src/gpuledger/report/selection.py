@@ -1,33 +1,30 @@
-"""Rows for the templates, and the words for where a finding lies."""
+"""Which findings a report gives in full, and the words for what a finding is and where it lies."""
 
 from collections.abc import Callable
-from typing import Any
 
-from gpuledger.common.formatting import OUTSIDE, scope_label
-from gpuledger.formats.analysis import OF_THE_WHOLE_RUN, Analysis, Finding
-from gpuledger.report.outline import NOTABLE_SHARE, Outline, Row
+from gpuledger.common.formatting import scope_label
+from gpuledger.formats.analysis import OF_THE_WHOLE_RUN, Analysis, Finding, finding_title
 
 LONGEST_PLACE = 120
 
 
-def rows_by_scope(analysis: Analysis, key: str) -> list[tuple[list[str], Any]]:
-    """Every scope's own `kernels` or `transfers`, the most time first."""
-    scopes: list[Any] = analysis["scopes"]
-    return sorted(((s["path"], row) for s in scopes for row in s[key]), key=lambda pair: -pair[1]["cumulative_ns"])
+def telling_findings(analysis: Analysis, count: int) -> tuple[list[Finding], list[Finding]]:
+    """Those to give in full and the others, both in order. The first finding and the plan's go before larger gains."""
+    findings, planned = analysis["findings"], [(step["code"], step["path"]) for step in analysis.get("plan", [])]
+
+    def priority(at: int) -> tuple[bool, bool, int]:
+        return at > 0, (findings[at]["code"], findings[at]["path"]) not in planned, -findings[at]["gain_ns"]
+
+    order = sorted(range(len(findings)), key=priority)
+    return [findings[at] for at in sorted(order[:count])], [findings[at] for at in sorted(order[count:])]
 
 
-def idle_rows(analysis: Analysis, outline: Outline, count: int) -> list[Row]:
-    """The scopes with the most idle time; then what lies outside them all. None under 1% of it."""
-    scopes: list[Any] = analysis["scopes"]
-    window: Any = analysis["window"]
-    top_level = [scope["idle"] for scope in scopes if len(scope["path"]) == 1]
-    outside = {cause: time - sum(idle[cause] for idle in top_level) for cause, time in window["by_cause"].items()}
-    rest: Row = {"path": [], "names": [OUTSIDE], "depth": 0, "idle": outside | {"unknown_ns": 0}}
-    is_notable = bool(scopes) and sum(rest["idle"].values()) >= NOTABLE_SHARE * window["idle_ns"]
-    return outline.heaviest(count, "idle", least_share=NOTABLE_SHARE) + [rest] * is_notable
+def title_in_a_sentence(finding: Finding) -> str:
+    title = finding_title(finding)
+    return title if title.startswith("GPU") else title[0].lower() + title[1:]
 
 
-def unscoped_place(finding: Finding) -> str:
+def _unscoped_place(finding: Finding) -> str:
     """Where a finding with an empty path lies."""
     is_outside = finding["evidence"].get("outside_ranges_ns", 0) * 2 > finding["gain_ns"]
     return "outside every range" if is_outside else "across many scopes"
@@ -37,4 +34,4 @@ def place(analysis: Analysis, finding: Finding, quote: Callable[[str], str] = st
     """With a space before it. Empty where there are no scopes to choose from, or the finding is of the whole run."""
     if finding["path"]:
         return f" in {quote(scope_label(finding['path'], LONGEST_PLACE))}"
-    return f" {unscoped_place(finding)}" if analysis["scopes"] and finding["code"] not in OF_THE_WHOLE_RUN else ""
+    return f" {_unscoped_place(finding)}" if analysis["scopes"] and finding["code"] not in OF_THE_WHOLE_RUN else ""

@@ -8,7 +8,7 @@ from statistics import median
 from gpuledger.common.errors import InputError, nearest
 from gpuledger.common.formatting import OUTSIDE, counted, dotted, duration, listed, percent, rate, sentence, size
 from gpuledger.comparison.wording import by_item, subject_of
-from gpuledger.formats.analysis import Analysis, Kernel, ResultWarning, title
+from gpuledger.formats.analysis import Analysis, Kernel, ResultWarning, finding_title, title
 from gpuledger.formats.communication import library_of
 from gpuledger.formats.comparison import Comparison
 from gpuledger.report.code import about_memory, about_utilization
@@ -16,7 +16,7 @@ from gpuledger.report.critical_path import plan_in_words
 from gpuledger.report.headline import LOUD_WARNINGS, headline
 from gpuledger.report.repeats import across_runs
 from gpuledger.report.selection import place
-from gpuledger.report.verdict import became, deciding, explanations
+from gpuledger.report.verdict import PERIOD_MEANS, became, deciding, explanations, timing_titles
 
 MOST_FINDINGS = 3
 # Those that put the headline in doubt, and those that point to a mistake in the config.
@@ -66,7 +66,7 @@ def summary_lines(analysis: Analysis) -> Iterator[str]:
         yield f"  Plan: {plan}"
     for finding in analysis["findings"][:MOST_FINDINGS]:
         where = place(analysis, finding)
-        yield f"  {finding['code']}{where}: up to {duration(finding['gain_ns'])}. {finding['next_step']}"
+        yield f"  {finding_title(finding)}{where}: up to {duration(finding['gain_ns'])}. {finding['next_step']}"
     if (warmup := analysis.get("suggested_warmup")) and analysis.get("found_warmup", 0) >= warmup:
         yield f"  Set apart as warm-up: {counted(warmup, 'slow first iteration')}. To measure all: --warmup 0"
     elif warmup:
@@ -111,7 +111,7 @@ def verdict_lines(comparison: Comparison) -> Iterator[str]:
     yield comparison["headline"] + " (synthetic)" * comparison["synthetic"]
     name, timing = deciding(comparison)
     if f"{duration(timing['before_ns'])} → " not in comparison["headline"]:
-        yield f"{sentence(subject_of(name))}{by_item(name, timing)}: {became(timing)}."
+        yield f"{sentence(subject_of(name, comparison['timing']))}{by_item(name, timing)}: {became(timing)}."
     yield from explanations(comparison)
     yield from _gate_lines(comparison)
     yield from _warning_lines(comparison["warnings"])
@@ -119,18 +119,22 @@ def verdict_lines(comparison: Comparison) -> Iterator[str]:
 
 def comparison_lines(comparison: Comparison) -> Iterator[str]:
     yield comparison["headline"] + " (synthetic)" * comparison["synthetic"]
-    yield from (f"  {line}" for line in explanations(comparison))
+    said = list(explanations(comparison))
+    yield from (f"  {line}" for line in said)
+    titles = timing_titles(comparison, str)
     for name, timing in comparison["timing"].items():
         if name != "whole" or comparison["measure"] != "span":
-            yield f"  {name}{by_item(name, timing)}: {became(timing)}, {timing['verdict']}"
-    basis = comparison["overall"]["basis"].replace("_", " ")
+            yield f"  {titles[name]}: {became(timing)}, {timing['verdict']}"
+    if "period" in titles and PERIOD_MEANS not in said:
+        yield f"  {PERIOD_MEANS}"
+    basis = "In total" if comparison["overall"]["basis"] == "total" else "Per iteration"
     yield from (f"  {basis}: {statement}" for statement in comparison["overall"]["statements"])
     yield from (f"  {line}" for line in _gate_lines(comparison))
 
 
 def _gate_lines(comparison: Comparison) -> Iterator[str]:
     for gate in comparison["gates"]:
-        yield f"gate {gate['rule']} {'passed' if gate['passed'] else 'FAILED'}: {gate['reason']}"
+        yield f"gate {gate['rule']} {'passed' if gate['passed'] else 'FAILED'}. {gate['reason']}"
 
 
 def kernel_lines(analysis: Analysis, pattern: str) -> Iterator[str]:

@@ -15,31 +15,33 @@ from gpuledger.common.formatting import (
     size,
 )
 from gpuledger.comparison.changes import changed_scopes
-from gpuledger.comparison.loop_times import CHANGED, KIND, MEDIAN_PERIOD, is_part
-from gpuledger.comparison.wording import by_item, runs_to_decide
+from gpuledger.comparison.loop_times import CHANGED, KIND, MEDIAN_PERIOD
+from gpuledger.comparison.wording import by_item, runs_to_decide, unit_of
 from gpuledger.formats.comparison import Against, Comparison, KernelChange, ScopePart, Timing
 from gpuledger.trace.nccl import NCCL_KERNEL
 
 PHASES = {"before_loop": "before the loop", "loop": "in the loop", "after_loop": "after the loop", "whole": ""}
 MOST_NAMED = 3
+PERIOD_MEANS = (
+    "A period runs from the end of one iteration to the end of the next, so it includes any wait between them."
+)
 _TITLES = {
-    "iteration": "Median iteration, GPU tail included",
-    MEDIAN_PERIOD: "Median iteration with the time before it",
+    "iteration": "Median iteration",
+    MEDIAN_PERIOD: "Median period",
     "between": "Mean host time between iterations",
-    "period": "Mean iteration with the time before it",
-    "span": "First range or operation to last",
-    "unprofiled": "Whole process, start-up included, without the profiler",
-    "whole": "Whole run, first range or operation to last",
-    "mean": "Mean iteration, without a slow start",
-    "tail": "Tail of the iterations (p95, below the two slowest)",
+    "period": "Mean period",
+    "span": "Whole run",
+    "whole": "Whole run",
+    "unprofiled": "Whole process, without the profiler",
     "item": "Time for an item",
 }
 
 
-def timing_titles(comparison: Comparison) -> dict[str, str]:
+def timing_titles(comparison: Comparison, quote: Callable[[str], str] = code) -> dict[str, str]:
+    unit = unit_of(comparison["timing"])
+    titles = _TITLES | {"mean": f"Mean {unit}, without any slow start", "tail": f"Tail of the {unit}s (p95)"}
     return {
-        name: (_TITLES.get(name) or f"Median iteration of the kind {code(name.removeprefix(KIND))}")
-        + ", with the time before it" * (is_part(name) and MEDIAN_PERIOD in comparison["timing"])
+        name: (titles.get(name) or f"Median {unit} of the kind {quote(name.removeprefix(KIND))}")
         + by_item(name, timing)
         for name, timing in comparison["timing"].items()
     }
@@ -57,6 +59,8 @@ def became(timing: Timing) -> str:
 
 def explanations(comparison: Comparison, quote: Callable[[str], str] = str, with_account: bool = True) -> Iterator[str]:
     """The sentences that follow the verdict. `quote` is applied to the names of scopes and kernels."""
+    if MEDIAN_PERIOD in comparison["timing"] or " period" in comparison["headline"]:
+        yield PERIOD_MEANS
     if (against := comparison.get("against")) and against["commit"] != against["tip"]:
         yield about_merge_base(against, quote)
     if "undecidable" in comparison:
@@ -69,7 +73,7 @@ def explanations(comparison: Comparison, quote: Callable[[str], str] = str, with
         yield f"{proof}; {runs_to_decide(decider)}."
     if "compared_iterations" in comparison and comparison["measure"] != "item":
         first = counted(comparison["compared_iterations"], "iteration")
-        yield f"The runs differ in length, so this is of the first {first} of each."
+        yield f"The runs differ in length, so only the first {first} of each are compared."
     if "item" in timing:
         old, new = (rate(1e9 / (time or 1)) for time in (timing["item"]["before_ns"], timing["item"]["after_ns"]))
         yield f"Throughput: {old} became {new} items a second."
@@ -138,7 +142,7 @@ def _how_changed(row: KernelChange) -> str:
 def about_merge_base(against: Against, quote: Callable[[str], str] = str) -> str:
     name = against["name"]
     return (
-        f"Before is commit {against['commit'][:12]}, where this work left {quote(name)}. "
+        f"The side before is commit {against['commit'][:12]}, where HEAD branched off {quote(name)}. "
         f"For the tip of that branch, compare against {quote(f'{name}~0')}."
     )
 
@@ -149,9 +153,9 @@ def _about_communication(comparison: Comparison) -> Iterator[str]:
             " became ".join("unknown" if time is None else duration(time) for time in (own["before"], own["after"]))
             for own in map(change["figures"].__getitem__, ("wait_ns", "exposed_work_ns", "exposed_ns"))
         )
-        opening = f"For a rank, {change['basis'].replace('total', 'in all').replace('_', ' ')},"
+        opening = f"On the average rank, {change['basis'].replace('total', 'in total').replace('_', ' ')},"
         if "unknown" in wait:
-            yield f"{opening} exposed communication of {exposed}; how much of it is waiting is not known on both sides."
+            yield f"{opening} exposed communication of {exposed}. How much of that is waiting is unknown."
         else:
             yield f"{opening} waiting for peers of {wait}, and other exposed communication of {rest}."
         for side in ("before", "after"):

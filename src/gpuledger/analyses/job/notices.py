@@ -55,21 +55,17 @@ def merged_checks(reports: Sequence[OfRanks]) -> Iterator[Check]:
 def about_absent_ranks(job: Job) -> Iterator[ResultWarning]:
     for damaged in job["damaged"][:MOST_NAMED]:
         subject = code(damaged["file"]) + ("" if damaged["rank"] is None else f" (rank {damaged['rank']})")
-        message = f"{subject} cannot be read, and is in no figure: {code(damaged['reason'], 400)}"
+        message = f"{subject} cannot be read, and is left out of all figures: {code(damaged['reason'], 400)}"
         yield ResultWarning(code="rank_damaged", message=message)
     if more := [damaged["file"] for damaged in job["damaged"][MOST_NAMED:]]:
         message = f"{counted(len(more), 'more report')} cannot be read: {listed(more[:10])}{', …' * (len(more) > 10)}."
         yield ResultWarning(code="rank_damaged", message=message)
     if job["missing"]:
         of = f", of {job['size']:,}" if job["size"] else ""
-        message = (
-            f"There is no report for {numbers_in_words('rank', job['missing'])}{of}. Every figure is of the others."
-        )
+        message = f"There is no report for {numbers_in_words('rank', job['missing'])}{of}. Figures cover the rest."
         yield ResultWarning(code="ranks_missing", message=message)
     if job["not_traced"]:
-        message = (
-            f"`trace_ranks` leaves out {numbers_in_words('rank', job['not_traced'])}. Every figure is of the others."
-        )
+        message = f"`trace_ranks` leaves out {numbers_in_words('rank', job['not_traced'])}. Figures cover the rest."
         yield ResultWarning(code="ranks_not_traced", message=message)
     if any(report["rank_from"] == "order" for report in job["ranks"]):
         message = (

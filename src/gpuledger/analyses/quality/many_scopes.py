@@ -30,7 +30,9 @@ def about_many_scopes(scopes: Sequence[Scope], settings: Scopes) -> list[ResultW
         without = " without `raw_names`," * settings.raw_names
         message += f"In the config,{without} {code(rename_setting(rules), 2000)} would leave {left:,}."
     else:
-        message += "No rule for `rename` would halve them. Leave ranges out with `scopes: {hide: ...}` or `select`."
+        message += (
+            "No rule for `rename` would halve their number. Leave ranges out with `scopes: {hide: ...}` or `select`."
+        )
     return [ResultWarning(code="many_scopes", message=message)]
 
 

@@ -34,7 +34,9 @@ def collect_warnings(ledger: Ledger, settings: Scopes) -> list[ResultWarning]:
 def _about_ranges(ledger: Ledger) -> Iterator[ResultWarning]:
     counts, noun = ledger.range_counts, "NVTX range" if ledger.source.profiler == "nsys" else "step"
     if counts.unclosed:
-        message = f"{counted(counts.unclosed, noun)} still open when the capture stopped, and taken to end there."
+        message = (
+            f"{counted(counts.unclosed, noun)} had not ended when the capture stopped. Each is taken to end there."
+        )
         message += " An iteration that was cut off is in no summary." * bool(counts.cut_iterations)
         yield ResultWarning(code="unclosed_ranges", message=message)
     if counts.never_popped:
@@ -51,7 +53,7 @@ def _about_ranges(ledger: Ledger) -> Iterator[ResultWarning]:
         yield ResultWarning(code="interleaved_ranges", message=message)
     if counts.handed_over_left_out:
         ranges = counted(counts.handed_over_left_out, "NVTX range")
-        message = f"{ranges} ended on another thread than it began on. As in nsys's reports, such ranges are no scopes."
+        message = f"{ranges} began on one thread and ended on another. As in nsys's reports, such ranges are left out."
         yield ResultWarning(code="cross_thread_ranges", message=message)
     if counts.inverted:
         message = f"{counted(counts.inverted, 'NVTX range')} left out for ending before starting."
@@ -59,7 +61,7 @@ def _about_ranges(ledger: Ledger) -> Iterator[ResultWarning]:
     if not counts.recorded and ledger.source.capabilities.every_range:
         message = "The trace has no NVTX ranges, so there are no scopes. Add ranges, and capture with `-t cuda,nvtx`."
         if needs_old_nvtx(ledger.source.exported_by):
-            message = f"The trace has no NVTX ranges, so no scopes. If the program does make some: {OLD_NVTX_ADVICE}"
+            message = f"The trace has no NVTX ranges, and so no scopes. If the program makes ranges: {OLD_NVTX_ADVICE}"
         yield ResultWarning(code="no_ranges", message=message)
 
 

@@ -135,7 +135,7 @@ def check_outcome(
         )
     # nsys, like a shell, gives a signal as 128 and its number.
     if (outcome.status if outcome.status >= 0 else 128 - outcome.status) not in (exit_codes or [0]):
-        advice = "If that is no failure, add it to `exit_codes`. " * bool(exit_codes and outcome.status >= 0)
+        advice = "If that status means success, add it to `exit_codes`. " * bool(exit_codes and outcome.status >= 0)
         # Its output is never published, but this much of it belongs in a sweep's table.
         cause = f" {OUT_OF_MEMORY}" * bool(_NO_MEMORY.search(tail := log_tail(log)))
         raise WorkloadError(f"{subject} {ending(outcome)}.{cause}", advice * (not cause) + tail, log)

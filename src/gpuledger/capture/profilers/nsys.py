@@ -112,7 +112,7 @@ class Nsys:
         elif "--capture-range" in self.options:
             cause = ". The workload probably never entered its `capture_range`."
         elif is_set(self.options, "--delay"):
-            cause = f": the workload ended within its `delay` of {self.options['--delay']} s. Lower that."
+            cause = f": the workload ended within its `delay` of {self.options['--delay']} s. Lower `delay`."
         raise RunError(f"nsys left no report{cause}", log_tail(log))
 
     def warnings(self, outcomes: Sequence[Outcome], forks: set[int]) -> Iterator[ResultWarning]:

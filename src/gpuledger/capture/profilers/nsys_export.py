@@ -67,7 +67,7 @@ def export_sqlite(nsys: str, report: Path, folder: Path, environment: Mapping[st
     elif re.search(r"disk.* full|no space|I/O error", said, re.IGNORECASE) or shutil.disk_usage(folder).free < 1 << 20:
         raise MachineError(f"{report}: nsys cannot export it. The disk is full. Free some space and try again.")
     else:
-        remedy = "It is from a newer nsys, or damaged or cut short. Upgrade nsys, copy it again, or pass its .sqlite."
+        remedy = "It is damaged, cut short, or from a newer nsys. Copy it again, upgrade nsys, or pass its .sqlite."
     version = tool_version(nsys, environment) or "(unknown version)"
     raise InputError(f"{report}: nsys {version} cannot export it. {remedy} nsys said: {said or 'nothing'}")
 

@@ -86,7 +86,7 @@ class Bench:
             raise ToldError(heard.error if heard.status else "Snakemake ran no job, as in a dry run.", heard.status)
         outcomes = {outcome["name"]: outcome for outcome in heard.outcomes}
         if reasons := [own["reason"] for own in heard.outcomes if own["state"] == "not run"]:
-            raise InputError(f"Nothing can be captured here, as {reasons[0]}.")
+            raise InputError(f"Nothing can be captured here: {reasons[0]}.")
         return {(target, commit): _captured(outcomes[at_commit(target, commit).name]) for target, commit in wanted}
 
 

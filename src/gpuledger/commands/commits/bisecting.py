@@ -104,7 +104,7 @@ class Search:
                 )
                 if not found:
                     raise InputError(
-                        f"The gate {code(gate.rule)} gives nothing to follow between the ends. {result['reason']}"
+                        f"The gate {code(gate.rule)} finds no regression between the two ends. {result['reason']}"
                     )
                 return found[0]
             if all(own["passed"] and "wants_runs" not in own for own in results):

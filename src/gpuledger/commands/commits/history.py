@@ -25,7 +25,7 @@ from gpuledger.history.story import Story, answer_of, headline_of, story_lines
 from gpuledger.history.tracks import tracks_of
 from gpuledger.pipeline.plan.targets import Target
 from gpuledger.pipeline.publish.ownership import OwnedFolder
-from gpuledger.report.markdown import render_whole
+from gpuledger.report.markdown import render
 from gpuledger.report.pictures.curves import draw_curves
 
 MOST_COMMITS = 1_000
@@ -119,9 +119,7 @@ def _publish(story: Story) -> None:
     """git ignores all that is made from the records, since two branches would change it at once."""
     ignore(story.folder, *(f"/{name}" for name in (SUMMARY, CURVES, RECORD, Path(PAGE).parent)))
     with scratch_folder(story.folder) as built:
-        text = render_whole(
-            "history.md.j2", story=story, headline=headline_of([story]), curves=CURVES, version=__version__
-        )
+        text = render("history.md.j2", story=story, headline=headline_of([story]), curves=CURVES, version=__version__)
         (built / SUMMARY).write_text(text, encoding="utf-8")
         (built / CURVES).write_text(draw_curves(story), encoding="utf-8")
         OwnedFolder(story.folder).publish_beside(built)

@@ -34,29 +34,30 @@ def about_runs(sides: Sides, given: int) -> Iterator[ResultWarning]:
         message = f"Left out {counted(repeated, 'repeat')} of a capture already given."
         yield ResultWarning(code="duplicate_runs", message=message)
     if shared := sides.shared_captures:
-        message = f"{counted(shared, 'capture is', 'captures are')} on both sides, which can show no change."
+        message = f"{counted(shared, 'capture is', 'captures are')} on both sides, which hides any change."
         yield ResultWarning(code="same_captures", message=message)
     elif _ran_the_same_code(sides):
         message = (
-            "Both sides ran the same command on the same code, as far as it was seen. If the change should have "
-            "run, check that the workload does not use an installed copy, and that `build` makes what it runs."
+            "Both sides ran the same command on the same code, as far as gpuledger saw. If the change should "
+            "have run, check that the workload does not use an installed copy, and that `build` makes what it runs."
         )
         yield ResultWarning(code="same_code", message=message)
     if (fewest := min(map(len, sides))) == 1:
         message = "A side has one run, which says nothing about noise. Capture at least 3 runs a side for a verdict."
         yield ResultWarning(code="single_run", message=message)
     elif fewest == 2:
-        message = "A side has two runs, and two a side cannot tell a change from luck. Capture 3."
+        message = "A side has only two runs, too few to tell a change from noise. Capture at least 3 runs a side."
         yield ResultWarning(code="few_runs", message=message)
     for name, side in zip(("before", "after"), sides, strict=True):
         lengths = sorted(run.turns for run in side)
         if sides.all_loop and not sides.has_window and lengths[0] < STOPPED_EARLY * lengths[-1]:
             message = (
-                f"A run {name} stopped after {lengths[0]:,} of {lengths[-1]:,} iterations. Check that it did not fail."
+                f"One run {name} the change stopped after {lengths[0]:,} of {lengths[-1]:,} iterations. "
+                "Check that it did not fail."
             )
             yield ResultWarning(code="stopped_early", message=message)
         if len({tuple(run.stats((), "total")[figure] for figure in EXACT) for run in side}) > 1:
-            message = f"Counts or bytes vary among the runs {name}. Medians are shown; gates also judge the highest."
+            message = f"Counts or bytes vary on the side {name}. Medians are shown; gates also judge the highest."
             yield ResultWarning(code="counts_vary", message=message)
     if not sides.all_loop and any(run.analysis["iterations"] for run in sides.runs):
         message = "Only some runs have measured iterations, so whole runs are compared."
@@ -105,10 +106,13 @@ def about_times(times: Times, sides: Sides, margin: float) -> Iterator[ResultWar
     if whole["verdict"] in CHANGED and is_opposite and is_same_work:
         message = (
             f"The whole run is {whole['verdict']}, unlike the loop: {duration(whole['before_ns'])} became "
-            f"{duration(whole['after_ns'])}{about_lengths(sides)}. The gate on that is `whole_time`."
+            f"{duration(whole['after_ns'])}{about_lengths(sides)}. To guard the whole run, use the gate `whole_time`."
         )
         yield ResultWarning(code="whole_run_differs", message=message)
-    for name, subject in (("period", "With the time between iterations"), ("unprofiled", "Without the profiler")):
+    for name, subject in (
+        ("period", "For the mean period, which includes the wait between iterations"),
+        ("unprofiled", "Without the profiler"),
+    ):
         is_comparable = name in timing and (name == "period" or is_same_work)
         if is_comparable and timing[name]["verdict"] not in ("inconclusive", times.verdict):
             message = f"{subject}, the verdict is {code(timing[name]['verdict'])}, not {code(times.verdict)}."
@@ -119,7 +123,7 @@ def about_overhead(overhead: Overhead | None) -> Iterator[ResultWarning]:
     if overhead and overhead["outcome"] != "confirmed":
         message = (
             f"The profiler recorded {overhead['before_calls']:,} calls and ranges before and "
-            f"{overhead['after_calls']:,} after. What it adds to each could explain the verdict, "
-            "so go by the times without it."
+            f"{overhead['after_calls']:,} after. Its overhead on each could explain the verdict, "
+            "so go by the times without the profiler."
         )
         yield ResultWarning(code="fewer_traced_calls", message=message)

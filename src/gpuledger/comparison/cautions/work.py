@@ -20,7 +20,8 @@ class OtherWork(NamedTuple):
     def words(self) -> str:
         amount = "more" if self.change > 0 else "less"
         return (
-            f"After did {abs(self.change):.1%} {amount} work{' in about the same time' * self.is_in_same_time}: "
+            f"The side after did {abs(self.change):.1%} {amount} work"
+            f"{' in about the same time' * self.is_in_same_time}: "
             f"the same kernels ran {amount} often, and each took about as long."
         )
 

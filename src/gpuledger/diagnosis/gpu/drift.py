@@ -46,7 +46,7 @@ def drift(evidence: Evidence) -> Iterator[Proposal]:
         signature="slowing_clocks",
         observation=cause,
         subject="the drift",
-        assumption="they kept the speed that they began with",
+        assumption="the kernels kept the speed that they began with",
         change=Change(partial(_as_at_first, limits.min_drift)),
         thresholds=("min_drift",),
         least_gain_ns=evidence.floor(limits.min_drift / 4, evidence.window_ns),

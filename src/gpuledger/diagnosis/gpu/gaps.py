@@ -40,7 +40,7 @@ def launch_latency(evidence: Evidence) -> Iterator[Proposal]:
                 "Neither a kernel nor the host is the bound."
             ),
             subject=f"the gaps between kernels{place.words}",
-            assumption="each followed the one before at once, as when they are fused",
+            assumption="each operation followed the previous one at once, as when kernels are fused",
             change=Change(partial(_without_gaps, place.where, False)),
             next_step=about_short_kernels(evidence.ledger, rows),
             thresholds=("min_share", "min_short_kernels"),

@@ -56,7 +56,7 @@ def unified_memory_migration(evidence: Evidence) -> Iterator[Proposal]:
         inside = rows[place.scopes[scope]]
         cause = int(sum_by(operations.migration_cause[inside], operations.duration[inside], EVICTION + 1).argmax())
         moving, signature = duration(int(operations.duration[inside].sum())), ""
-        why = "They are the program's own prefetches." if cause == PREFETCH else ""
+        why = "The migrations are the program's own prefetches." if cause == PREFETCH else ""
         if cause == PAGE_FAULT:
             signature = "page_ping_pong" if is_ping_pong else "page_faults"
             who = (
@@ -156,7 +156,5 @@ def _advice(ledger: Ledger, cause: int, signature: str) -> str:
     if cause == PREFETCH:
         return "Move less: keep the data on the GPU between uses, or overlap the moves with kernels on another stream."
     if is_call(ledger, CallKind.PREFETCH).any() or (ledger.operations.migration_cause == PREFETCH).any():
-        return (
-            "The program prefetches already, yet these pages move. Find what it misses, or where the host touches them."
-        )
+        return "The program prefetches already, yet these pages move. Prefetch them too, or keep the host off them."
     return advice.signature(signature or "page_faults").next_step

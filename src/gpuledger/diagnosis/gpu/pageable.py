@@ -43,9 +43,9 @@ def pageable_transfers(evidence: Evidence) -> Iterator[Proposal]:
                 f"in {duration(amounts['cumulative_ns'])}, and blocked the host."
             ),
             subject=f"the pageable copies{place.words}",
-            assumption=f"they were pinned, at {speed}",
+            assumption=f"that memory were pinned, and the copies ran at {speed}",
             change=Change(partial(_pinned, place.where, limits.small_transfer_bytes, rate)),
-            next_step="Pin their host memory (`cudaMallocHost`, `pin_memory=True`) and copy asynchronously.",
+            next_step="Pin the host memory (`cudaMallocHost`, `pin_memory=True`) and copy asynchronously.",
             thresholds=("min_transfer_share", "min_pageable_bytes"),
             least_gain_ns=evidence.transfer_floor,
         )

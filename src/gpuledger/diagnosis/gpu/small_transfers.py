@@ -45,7 +45,7 @@ def small_transfers(evidence: Evidence) -> Iterator[Proposal]:
                 f"{evidence.share(place.time_ns)}, with the gaps between them."
             ),
             subject=f"the small copies{place.words}",
-            assumption="each row of them were one copy",
+            assumption="each series of them were one copy",
             change=Change(partial(_packed, place.where, limits.small_transfer_bytes)),
             next_step=f"Pack the values into one buffer and copy once, or {other_way}.",
             thresholds=("min_transfer_share", "min_small_transfers", "small_transfer_bytes"),

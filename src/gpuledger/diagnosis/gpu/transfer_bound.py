@@ -44,9 +44,9 @@ def transfer_bound(evidence: Evidence) -> Iterator[Proposal]:
     if direction == "DtoD":
         step = "Copy less: work in place, or swap pointers."
     elif 2 * operations.duration[rows].sum(where=operations.is_pageable()[rows]) > cumulative:
-        step += " Most go through pageable memory, so pin it too."
+        step += " Most copies use pageable memory, so pin that too."
     if computing >= max(evidence.idle_floor, overlapped) and _share_a_stream(evidence, rows):
-        step += " Kernels take turns with them; on another stream, the two could overlap."
+        step += " Kernels and copies take turns; on separate streams they could overlap."
     yield evidence.propose(
         "transfer_bound",
         place,

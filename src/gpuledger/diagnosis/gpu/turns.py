@@ -36,7 +36,7 @@ def serial_gpus(evidence: Evidence) -> Iterator[Proposal]:
         if not 0 < busy.sum() <= MOST_AT_ONCE * any_ns:
             continue
         pid, count = int(evidence.ledger.processes.pid[process]), int(device_count[process])
-        cause = f"Of its {count} GPUs, {busy.sum() / any_ns:.1f} work at a time."
+        cause = f"Of the process's {count} GPUs, {busy.sum() / any_ns:.1f} work at a time."
         yield Proposal(
             code="serial_gpus",
             path=[],
@@ -50,7 +50,7 @@ def serial_gpus(evidence: Evidence) -> Iterator[Proposal]:
             change=Change(_side_by_side),
             next_step=(
                 "Launch on every GPU before waiting for any. "
-                "If each needs the last one's result, pipeline smaller batches."
+                "If each GPU needs the previous GPU's result, pipeline smaller batches."
             ),
             seen_ns=any_ns,
             blame=of_operations(evidence.ledger, np.flatnonzero(is_counted & (operations.process == process))),

@@ -77,9 +77,9 @@ def _about_overhead(evidence: Evidence, place: Place, spans: Spans) -> Advice | 
 def _about_own_code(ledger: Ledger, place: Place) -> str:
     step = "Make this host code faster, or let the GPU work meanwhile."
     if ledger.source.profiler == "torch":
-        return step + " To see which function it is, record with `with_stack=True`." * (not len(ledger.functions))
+        return step + " To see which function is slow, record with `with_stack=True`." * (not len(ledger.functions))
     if 2 * place.amounts.get("outside_ranges_ns", 0) > place.time_ns:
-        step += " NVTX ranges around its stages would show which one it is."
+        step += " NVTX ranges around its stages would show which stage is slow."
     if not has_os_calls(ledger):
         step += " To tell work from waiting for I/O or other processes, add `osrt` to nsys's `--trace`."
     return step
@@ -90,9 +90,12 @@ def about_waits(names: CallNames, call: int, is_after_each: bool) -> str:
     if names.are(CallKind.MAY_WAIT)[call]:
         # Only device memory can be freed in stream order.
         in_order = ", or use `cudaFreeAsync` and a pool" * bool(names.are(CallKind.DEVICE_FREE)[call])
-        return f"{code(names.name[call])} waits for all queued work. Keep and reuse what it acts on{in_order}."
+        return f"{code(names.name[call])} waits for all queued work. Keep that resource and reuse it{in_order}."
     if is_after_each:
-        return "A stream runs its kernels in order. Wait only where the host needs a result; look for a debug setting."
+        return (
+            "Kernels on one stream run in order without a sync. Wait only where the host needs a result, "
+            "and look for a debug setting that adds these syncs."
+        )
     return "Wait less often or later: queue the next work first, and read results back in batches."
 
 
@@ -123,10 +126,10 @@ def about_short_kernels(ledger: Ledger, rows: Column) -> str:
             "batched: keep that value on the GPU, or read it only every few steps."
         )
     if 2 * in_graphs >= len(rows):
-        return "They run as CUDA graphs already. Fuse the kernels, give each more work, or put more into one graph."
+        return "The kernels run as CUDA graphs already. Fuse them, give each more work, or put more into one graph."
     if in_graphs:
         return "Fuse these kernels, or give each one more work. Some run as CUDA graphs already; the rest could too."
-    which = "them" if np.isinf(in_a_row) else "those between two readbacks"
+    which = "them" if np.isinf(in_a_row) else "the launches between two readbacks"
     return f"Fuse these kernels, give each one more work, or replay {which} as a CUDA graph."
 
 
@@ -140,7 +143,7 @@ def about_start_up(ledger: Ledger, time_by_scope: Column, largest: HostActivity)
         return "This is the wait for the loader's first batch. Unless its workers persist, each epoch pays it again."
     if largest["kind"] == "own_code":
         return (
-            "This host code runs once. It matters if runs are no longer than this one: then make it faster, or let the "
+            "This host code runs once. If your real runs are as short as this one, make it faster, or let the "
             "GPU work meanwhile."
         )
     return f"This matters only if runs are short. {table('start_up').get(largest.get('purpose', ''), '')}".strip()

@@ -34,7 +34,7 @@ def allocator(evidence: Evidence) -> Iterator[Proposal]:
             yield delay(evidence, "allocator_retries", spans, partial(taking_out, _retrying), **words)
     elif (count := _sweeps(evidence)) >= FEWEST and (spans := on_the_path(evidence, _allocating(evidence.recording))):
         cause = f"The program gives its memory back {count:,} times, and allocates it again, though none ran out."
-        words = {"cause": cause, "subject": "the emptying of the cache", "assumption": "it kept its memory"}
+        words = {"cause": cause, "subject": "the emptying of the cache", "assumption": "the program kept its memory"}
         yield delay(evidence, "emptied_cache", spans, _keeping_memory, **words)
 
 

@@ -94,7 +94,11 @@ def gil(evidence: Evidence) -> Iterator[Proposal]:
         f"Probably the GIL: the launching thread waits {counted(len(spans.start), 'time')} for about 5 ms"
         f"{f', while another thread is in {code(holder)}' * bool(holder)}."
     )
-    words = {"cause": cause, "subject": "the waits for the GIL", "assumption": "it never had to wait for the GIL"}
+    words = {
+        "cause": cause,
+        "subject": "the waits for the GIL",
+        "assumption": "the launching thread never waited for the GIL",
+    }
     yield delay(evidence, "gil", spans, partial(taking_out, _waiting_for_the_gil), **words)
 
 

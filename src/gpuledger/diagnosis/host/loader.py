@@ -21,10 +21,10 @@ SHORTEST_WAIT_NS = 1_000_000
 def about_the_loader(evidence: Evidence, place: Place, spans: Spans) -> Advice | None:
     ledger = evidence.ledger
     if _is_mostly_in(ledger, place.scopes, WORKERS):
-        cause = "It waits for a data loader that already uses worker processes."
+        cause = "The host waits for a data loader that already uses worker processes."
         return Advice("", cause, "the loader", _insight(evidence, place, spans), "loader_workers")
     if _is_mostly_in(ledger, place.scopes, NO_WORKERS):
-        cause = "It waits for a data loader that has no worker processes."
+        cause = "The host waits for a data loader that has no worker processes."
         return Advice("", cause, "the loader", Insight.PATTERN, "loader_without_workers")
     is_named = bool(place.path and INPUT_RANGE.search(place.path[-1]))
     if not is_named and not _lies_between_steps(evidence, place, spans):

@@ -40,7 +40,7 @@ def startup_cost(groundwork: Groundwork) -> Iterator[Proposal]:
             f"call or range to the end: {spent_in_words(causes, 4)}."
         ),
         subject="the start-up",
-        assumption="none of it were paid",
+        assumption="start-up took no time",
         change=None,
         next_step=about_start_up(ledger, by_scope, causes[0]),
         seen_ns=total,
@@ -51,7 +51,7 @@ def startup_cost(groundwork: Groundwork) -> Iterator[Proposal]:
             "outside_ranges_ns": min(int(by_scope[ROOT]), total),
         },
         thresholds=("min_startup_share",),
-        cause=f"It is paid once: {spent_in_words(causes, 2)}.",
+        cause=f"The time is paid once: {spent_in_words(causes, 2)}.",
         host=causes,
         blame=blame.of_host_time(ledger, blame.time_by_source(blame.source_clock(ledger), steady.host_time)),
         example=with_marks(

@@ -30,9 +30,9 @@ MOST_COMPARED = 25
 ALL_KERNELS = "all kernels"  # where their time grew, and no one kernel's by half of the excess
 LEAST_SHARE = 0.25  # of the slowest iteration's excess, for a difference to be named
 _NEXT_STEPS = {
-    "kernel": "Find what gives the GPU more work in these iterations, such as a larger input, or slows it down.",
-    "call": "Find why that call is slow, or is made, in just these iterations.",
-    "scope": "Look at what the host does there in just these iterations, such as I/O, logging or garbage collection.",
+    "kernel": "Find what gives the GPU more work in these iterations, such as a larger input, or slows the GPU down.",
+    "call": "Find why that call is slow, or is made at all, only in the slow iterations.",
+    "scope": "Look at what the host does only in the slow iterations, such as I/O, logging or garbage collection.",
     "": "No scope, call or kernel stands out. Ranges inside the iteration would show where its time goes.",
 }
 
@@ -65,15 +65,15 @@ def unstable_iterations(evidence: Evidence) -> Iterator[Proposal]:
         differences, words = _differences(ledger, evidence.groundwork.labels, slowest, typical, spread["max"] - median)
         index, pid = iterations[slowest]["index"], iterations[slowest]["pid"]
         observation = (
-            f"Without the first and any start-up, iterations{f' of the kind {code(kind)}' * bool(kind)} take "
+            f"Apart from the first and any start-up, iterations{f' of the kind {code(kind)}' * bool(kind)} take "
             f"{duration(median)} at the median but {duration(p95)} at p95. "
             f"The slowest is number {index} of process {pid}, with {duration(spread['max'])}."
         )
         slow = np.flatnonzero(elapsed[rows] >= limits.unstable_ratio * median)
-        cause, next_step = f"In the slowest, {words[0]}." if words else "", _next_step(differences)
+        cause, next_step = f"In the slowest iteration, {words[0]}." if words else "", _next_step(differences)
         if 1 < len(slow) > slow[-1]:
             count = iterations[rows[slow[-1]]]["index"] + 1
-            cause = f"Only the first {count:,} are slow, which looks like a long warm-up."
+            cause = f"Only the first {count:,} iterations are slow, which looks like a long warm-up."
             observation, next_step = f"{observation} {cause}", f"To judge the rest, set `warmup` to {count}."
         example = example_at(ledger, process, spans.start[slowest], evidence.finish_times[slowest])
         example["iteration"] = index
@@ -82,9 +82,9 @@ def unstable_iterations(evidence: Evidence) -> Iterator[Proposal]:
             path=ledger.scopes.paths[iteration_scope(ledger, process)],
             variant=kind,
             insight=Insight.SYMPTOM,
-            observation=observation + (f" In it, {'; '.join(words)}." if words else ""),
+            observation=observation + (f" In that iteration, {'; '.join(words)}." if words else ""),
             subject="the slow iterations",
-            assumption="none had more work than the median one, on the host or on the GPU",
+            assumption="no iteration had more host or GPU work than the median",
             change=Change(partial(_evened_out, ledger.iterations.index[rows])),
             next_step=next_step,
             seen_ns=int(np.maximum(elapsed[rows] - median, 0).sum()),

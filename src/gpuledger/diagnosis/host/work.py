@@ -50,8 +50,8 @@ def _proposal(evidence: Evidence, place: Place, working: Spans, stalled: Spans |
     next_step = advice.next_step or signature(advice.signature).next_step
     observation += f" {advice.cause}" * bool(signature(advice.signature).confirm)
     if stalled is not None and not advice.signature and 2 * stalled.shared_with(spans).total() >= spans.total():
-        observation += " Just before, it waited for the GPU, so the two take turns."
-        next_step += " Doing it before that wait, and not after, would hide most of it."
+        observation += " Just before, the host waited for the GPU, so the two take turns."
+        next_step += " Doing this work before the sync, and not after, would hide most of it."
     if helper := _about_the_helper(evidence, spans):
         observation += f" {helper} The times above are that thread's."
 

@@ -86,7 +86,7 @@ def kernel_bound(evidence: Evidence) -> Iterator[Proposal]:
         insight=Insight.RESOURCE,
         observation=f"{opening} {detail}",
         subject=subject,
-        assumption=f"{'it' if is_chosen.sum() == 1 else 'they'} {assumption}",
+        assumption=f"{'that kernel' if is_chosen.sum() == 1 else 'those kernels'} {assumption}",
         change=faster_kernels(evidence, is_chosen, left),
         next_step=step,
         thresholds=("busy_share", "kernel_bound_share"),
@@ -103,12 +103,12 @@ def _without_a_roofline(evidence: Evidence, kernel: int, rows: Column) -> str:
         return advice_for(evidence, "library_kernels", kernel)
     if ledger.source.profiler != "torch":
         setting = code(_metrics_setting(evidence, kernel), 2000)
-        return f"To see what limits it, give the workload {setting}, which runs ncu."
+        return f"To see what limits the kernel, give the workload {setting}, which runs ncu."
     if 2 * np.count_nonzero(evidence.operations.operator_call[rows]) < len(rows):
-        return "They have no operator, as in a CUDA graph. For their roofline, profile a run without graphs."
+        return "These kernels have no operator, as in a CUDA graph. For their roofline, profile a run without graphs."
     if not ledger.has_shapes:
-        return "To see how near the GPU's limit they are, record with `record_shapes=True`."
-    return "Their roofline is unknown. `gpuledger show --kernel` gives their operators, and the reason."
+        return "To see how near these kernels are to the GPU's peak, record with `record_shapes=True`."
+    return "These kernels' roofline is unknown. `gpuledger show --kernel` gives their operators, and the reason."
 
 
 def _metrics_setting(evidence: Evidence, kernel: int) -> str:

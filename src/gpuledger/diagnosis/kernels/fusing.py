@@ -38,7 +38,7 @@ def unfused_kernels(evidence: Evidence) -> Iterator[Proposal]:
     cause = f"{share_of_kernels(place)} is in {chains} of elementwise kernels."
     step = "Fuse each chain into one kernel: with `torch.compile`, `jax.jit` or `cupy.fuse`, or by hand."
     if any(name.startswith("triton_") for name in evidence.ledger.kernels.short_name):
-        step = "Part of the program is compiled already. Find what keeps these out of it (`TORCH_LOGS=graph_breaks`)."
+        step = "Part of the program is compiled already. Find why these kernels are not (`TORCH_LOGS=graph_breaks`)."
     yield evidence.propose(
         "unfused_kernels",
         place,

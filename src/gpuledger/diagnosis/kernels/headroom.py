@@ -53,7 +53,7 @@ def headroom(evidence: Evidence, rows: Column) -> Headroom | None:
         left,
         f"The operators behind the heaviest kernels{f' ({leading})' * bool(leading)} are bound by {limit}, "
         f"at {percent(roofline_ns, known_ns)} of the GPU's peak.",
-        f"reached {target:.0%} of the GPU's peak, or kept what they reach above that",
+        f"reached at least {target:.0%} of the GPU's peak",
         _next_step(
             is_compute,
             *(2 * time[own].sum() > known_ns for own in (is_matrix, is_large)),
@@ -65,17 +65,19 @@ def headroom(evidence: Evidence, rows: Column) -> Headroom | None:
 
 def _next_step(is_compute: bool, is_matrix: bool, is_large: bool, *, is_near_the_limit: bool) -> str:
     if not is_matrix:
-        return "They only move data. Fuse them, as `torch.compile` does, so that it is read once and not by each."
+        return "These operators only move data. Fuse them, as `torch.compile` does, so that the data is read only once."
     if not is_compute:
-        return "They wait for memory, mostly for weights. Use a larger batch, or a smaller data type."
+        return "These operators wait for memory, mostly for weights. Use a larger batch, or a smaller data type."
     if is_near_the_limit:
-        return "They are near the GPU's limit. Only fewer FLOPs, a lower precision or a faster GPU gains much."
+        return (
+            "These operators are near the GPU's peak. Only fewer FLOPs, a lower precision or a faster GPU gains much."
+        )
     if is_large:
         return (
-            "Their shapes are large already. Try other kernels, as with `torch.compile(mode='max-autotune')`; and "
+            "The shapes are large already. Try other kernels, as with `torch.compile(mode='max-autotune')`; and "
             "check that the GPU holds its clock."
         )
     return (
-        "Look at their shapes with `gpuledger show --operator`. Larger ones, in multiples of 64, reach more; so may "
-        "autotuning, as with `torch.compile(mode='max-autotune')`."
+        "Look at the shapes with `gpuledger show --operator`. Larger ones, in multiples of 64, run nearer the "
+        "peak. Autotuning may help too, as with `torch.compile(mode='max-autotune')`."
     )

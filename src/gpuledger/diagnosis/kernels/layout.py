@@ -36,7 +36,7 @@ def layout_conversion(evidence: Evidence) -> Iterator[Proposal]:
             f"They take {duration(place.time_ns)}, {share_of_kernels(place)}."
         ),
         subject="the layout",
-        assumption="they took no time",
+        assumption="those kernels took no time",
         change=faster_kernels(evidence, is_chosen, 0),
         next_step=step,
         thresholds=("min_kernel_share",),

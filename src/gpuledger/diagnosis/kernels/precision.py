@@ -60,7 +60,10 @@ def _no_tensor_cores(evidence: Evidence, is_plain: Column) -> Iterator[Proposal]
         place,
         evidence.while_running(rows),
         insight=Insight.MECHANISM,
-        observation=f"{cause[:-1]}, which this GPU has: {duration(place.time_ns)}, led by {label(evidence, first)}.",
+        observation=(
+            f"{cause} This GPU has tensor cores. "
+            f"The kernels take {duration(place.time_ns)}, led by {label(evidence, first)}."
+        ),
         subject="the unused tensor cores",
         assumption=f"those kernels ran {WITH_TENSOR_CORES} times faster",
         change=faster_kernels(evidence, time > 0, 1 / WITH_TENSOR_CORES),

@@ -53,7 +53,7 @@ def small_grid(evidence: Evidence) -> Iterator[Proposal]:
             f"{duration(place.time_ns)}, {share_of_kernels(place)}."
         ),
         subject="the small grids",
-        assumption="they filled the GPU",
+        assumption="those launches filled the GPU",
         change=Change(partial(_filling, frozenset(ledger.kernels.name[time > 0]), limits.small_grid_share)),
         next_step=advice_for(evidence, "small_grids", first)
         + " Or run such kernels side by side, on several streams." * has_one_stream,

@@ -65,7 +65,7 @@ def pipeline_bubble(peers: Peers) -> Iterator[Proposal]:
         insight=Insight.ARRANGEMENT,
         observation=(
             f"{cause} That is {duration(bubble_ns)}, and twice as many micro-batches would save about "
-            f"{duration(bubble_ns / 2)} of it. The stages' loads are: {loads}."
+            f"{duration(bubble_ns / 2)}. The stages' loads are: {loads}."
         ),
         subject="the pipeline's bubble",
         assumption="no stage ever waited for another, as with very many micro-batches",

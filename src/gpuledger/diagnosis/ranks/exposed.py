@@ -8,35 +8,14 @@ import numpy as np
 from gpuledger.analyses.communication.figures import libraries_of
 from gpuledger.attribution.scopes import NEARLY_ALL
 from gpuledger.columns.grouping import sum_by
-from gpuledger.common.formatting import code, duration
+from gpuledger.common.formatting import code, duration, sentence
+from gpuledger.diagnosis.advice import table
 from gpuledger.diagnosis.proposals import Insight, Proposal
 from gpuledger.diagnosis.ranks.meanwhile import innermost_holding
 from gpuledger.diagnosis.ranks.peers import THRESHOLDS, Peers
 from gpuledger.formats.analysis import Analysis, ScopePath
 from gpuledger.replay.changes import Term, change_of
 from gpuledger.trace.nccl import COLLECTIVES
-
-_OVERLAP = {
-    "NCCL": (
-        "Overlap it with compute on another stream, send fewer and larger messages or a smaller type, and check with "
-        "NCCL_DEBUG=INFO that NCCL uses the fastest links."
-    ),
-    "MPI": (
-        "Send less, or overlap it with kernels by MPI's non-blocking calls. If the data is on the GPU, a CUDA-aware "
-        "MPI can send it from there."
-    ),
-    "collective kernels": "Overlap it with compute, or send less.",
-}
-_ONCE_A_STEP = (
-    "It reduces gradients in each micro-batch. Reduce them only in the last before the optimiser runs (`no_sync()` in "
-    "PyTorch)."
-)
-_SEE_ALL_RANKS = "Analyse all ranks together, to see whether one is late. If none is, overlap it with compute."
-_SEE_THE_NETWORK = " NCCL_DEBUG=INFO shows whether NCCL fell back to sockets."
-_SEE_WHY_UNKNOWN = (
-    "See `communication.unknown_because`, and capture all ranks over the same steps, to learn whether one is late. "
-    "If none is, overlap it with compute."
-)
 
 
 def exposed_communication(peers: Peers) -> Iterator[Proposal]:
@@ -57,33 +36,38 @@ def exposed_communication(peers: Peers) -> Iterator[Proposal]:
         by_path.update({tuple(names[:depth]): int(by_scope[scope]) for depth in range(len(names) + 1)})
     unmatched = int(moving[rows][~waiting.is_matched[rows]].sum())
     library, path = libraries_of(waiting, rows)[0], innermost_holding(by_path, NEARLY_ALL)
-    cause, step = f"The GPU runs nothing but {library}, mostly {code(kind)}.", _OVERLAP[library]
+    cause, case = f"The GPU runs nothing but {library}, mostly {code(kind)}.", library
     if library == "MPI":
-        cause = f"The host is in MPI{', and the GPU idle' * bool(analysis['window'])}, mostly for {code(kind)}."
+        cause = f"The host is in MPI, mostly {code(kind)}{', while the GPU is idle' * bool(analysis['window'])}."
     if unmatched > (1 - NEARLY_ALL) * time:
         cause += " How much of that is waiting for a peer is unknown."
-        step = _SEE_ALL_RANKS if len(peers.members) == 1 or peers.lacks_ranks else _SEE_WHY_UNKNOWN
+        case = "ranks_missing" if len(peers.members) == 1 or peers.lacks_ranks else "unmatched"
     elif analysis["communication"]["is_partial"]:
-        cause, step = f"{cause} That may be waiting for a rank that is not here.", _SEE_ALL_RANKS
+        cause, case = f"{cause} It may be waiting for a rank that is not in this analysis.", "ranks_missing"
     else:
-        cause += " Waiting for the peers in this analysis is not counted."
-    step += _SEE_THE_NETWORK * (step == _SEE_ALL_RANKS and library == "NCCL")
+        cause += " Waiting for peers is not counted."
+    if case == "ranks_missing" and library == "NCCL":
+        case = "ranks_missing_in_nccl"
     if kind == "all_reduce" and _is_in_each_micro_batch(analysis, path):
-        step = _ONCE_A_STEP
+        case = "each_micro_batch"
     in_the_way = rows[moving[rows] > 0]
     exposed = int(waiting.amounts["exposed_ns"][rows].sum())
+    is_sure = not unmatched and not analysis["communication"]["is_partial"]
+    split = f"{'' if is_sure else 'Up to '}{duration(time)} of it is transfer, and the rest is waiting. " * (
+        time < exposed
+    )
     yield Proposal(
         code="exposed_communication",
         path=list(path),
         insight=Insight.RESOURCE,
         observation=(
-            f"On {peers.named([member])}, {duration(exposed)} pass in {library} while no other kernel runs. "
-            f"{duration(time)} of it is not known to be waiting. {cause}"
+            f"{sentence(peers.named([member]))} spends {duration(exposed)} in {library} while no other kernel runs. "
+            f"{split}{cause}"
         ),
         subject="the communication",
         assumption="moving the data took no time",
         change=change_of(Term("communication", 0)),
-        next_step=step,
+        next_step=table("exposed_communication")[case],
         seen_ns=time,
         evidence={"exposed_ns": exposed, "unmatched_ns": unmatched},
         thresholds=THRESHOLDS,

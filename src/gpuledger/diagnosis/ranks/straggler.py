@@ -19,8 +19,10 @@ from gpuledger.trace.model import NONE
 # A rank is to blame if this share of its lateness is left once its own waits are taken off.
 OWN_FAULT = 1 / 3
 NEARLY_ALL = 0.9
-_LOOK_AT_THE_HOST = "Find what holds up that rank's host: its input, logging or checkpoints, or too few cores."
-_LOOK_AT_THE_GPU = "Give the ranks equal work. If theirs is equal, check that GPU's clocks, and whether it is shared."
+_LOOK_AT_THE_HOST = "Find what holds up the late rank's host: its input, logging or checkpoints, or too few cores."
+_LOOK_AT_THE_GPU = (
+    "Give the ranks equal work. If the work is equal, check the late GPU's clocks, and whether it is shared."
+)
 _EVEN_OUT = "Even out the work of each step, as by batching inputs of like length, or synchronise less often."
 
 
@@ -98,12 +100,12 @@ def _how_often(peers: Peers, member: int, waits: Column) -> tuple[str, dict[str,
 
 def _taking_turns(peers: Peers, latest: int, late: Column, waits: Column) -> Proposal:
     often, amounts = _how_often(peers, latest, waits)
-    cause = "The ranks wait for each other, and no one of them is to blame."
+    cause = "The ranks wait for each other, and no single rank is to blame."
     return Proposal(
         code="straggler",
         path=[],
         insight=Insight.ARRANGEMENT,
-        observation=f"{cause} The most late is {peers.named([latest])}, {often}.",
+        observation=f"{cause} The latest is {peers.named([latest])}, which is {often}.",
         subject="the uneven steps",
         assumption="no rank waited for another at a collective",
         change=each_at_its_pace(peers),
@@ -142,14 +144,18 @@ def _late_rank(peers: Peers, first: int, blamed: Column, late: Column, waits: Co
         cause = f"{sentence(who)} are late; {peers.named([first])} is {often}"
     # One that does nothing that its peer does not has lost no time of its own, wherever it stands in a pipeline.
     lost = (waits[peer] - waits[blamed]) * bool(why.is_idle or why.differences)
-    doing = ", with its GPU idle before them" if why.is_idle else ", after more time on its GPU" * bool(why.differences)
+    doing = (
+        ", and its GPU is idle before them"
+        if why.is_idle
+        else ", and its GPU works longer before them" * bool(why.differences)
+    )
     if peers.members.device[first] == NONE:
-        doing = ", after more time on its host" * why.is_idle
+        doing = ", and its host works longer before them" * why.is_idle
     return Proposal(
         code="straggler",
         path=why.path,
         insight=Insight.ARRANGEMENT,
-        observation=f"{cause}, by {duration(lateness)} in all. Leading up to those, {why.words}.",
+        observation=f"{cause}, by {duration(lateness)} in all. Before those collectives, {why.words}.",
         subject=who,
         assumption=f"{who} kept up with the others",
         change=keeping_up(peers, blamed, lost, why),

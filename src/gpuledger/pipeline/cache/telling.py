@@ -1,5 +1,6 @@
 """What a run says about the cache: why it captures again, and how old a result is that it did not."""
 
+import re
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -21,6 +22,11 @@ def why_captured_again(target: Target) -> str | None:
             )
             return f"`{name}` changed while it was last captured" if (name := next(edited, None)) else None
         return None
+    if target.commit:
+        # A commit has its own copy of each tracked file, so to name the working tree's would mislead.
+        is_file = re.compile("`.*`").fullmatch
+        lent = "the working tree (which lends the commit its ignored and `shared` files)"
+        changed = list(dict.fromkeys(lent if is_file(name) else name for name in changed))
     return f"{first_few(changed)} changed"
 
 

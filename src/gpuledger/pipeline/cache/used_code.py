@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gpuledger.capture.git import listed_files
-from gpuledger.capture.inputs.files import SETTINGS, is_code, name_of
+from gpuledger.capture.inputs.files import PROSE, SETTINGS, is_code, name_of
 from gpuledger.capture.inputs.places import library_of
 from gpuledger.capture.revisions.tree import Tree
 from gpuledger.common.digests import data_digest
@@ -12,6 +12,7 @@ from gpuledger.common.privacy import public_text
 from gpuledger.pipeline.plan.targets import Target
 
 OTHER_CODE = "(tracked code and settings that are not Python)"  # among the digests, for what may be thousands of files
+CHANGED_DATA = "(names of the tracked data files that the working tree has changed)"
 
 
 def used_code_digests(target: Target, used: Iterable[Path], tree: Tree | None) -> dict[str, str]:
@@ -30,8 +31,17 @@ def used_code_digests(target: Target, used: Iterable[Path], tree: Tree | None) -
         is_own = original in declared or (is_source and original.is_relative_to(working) and not library_of(original))
         if is_own and (name := declared.get(original) or name_of(original, root)).isprintable():
             digests |= {public_text(name): digest} if (digest := target.digests.of(file)) else {}
+    if tree and (data := _changed_data(tree)):
+        digests[CHANGED_DATA] = data_digest(data)
     other = other_code_digest(target, tree.root if tree else working)
     return dict(sorted((digests | ({OTHER_CODE: other} if other else {})).items()))
+
+
+def _changed_data(tree: Tree) -> list[str]:
+    """The tracked files that a change touches, if it touches no code. Both sides then rightly run the same code."""
+    if any(map(is_code, tree.changed)):
+        return []
+    return sorted(name for name in tree.changed if not name.endswith(PROSE) and (tree.root / name).is_file())
 
 
 def other_code_digest(target: Target, top: Path) -> str | None:

@@ -23,6 +23,6 @@ def remove_event_csvs(folder: Path) -> None:
         if re.fullmatch(ours, file.name):
             file.unlink(missing_ok=True)
     if folder.is_dir() and any(folder.iterdir()):
-        move_aside(folder, "its CSVs were out of date, and gpuledger did not write the rest")
+        move_aside(folder, "its CSVs were out of date, and it also holds files that gpuledger did not write")
     elif folder.is_dir():
         folder.rmdir()

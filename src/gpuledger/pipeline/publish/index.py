@@ -5,6 +5,7 @@ from typing import Any
 from urllib.parse import quote
 
 from gpuledger.capture.process.supervised import OUT_OF_MEMORY
+from gpuledger.common.formatting import code
 from gpuledger.common.locations import RESULTS
 from gpuledger.formats.analysis import Analysis, figure, variant_label
 from gpuledger.formats.filenames import COMPARISON_REPORT, INDEX, REPORT, sweep_chart
@@ -13,6 +14,7 @@ from gpuledger.pipeline.plan.paths import COMPARISONS, VARIANTS
 from gpuledger.pipeline.plan.plan import Plan
 from gpuledger.pipeline.plan.targets import Target
 from gpuledger.pipeline.publish.status import Status, leftovers, status_of, still_stands
+from gpuledger.report.headline import headline
 from gpuledger.report.markdown import render_whole
 from gpuledger.report.outline import Outline
 from gpuledger.report.pictures.sweeps import Cell, Sweep, draw_sweep
@@ -35,6 +37,7 @@ def index_files(plan: Plan) -> dict[str, str]:
     charts = {sweep_chart(sweep.workload): chart for sweep in sweeps if (chart := draw_sweep(sweep))}
     page = render_whole(
         "index.md.j2",
+        headline=lambda analysis: headline(analysis, code),
         targets=[status for status in statuses if isinstance(status.result, Target)],
         comparisons=[status for status in statuses if not isinstance(status.result, Target)],
         leftovers=left,

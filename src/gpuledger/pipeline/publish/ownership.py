@@ -161,7 +161,7 @@ def publish_text(file: Path, text: str) -> None:
         OwnedFolder(file.parent).publish_beside(built)
 
 
-def move_aside(path: Path, why: str = "gpuledger needs that name, and did not write the file as it stood") -> None:
+def move_aside(path: Path, why: str = "gpuledger needs that name, and you had written or edited the file") -> None:
     names = (path.with_name(f"{path.stem}.yours{f'-{number}' * (number > 1)}{path.suffix}") for number in count(1))
     aside = next(name for name in names if not os.path.lexists(name))
     path.rename(aside)

@@ -98,7 +98,7 @@ def relabel(folder: OwnedFolder, reason: str | None) -> None:
 def _move_edited_aside(folder: OwnedFolder) -> None:
     """Under its usual name and with no label, an edited report would pass for current."""
     for file in sorted(edited_files(folder)):
-        move_aside(file, "its result is out of date, and gpuledger did not write the file as it stood")
+        move_aside(file, "its result is out of date, and you had edited the file")
 
 
 def _why_out_of_date(result: Result, record: Record) -> str | None:

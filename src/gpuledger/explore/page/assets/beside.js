@@ -61,7 +61,7 @@ async function slowestTab(analysis, place) {
     ]),
     make("h2", "What differs"),
     table(pair.differences, columns, { id: "differences", isChosen: (row) => row === chosen }) ||
-      note("No one scope, call or kernel."),
+      note("No single scope, call or kernel."),
   ];
 }
 
@@ -97,7 +97,7 @@ async function beforeAndAfterTab(comparison, place) {
       isNamed: ([, , position]) => names.has(analysis.kernels[position]?.name),
     });
     const turn = isWhole ? null : turns[at];
-    const what = turn ? `iteration ${turn.index} and the time before it` : "the whole run";
+    const what = turn ? `the period of iteration ${turn.index}, from the end of the one before` : "the whole run";
     const length = turn ? turn.end_ns - turn.start_ns : analysis.timeline.length_ns;
     return paneAt(analysis, `${["Before", "After"][at]}: ${what}, ${duration(length)}`, turn, marks, () => true);
   });

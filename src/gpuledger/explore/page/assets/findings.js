@@ -16,7 +16,7 @@ function findingsTab(analysis) {
     analysis.bounds && make("p", prose(analysis.bounds)),
     analysis.findings.map((finding) => findingPanel(analysis, finding)),
     note(
-      analysis.findings.length ? "Each gain is for that fix alone. The plan prices them together." : "There is no finding.",
+      analysis.findings.length ? "Each gain is for that fix alone. The plan applies one fix after another." : "There is no finding.",
     ),
     quietWarnings(analysis.warnings),
     provenanceLine(analysis.provenance),
