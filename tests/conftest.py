@@ -19,7 +19,7 @@ from gpuledger.diagnosis.describing import describe
 from gpuledger.store.tables import read_tables
 from gpuledger.synthetic.timeline import Timeline
 
-from support import NSYS, ROOT, plain
+from support import NSYS, ROOT, unwrapped
 from support.answers import checked_answer
 from support.commits import Commits
 from support.lean import LeanAnalysis
@@ -57,7 +57,7 @@ class Analyser:
 
     @property
     def report(self):
-        return plain((self.folder / "report.md").read_text())
+        return unwrapped((self.folder / "report.md").read_text())
 
     @property
     def out(self):
@@ -88,7 +88,7 @@ def compare(tmp_path, comparison_schema):
     def run(before, after, **options):
         comparison = gpuledger.compare(before, after, tmp_path / "comparison", **options)
         comparison_schema.validate(comparison)
-        run.report = plain((tmp_path / "comparison" / "comparison.md").read_text())
+        run.report = unwrapped((tmp_path / "comparison" / "comparison.md").read_text())
         return comparison
 
     return run

@@ -60,7 +60,10 @@ def test_runs_are_added_until_the_gate_is_decided_through_the_real_snakemake(pro
 
 def test_a_doubled_step_that_one_slow_run_hides_does_not_pass(project):
     prepare(project, [1.0, 1.01, 2.1, *[1.01] * 9], [2.0, 2.01, 2.02, *[2.2] * 9])
-    assert "gate time+5% FAILED: +117" in project.build(status=1) and compared(project)["verdict"] == "slower"
+    assert (
+        "gate time+5% FAILED. Over the allowance of 5%: +117" in project.build(status=1)
+        and compared(project)["verdict"] == "slower"
+    )
 
 
 def test_noise_that_more_runs_even_out_passes(project):
@@ -78,7 +81,7 @@ def test_noise_that_more_runs_even_out_passes(project):
 def test_at_the_cap_the_gate_fails_as_undecided(project):
     prepare(project, [1, 1, 2.1, 1], [2, 2, 2, 0.9], "max_repeats: 4")
     said = project.build(status=1)
-    assert "gate time+5% FAILED: Undecided: +9" in said and "unless you raise `max_repeats`" in said
+    assert "gate time+5% FAILED. Undecided: +9" in said and "unless you raise `max_repeats`" in said
     assert len(sides_captured(project)) == 8 and compared(project)["gates"][0]["undecided"]
 
 

@@ -48,17 +48,13 @@ def test_two_devices_through_cluster_generic(project):
     assert sorted(jobs.read_text().splitlines()) == ["capture gpus=2", "capture gpus=2", "export gpus=0"]
     provenance = project.analysis("w/east")["provenance"]
     assert provenance["environment"]["CUDA_VISIBLE_DEVICES"] == "5" and provenance["job"]["id"].isdigit()
-    assert "| `w/west` | failed | `capture 1: The workload (or nsys) exited with status 1.` |" in project.text(
-        "README.md"
-    )
+    assert "`w/west`, failed: `capture 1: The workload (or nsys) exited with status 1.`" in project.text("README.md")
 
     project.new_captures()
     (project.tools / "broken.west").unlink()
     project.snakemake(*cluster, STAND_IN_JOBS=jobs)
     assert [capture["environment"]["SITE"] for capture in project.new_captures()] == ["west"]
-    assert "| `iteration` › `preprocessing` › `resize` | 5.20 µs / 1.00 ms | 5.20 µs / 1.00 ms |" in project.text(
-        "README.md"
-    )
+    assert "5.20 µs / 1.00 ms  5.20 µs / 1.00 ms  iteration.preprocessing.resize" in project.text("README.md")
 
 
 @pytest.mark.capture
@@ -138,7 +134,7 @@ def test_the_sbatch_lines_of_captures(project):
     assert " --gpus=2 " in f"{lines['small']} " and " -t 30 " in lines["small"]
     assert " --mem 24000 " in f"{lines['small']} " and " --cpus-per-task=8 " in f"{lines['small']} "  # for two GPUs
     assert " -C " not in lines["small"] and "--exclusive" not in lines["small"]
-    assert project.text("README.md").count("| missing |") == 2
+    assert project.text("README.md").count(", missing: ") == 2
 
 
 def test_the_sbatch_lines_of_exports_ask_for_no_gpu(inside):
@@ -164,4 +160,4 @@ def test_slurm_devices_are_not_captured_on_the_login_node(project):
     project.configure(SLURM)
     project.build()
     assert project.new_captures() == []
-    assert project.text("README.md").count("not run | it is a SLURM device") == 2
+    assert project.text("README.md").count("not run: it is a SLURM device") == 2

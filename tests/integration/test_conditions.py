@@ -7,7 +7,7 @@ import pytest
 
 from gpuledger.capture.machine.gpus import probe_machine
 
-from support import SUPPORT, codes, plain
+from support import SUPPORT, codes, unwrapped
 from support.jobs import report
 
 # Idle at a low clock, then throttled by heat. Each state lasts for several samples.
@@ -53,6 +53,6 @@ def test_conditions_reach_the_report(inside, driver, monkeypatch, users, others)
         },
     }
     assert ("gpu_shared" in codes(analysis["warnings"])) == bool(others)
-    assert "up to 88 °C and 5.00 MB; throttled by heat for 100.0%" in plain(
+    assert "up to 88 °C and 5.00 MB; throttled by heat for 100.0%" in unwrapped(
         (target.reports.folder / "report.md").read_text()
     )

@@ -158,6 +158,6 @@ def test_metrics_and_stacks_join_the_report_and_a_failure_is_retried(project):
     project.build(GPULEDGER_NCU=ncu)
     (measured,) = json.loads(project.text("w/local/analysis.json"))["metrics"]
     assert (measured["path"], measured["covers"], measured["error"]) == (["encode"], "whole range", None)
-    for part in ("for the whole range", "`gpu__time_duration.sum`", "`encode()`", "a run of their own"):
+    for part in ("for the whole range", "  gpu__time_duration.sum\n", "`encode()`"):
         assert part in project.text("w/local/report.md")
     assert project.new_captures() == []

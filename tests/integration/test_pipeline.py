@@ -98,7 +98,7 @@ def test_a_failure_leaves_the_good_capture_but_no_report_that_looks_new(two):
         assert not (two.folder / "results/a/local/analysis.json").exists()
     assert (two.folder / "results/a/local/raw/1/capture/trace.nsys-rep").exists()
     index = two.text("README.md")
-    assert "| `a/local` | failed | `capture 1: The workload (or nsys) exited with status 3.` |" in index
+    assert "- `a/local`, failed: `capture 1: The workload (or nsys) exited with status 3.`" in index
     assert "(no/local/report.md)" in index and "private" not in index
 
     two.new_captures()
@@ -173,13 +173,13 @@ def test_the_default_config_without_a_gpu(project, trace):
     project.build(STAND_IN_DEFAULT_TRACE=cpu_trace)
     index = project.text("README.md")
     assert project.analysis("cpu_only/local")["status"] == "cpu_only"
-    assert "(example/synthetic/report.md) | **synthetic**" in index
-    assert index.count("| not run | it needs a GPU") == 11
+    assert "(example/synthetic/report.md), **synthetic**" in index
+    assert index.count(", not run: it needs a GPU") == 11
     assert "is from another machine" not in index and project.text("known_launches/local/report.md") == "mine"
 
     assert project.run("gpuledger", "validate", STAND_IN_DEFAULT_TRACE=cpu_trace).returncode == 1
     report = (project.folder / "validation/validation.md").read_text()
-    assert "not passed" in report and report.count("**not run** | it needs a GPU") == 11 + 2 * 6
+    assert "not passed" in report and report.count("**not run**: it needs a GPU") == 11 + 2 * 6
     assert report.count("| – | – | – | **not run** |") == 6  # the pairs
 
 
@@ -207,7 +207,7 @@ def test_a_workload_that_lacks_a_file_does_not_stop_the_others(project):
         "Out of date" not in project.text("t/imported/report.md")
         and not (project.folder / "results/t/imported/raw/checked").exists()
     )
-    assert "| `t/imported` | not run | a file that the config names" in project.text("README.md")
+    assert "`t/imported`, not run: a file that the config names" in project.text("README.md")
     assert "w/local: " in project.build(status=2) and "does not exist" not in project.build("w")
     assert project.build("t", status=2).count("\n") == 2
 

@@ -143,7 +143,7 @@ def published(project):
             text = re.sub(
                 r"(, | · )(commit|captured) `.*?`( with uncommitted changes)?", "", (project.folder / name).read_text()
             )
-            lines = (line for line in text.splitlines() if not line.startswith(("| Captured", "| Git commit")))
+            lines = (line for line in text.splitlines() if not line.startswith(("- Captured", "- Git commit")))
             files[name] = [line for line in lines if line and "not_captured_together" not in line]
     return files
 

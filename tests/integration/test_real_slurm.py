@@ -130,7 +130,7 @@ def test_two_partitions(slurm, project):
     first = project.run("gpuledger", *RUN, **slurm)
     assert first.returncode == 1, first.stdout
     assert "(w/small/report.md)" in project.text("README.md"), first.stdout
-    assert "| `w/big` | failed |" in project.text("README.md")
+    assert "`w/big`, failed: " in project.text("README.md")
     project.new_captures()
 
     second = project.run("gpuledger", *RUN, **slurm)

@@ -75,7 +75,7 @@ def test_nsys_csv_gives_the_same_ledger(name, analyze, tmp_path):
     for key in ("totals", "kernels", "transfers", "scopes", "iterations", "calls", "categories"):
         assert from_csv[key] == from_sqlite[key], key
     # CSV describes neither the GPU nor the driver's own events, which some findings use.
-    assert headline(from_csv).split("(`")[0] == headline(from_sqlite).split("(`")[0]
+    assert len({re.sub(r"\(`.*| \([\w ]+\)\.$", "", headline(one)) for one in (from_csv, from_sqlite)}) == 1
 
 
 @needs_nsys
@@ -139,7 +139,7 @@ def test_the_news_leads_and_less_work_is_no_win(analyze, compare):
     opening = "The whole run took 35.2% less time (15.3 s → 9.92 s), mostly in `Epoch 2.Train.Data loading` (-27.3%)"
     assert trained["headline"].startswith(opening) and "different_flags" in codes(trained["warnings"])
     windows = compared("nccl_two_gpus_before", "nccl_two_gpus_after")
-    assert windows["headline"].startswith("After did 10.8% less work in about the same time")
+    assert windows["headline"].startswith("The side after did 10.8% less work in about the same time")
 
 
 def test_the_loop_against_the_whole_epoch(tmp_path, compare):
@@ -154,7 +154,7 @@ def test_the_loop_against_the_whole_epoch(tmp_path, compare):
     gates = ["time", "whole_time", "time@Epoch 2", "time@Test"]
 
     first = compare(*sides[:2], fail_on=gates)
-    assert ". Faster for the mean iteration, but the whole run is slower (+18.4%), and" in first["headline"]
+    assert ". Faster for the mean steady period, but the whole run is slower (+18.4%), and" in first["headline"]
     assert [gate["passed"] for gate in first["gates"]] == [True, False, False, False]
     parts = [
         (p["path"][-1], p["phase"], round((p["after_ns"] - p["before_ns"]) / 1e8)) for p in first["account"]["scopes"]
@@ -183,10 +183,14 @@ def test_stacks_that_are_off_by_one_are_put_right(analyze):
 LOADER = ["Host bound in Epoch 2.Train.Data loading", "already uses worker processes"]
 # What the headline must say, what else the report must, and how many iterations are found.
 READINGS = {
-    "torch_train_0_baseline": (LOADER, ["come 2.83 s, mostly in", "70.1 ms, 18.5% of kernel time"], 59),
-    "torch_train_1": (LOADER, ["come 5.25 s, mostly in"], 59),
-    "torch_train_2": (LOADER, ["come 489 ms, mostly in"], 59),
-    "torch_train_3_gpu_metrics": (LOADER, ["the OS call `sem_timedwait`", " 2.3%    0.2%   0.7%"], 59),
+    "torch_train_0_baseline": (LOADER, ["spends 2.83 s, mostly in", "70.1 ms, 18.5% of kernel time"], 59),
+    "torch_train_1": (LOADER, ["spends 5.25 s, mostly in"], 59),
+    "torch_train_2": (LOADER, ["spends 489 ms, mostly in"], 59),
+    "torch_train_3_gpu_metrics": (
+        LOADER,
+        ["the OS call `sem_timedwait`", "SMs active 2.3%, tensor cores active 0.2%"],
+        59,
+    ),
     "torch_two_processes": (["Transfer bound", "host-to-device"], [], 0),
     "nccl_two_gpus_before": (["GPU bound", "`attention`"], ["`communication`"], 0),
     "nccl_two_gpus_after": (["GPU bound", "`attention`"], ["`communication`"], 0),
@@ -197,7 +201,7 @@ READINGS = {
     "library_load": (["Start-up cost", "37.3 ms in `cuLibraryLoadData`"], [], 0),
     "graphs_whole": (["launch latency", "already queued"], [], 1_000),
     "graphs_by_node": (["GPU bound", "producerKernel"], [], 0),
-    "mpi_saxpy_backtraces": ([], ["has 2 blocks, on a GPU with 108 SMs", "174 ms pass in MPI"], 5),
+    "mpi_saxpy_backtraces": ([], ["has 2 blocks, on a GPU with 108 SMs", "spends 174 ms in MPI"], 5),
     "cupy_power_iteration": (["IO N: up to 644 ms"], ["`IO N` (44 ranges, 644 ms)", r"'IO \d+': 'IO N'"], 44),
     "tensorrt_streams": (["Transfer bound"], ["of their time overlapped kernels"], 0),
     "cuda_not_traced": (["GPU not traced"], [], 188),

@@ -218,10 +218,11 @@ def test_a_branch_means_where_head_left_it(repo):
     commit(repo)
     repo.git("tag", "v2")
     repo.git("checkout", "-qb", "mine", base)
-    told = f"Before is commit {base}, where this work left main. For the tip of that branch, compare against main~0."
+    told = f"The side before is commit {base}, where HEAD branched off main. "
+    told += "For the tip of that branch, compare against main~0."
     assert told in repo.build("--against", "main")
-    assert "where this work left `main`" in repo.text("comparisons/w-vs-main/local/summary.md")
-    assert "where this work left" not in repo.build("--against", "main~0")
+    assert "where HEAD branched off `main`" in repo.text("comparisons/w-vs-main/local/summary.md")
+    assert "where HEAD branched off" not in repo.build("--against", "main~0")
     assert Path(os.environ["SAID"]).read_text().split() == ["base", "base", "colleague", "base"]
     tip = repo.git("rev-parse", "main").strip()
     assert resolve_revision(Path(), "v2") == (tip, tip)

@@ -19,9 +19,12 @@ def test_it_prints_progress_then_each_headline_and_path(project):
     headline = project.text("a/local/report.md").split("**")[1]
     assert lines[:2] == ["Capturing a/local", "Capturing b/local"] and len(lines) < 18
     assert lines[-10:-8] == [f"a/local: {headline.replace('`', '', 2)} (synthetic)", "  results/a/local/report.md"]
-    assert lines[-6].startswith("comparison c/local: An iteration took") and lines[-1] == "Index: results/README.md"
+    assert (
+        lines[-6].startswith("comparison c/local: The median iteration took")
+        and lines[-1] == "Index: results/README.md"
+    )
     assert "3 runs a side" in lines[-5] and lines[-4].startswith("  The whole run: ")
-    assert lines[-3].startswith("  gate transfer_count passed: 2 became 2")
+    assert lines[-3].startswith("  gate transfer_count passed. Within the allowance: 2 became 2")
     again = project.gpuledger("run").splitlines()
     assert [line for line in again if not line.startswith("  Reused: ")] == ["Nothing to be done.", *lines[-10:]]
     assert len(again) == 14

@@ -108,8 +108,8 @@ def test_repeats_and_comparisons_of_servers(real, port):
     comparison = json.loads(real.text("comparisons/c/local/comparison.json"))
     assert (comparison["after"]["iterations"], "unprofiled" in comparison["timing"]) == ([2, 2], True)
     assert Path("stopped").read_text() == "cleanly\n" * 8
-    assert "client.py '<redacted>' '<redacted>'` |" in real.text("a/local/report.md")
-    assert "| Load under the profiler | Load alone |" in real.text("a/local/report.md")
+    assert "client.py '<redacted>' '<redacted>'`\n" in real.text("a/local/report.md")
+    assert "*Profiled* and *Unprofiled* time the `load` command" in real.text("a/local/report.md")
     assert list(real.analysis("a/local")["provenance"]["source_digests"]) == ["client.py", "server.py"]
 
 

@@ -9,7 +9,7 @@ from gpuledger.commands.pairs import Pair, Repeat, judge
 from gpuledger.pipeline.cache.outdated import why_not_captured
 from gpuledger.synthetic.timeline import Timeline, ms
 
-from support import plain
+from support import unwrapped
 from support.in_process import run_in_process
 
 UPLOADS = Pair("uploads", finding="pageable_transfers")
@@ -117,7 +117,7 @@ def validate(inside, cli, monkeypatch):
         monkeypatch.setattr("gpuledger.trace.sqlite.details.SYNTHETIC_KEY", "absent")  # or it could never pass
         monkeypatch.setattr("gpuledger.commands.validate.run_pipeline", pipeline)
         assert cli("validate", "--out", inside.folder).exit_code == status
-        return plain((inside.folder / "validation.md").read_text())
+        return unwrapped((inside.folder / "validation.md").read_text())
 
     return run
 

@@ -78,9 +78,15 @@ def first_finding(analysis):
 
 
 def plain(markdown):
-    """With ordinary spaces where reports keep a number and its unit together, and each paragraph on one line."""
-    parts = re.split(r"(?ms)^(```.*?^```)", markdown.replace("\u00a0", " "))
-    parts[::2] = (re.sub(r"(?<=[^\n])\n(?:> (?!\[!)| +|(?=[^\n|#])(?!- |\d+\. |> ))", " ", part) for part in parts[::2])
+    """With ordinary spaces where reports keep a number and its unit together."""
+    return markdown.replace("\u00a0", " ")
+
+
+def unwrapped(markdown):
+    """`plain`, with each paragraph on one line, and no padding in Markdown tables."""
+    parts = re.split(r"(?ms)^(```.*?^```)", plain(markdown))
+    line_break = re.compile(r"(?<=[^\n\]])\n(?:> | +|(?=[^\n|#])(?!- |\d+\. ))")
+    parts[::2] = (re.sub(r" +(?= \|)|(?<=\| ) +", "", line_break.sub(" ", part)) for part in parts[::2])
     return "".join(parts)
 
 

@@ -16,7 +16,7 @@ from gpuledger.config.load import read_yaml
 from gpuledger.pipeline.planning import load_plan
 from gpuledger.synthetic.timeline import Timeline, ms
 
-from support import ROOT, SUPPORT, executable, plain, run_module
+from support import ROOT, SUPPORT, executable, run_module, unwrapped
 from support.in_process import run_in_process
 
 # All but `profile` goes to the real nsys, if the test wants that.
@@ -126,7 +126,7 @@ class Project:
         return entries
 
     def text(self, name):
-        return plain((self.folder / "results" / name).read_text())
+        return unwrapped((self.folder / "results" / name).read_text())
 
     def analysis(self, target):
         return json.loads(self.text(f"{target}/analysis.json"))

@@ -12,7 +12,7 @@ import gpuledger
 from gpuledger.analyses.job.identity import ranks_in_names
 from gpuledger.synthetic.timeline import Timeline, ms, us
 
-from support import REAL_TRACES, ROOT, codes, message, needs_real_traces, plain
+from support import REAL_TRACES, ROOT, codes, message, needs_real_traces, unwrapped
 from support.ranks import Job, data_parallel, keep_only, split
 
 SECOND = 10**9
@@ -30,7 +30,7 @@ def job(tmp_path):
         result = gpuledger.analyze(files, run.out, ranks=True, **options)
         assert [check for check in result["checks"] if not check["passed"]] == []
         assert gpuledger.read_analysis(run.out) == result
-        run.report = plain((run.out / "report.md").read_text())
+        run.report = unwrapped((run.out / "report.md").read_text())
         return result
 
     return run
@@ -182,7 +182,7 @@ def test_the_trace_names_the_rank_and_nothing_else_is_published(job, folder):
         (n, f"rank{2 - n}.sqlite") for n in range(3)
     ]
     assert (result["job"]["size"], result["job"]["missing"]) == (5, [3, 4])
-    assert "> [!CAUTION] There is no report for ranks 3, 4, of 5" in job.report and "Rank 2 is last" in job.report
+    assert "> There is no report for ranks 3, 4, of 5" in job.report and "Rank 2 is last" in job.report
     assert [file for file in job.out.rglob("*") if file.is_file() and b"secret" in file.read_bytes()] == []
 
 

@@ -12,7 +12,7 @@ from gpuledger.report.files import write_comparison, write_reports
 from gpuledger.report.templating.layout import laid_out
 from gpuledger.synthetic.timeline import Timeline, ms, us
 
-from support import plain, rows_of
+from support import rows_of, unwrapped
 from support.commits import analysis_text
 from support.loops import hostile, training
 from support.ranks import data_parallel, split
@@ -71,7 +71,7 @@ def test_warnings_and_failed_checks_outlast_every_table(analyze, tmp_path):
     analysis["checks"] += [analysis["checks"][0] | {"passed": False, "subject": f"check {n}"} for n in range(50)]
     write_reports(analysis, tmp_path, None)
     assert_readable(tmp_path / "report.md")
-    report = plain((tmp_path / "report.md").read_text())
+    report = unwrapped((tmp_path / "report.md").read_text())
     assert all(f"`code_{n}`" in report for n in range(50)) and "leaves out every table" in report
     assert "**The ledger does not balance.**" in report and "**46 more checks failed.**" in report
     assert "To reproduce:" in report
@@ -127,14 +127,14 @@ def test_a_passed_gate_reads_as_passed(tmp_path):
     assert not re.search("slower|inconclusive|fail", " ".join(reasons))
     write_comparison(tmp_path, comparison)
     for name in ("summary.md", "comparison.md"):
-        assert f"Gate `time+10%` passed. {reasons[0]}" in plain((tmp_path / name).read_text())
+        assert f"Gate `time+10%` passed. {reasons[0]}" in unwrapped((tmp_path / name).read_text())
 
 
 def test_a_failed_gate_is_never_among_those_left_out(tmp_path):
     write_comparison(tmp_path, compared([*(f"time+{10 + n}%" for n in range(400)), "time"], decode=12))
     assert_readable(tmp_path / "comparison.md")
     for name in ("summary.md", "comparison.md"):
-        text = plain((tmp_path / name).read_text())
+        text = unwrapped((tmp_path / name).read_text())
         assert "Gate `time` **failed**. Over the margin of 2%: +2.9%" in text and "more gates passed" in text
 
 
@@ -145,5 +145,5 @@ def test_a_period_has_one_name_and_is_explained_once(analyze, compare, cli, tmp_
         folders.append(analyze.out)
     assert compare(*folders)["headline"].startswith("The median period took")
     printed = cli("compare", "--before", folders[0], "--after", folders[1], "--out", tmp_path / "c").stdout
-    for text in (compare.report, plain((tmp_path / "c/summary.md").read_text()), printed):
+    for text in (compare.report, unwrapped((tmp_path / "c/summary.md").read_text()), printed):
         assert text.count("A period runs from") == 1 and "Mean period" in text and "time before it" not in text

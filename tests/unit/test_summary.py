@@ -11,7 +11,7 @@ import gpuledger
 from gpuledger.report.pictures.colours import colour_of
 from gpuledger.synthetic.timeline import Timeline, ms, us
 
-from support import codes, finding, message, plain, rows_of
+from support import codes, finding, message, plain, rows_of, unwrapped
 from support.jobs import job
 from support.loops import HOSTILE, hostile, training
 from support.ranks import data_parallel, split
@@ -135,7 +135,7 @@ def repeated(inside, traces):
         for stage in ("export", "attribute", "analyse"):
             job(target, stage, run.repeat)
     job(target, "render")
-    return summary_in(target.reports.folder), plain((target.reports.folder / "report.md").read_text())
+    return summary_in(target.reports.folder), unwrapped((target.reports.folder / "report.md").read_text())
 
 
 def test_repeats_give_their_spread(inside):

@@ -30,7 +30,7 @@ def subject_of(name: str, names: Collection[str] = ()) -> str:
     unit = unit_of(names)
     if name.startswith(KIND):
         return f"the median {unit} of the kind {code(name.removeprefix(KIND))}"
-    mean = "the mean period without any slow start" if unit == "period" else "the mean iteration"
+    mean = "the mean steady period" if unit == "period" else "the mean iteration"
     return (_SUBJECTS | {"mean": mean, "tail": f"the tail of the {unit}s"})[name]
 
 

@@ -11,12 +11,13 @@ from gpuledger.common.formatting import (
     number,
     rate,
     scope_label,
+    sentence,
     signed,
     size,
 )
 from gpuledger.comparison.changes import changed_scopes
 from gpuledger.comparison.loop_times import CHANGED, KIND, MEDIAN_PERIOD
-from gpuledger.comparison.wording import by_item, runs_to_decide, unit_of
+from gpuledger.comparison.wording import by_item, runs_to_decide, subject_of, unit_of
 from gpuledger.formats.comparison import Against, Comparison, KernelChange, ScopePart, Timing
 from gpuledger.trace.nccl import NCCL_KERNEL
 
@@ -38,8 +39,11 @@ _TITLES = {
 
 
 def timing_titles(comparison: Comparison, quote: Callable[[str], str] = code) -> dict[str, str]:
-    unit = unit_of(comparison["timing"])
-    titles = _TITLES | {"mean": f"Mean {unit}, without any slow start", "tail": f"Tail of the {unit}s (p95)"}
+    unit, mean = unit_of(comparison["timing"]), subject_of("mean", comparison["timing"])
+    titles = _TITLES | {
+        "mean": f"{sentence(mean.removeprefix('the '))}, without any slow start",
+        "tail": f"Tail of the {unit}s (p95)",
+    }
     return {
         name: (titles.get(name) or f"Median {unit} of the kind {quote(name.removeprefix(KIND))}")
         + by_item(name, timing)
