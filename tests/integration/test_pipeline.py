@@ -8,7 +8,7 @@ import pytest
 
 from gpuledger.capture.machine.gpus import probe_machine
 
-from support import ROOT, codes
+from support import ROOT, codes, unwrapped
 from support.project import small_trace
 
 TWO = """
@@ -180,7 +180,7 @@ def test_the_default_config_without_a_gpu(project, trace):
     assert project.run("gpuledger", "validate", STAND_IN_DEFAULT_TRACE=cpu_trace).returncode == 1
     report = (project.folder / "validation/validation.md").read_text()
     assert "not passed" in report and report.count("**not run**: it needs a GPU") == 11 + 2 * 6
-    assert report.count("| – | – | – | **not run** |") == 6  # the pairs
+    assert unwrapped(report).count("| – | – | – | **not run** |") == 6  # the pairs
 
 
 def test_a_typo_stops_everything_before_it_starts(project):

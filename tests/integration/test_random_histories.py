@@ -17,7 +17,7 @@ import pytest
 import gpuledger
 from gpuledger.pipeline.publish.ownership import HISTORY
 
-from support import story
+from support import story, unwrapped
 from support.project import Project
 
 ROUNDS = 4
@@ -122,8 +122,8 @@ class History:
             counts = json.loads(text)["overall"]["figures"]["transfer_count"]
             assert counts == {"before": self.state["a"], "after": self.state["b"]}
         if text := self.unlabelled(f"{COMPARED}/comparison.md", must_be_fresh):
-            verdict = "passed" if self.passes_gate() else "**failed**"
-            assert f"{verdict}: {self.state['a']} became {self.state['b']} per iteration" in text
+            verdict = "passed. Within" if self.passes_gate() else "**failed**. Over"
+            assert f"{verdict} the allowance: {self.state['a']} became {self.state['b']} per iteration" in text
         if (self.results / COMPARED / "raw/checked").exists():
             assert self.passes_gate()
 
@@ -141,7 +141,9 @@ def published(project):
             files[name] = content | {side: content[side] | {"git_commits": None} for side in ("before", "after")}
         elif not name.endswith(".gpuledger.json"):
             text = re.sub(
-                r"(, | · )(commit|captured) `.*?`( with uncommitted changes)?", "", (project.folder / name).read_text()
+                r"(, | · )(at commit|commit|captured) `.*?`( with uncommitted changes)?",
+                "",
+                unwrapped((project.folder / name).read_text()),
             )
             lines = (line for line in text.splitlines() if not line.startswith(("- Captured", "- Git commit")))
             files[name] = [line for line in lines if line and "not_captured_together" not in line]

@@ -401,7 +401,7 @@ def test_reports_fit_the_width_of_a_github_comment(browser, analyze, compare, tm
     page = browser.new_page()
     for file in sorted(tmp_path.glob("*/*.md")):
         html = MarkdownIt("commonmark").enable("table").render(file.read_text())
-        page.set_content(f"<style>{LIKE_GITHUB}</style>{html.replace('<details>', '<details open>')}")
+        page.set_content(f"<style>{LIKE_GITHUB}</style>{html}")
         too_wide = "all => all.filter(one => one.scrollWidth > one.clientWidth + 1).map(one => one.innerText)"
         assert page.locator("table, pre:has(.language-text)").evaluate_all(too_wide) == [], file
     page.close()

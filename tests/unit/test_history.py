@@ -188,3 +188,11 @@ def test_a_record_of_version_1():
     record = read_record(file := ROOT / "tests/formats/1/record.json")
     (track,) = tracks_of([record], [record["commit"]])
     assert record == json.loads(file.read_text()) and track.points[0].loop_ns == pytest.approx(70e6, rel=1e-3)
+
+
+def test_a_summary_of_many_failures_says_what_it_left_out(commits, history):
+    line = [commits.add(f"change {n}", **{"broken": True} if 0 < n < 13 else {}) for n in range(14)]
+    history(line[0])
+    summary = (FOLDER / "summary.md").read_text()
+    assert summary.count("- No result at") == 9 and "Left out: 3 more commits without a result." in summary
+    assert "<" not in summary

@@ -45,7 +45,7 @@ def exposed_communication(peers: Peers) -> Iterator[Proposal]:
     elif analysis["communication"]["is_partial"]:
         cause, case = f"{cause} It may be waiting for a rank that is not in this analysis.", "ranks_missing"
     else:
-        cause += " Waiting for peers is not counted."
+        cause += " The gain leaves out waiting for peers."
     if case == "ranks_missing" and library == "NCCL":
         case = "ranks_missing_in_nccl"
     if kind == "all_reduce" and _is_in_each_micro_batch(analysis, path):
