@@ -15,7 +15,9 @@ from gpuledger.capture.process.listening import Seen
 from gpuledger.capture.revisions.guard import doubts
 from gpuledger.capture.revisions.tree import open_tree
 from gpuledger.common.errors import InputError
+from gpuledger.common.files import read_json
 from gpuledger.pipeline.cache.outdated import has_capture
+from gpuledger.pipeline.cache.telling import why_captured_again
 from gpuledger.pipeline.publish.ownership import publish_text
 
 from support import codes, executable, needs_nsys
@@ -216,10 +218,11 @@ def test_a_branch_means_where_head_left_it(repo):
     commit(repo)
     repo.git("tag", "v2")
     repo.git("checkout", "-qb", "mine", base)
-    told = f"Before is commit {base}, where this work left main. For the tip of that branch, compare against main~0."
+    told = f"The side before is commit {base}, where HEAD branched off main. "
+    told += "For the tip of that branch, compare against main~0."
     assert told in repo.build("--against", "main")
-    assert "where this work left `main`" in repo.text("comparisons/w-vs-main/local/summary.md")
-    assert "where this work left" not in repo.build("--against", "main~0")
+    assert "where HEAD branched off `main`" in repo.text("comparisons/w-vs-main/local/summary.md")
+    assert "where HEAD branched off" not in repo.build("--against", "main~0")
     assert Path(os.environ["SAID"]).read_text().split() == ["base", "base", "colleague", "base"]
     tip = repo.git("rev-parse", "main").strip()
     assert resolve_revision(Path(), "v2") == (tip, tip)
@@ -388,3 +391,22 @@ def test_a_config_that_hides_untracked_files_does_not_hide_a_dirty_tree(repo):
     repo.git("config", "status.showUntrackedFiles", "no")
     repo.write("new.py", "")
     assert git_state(Path())[1] is True
+
+
+@pytest.mark.parametrize(("edited", "is_same"), [("boxes.csv", False), ("NOTES.md", True)])
+def test_a_change_to_tracked_data_alone_is_no_reason_to_doubt_the_code(repo, edited, is_same):
+    repo.write(edited, "old")
+    commit(repo)
+    repo.write(edited, "new")
+    job = comparison(repo, "command: PYTHON run.py, env: {PYTHONPATH: src}")
+    assert said(job) == ["old", "old"]
+    old, new = (read_json(side.manifest(side.run("1")))["provenance"]["source_digests"] for side in job.sides.values())
+    assert (old == new) == is_same  # which is what `same_code` goes by
+
+
+def test_the_working_trees_files_are_not_named_for_a_commit(repo):
+    said(changed(repo, "command: PYTHON run.py, env: {PYTHONPATH: src}"))
+    repo.write("src/pkg/__init__.py", "VERSION = 'newer'")
+    of_commit, of_working_tree = map(why_captured_again, repo.plan().comparisons["c/local"].sides.values())
+    assert of_commit.startswith("the working tree (") and "__init__" not in of_commit
+    assert of_working_tree == "`src/pkg/__init__.py` changed"

@@ -1,6 +1,7 @@
 """Helpers for the tests."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -79,3 +80,17 @@ def first_finding(analysis):
 def plain(markdown):
     """With ordinary spaces where reports keep a number and its unit together."""
     return markdown.replace("\u00a0", " ")
+
+
+def unwrapped(markdown):
+    """`plain`, with each paragraph on one line, and no padding in Markdown tables."""
+    parts = re.split(r"(?ms)^(```.*?^```)", plain(markdown))
+    line_break = re.compile(r"(?<=[^\n\]])\n(?:> | +|(?=[^\n|#])(?!- |\d+\. ))")
+    parts[::2] = (re.sub(r" +(?= \|)|(?<=\| ) +", "", line_break.sub(" ", part)) for part in parts[::2])
+    return "".join(parts)
+
+
+def rows_of(markdown):
+    """The rows of a report's tables, each as its cells with a pipe between them."""
+    blocks = re.findall(r"(?ms)^```text\n(.*?)^```", markdown)
+    return [re.sub("  +", " | ", line.strip()) for block in blocks for line in block.splitlines()]

@@ -12,7 +12,7 @@ import gpuledger
 from gpuledger.analyses.job.identity import ranks_in_names
 from gpuledger.synthetic.timeline import Timeline, ms, us
 
-from support import REAL_TRACES, ROOT, codes, message, needs_real_traces, plain
+from support import REAL_TRACES, ROOT, codes, message, needs_real_traces, unwrapped
 from support.ranks import Job, data_parallel, keep_only, split
 
 SECOND = 10**9
@@ -30,7 +30,7 @@ def job(tmp_path):
         result = gpuledger.analyze(files, run.out, ranks=True, **options)
         assert [check for check in result["checks"] if not check["passed"]] == []
         assert gpuledger.read_analysis(run.out) == result
-        run.report = plain((run.out / "report.md").read_text())
+        run.report = unwrapped((run.out / "report.md").read_text())
         return result
 
     return run
@@ -281,11 +281,7 @@ def test_many_ranks_make_a_short_report_that_names_the_odd_ones(job, folder):
         made.collective()
     result = job(split(made, folder))
     assert {outlier["name"] for outlier in result["outliers"]} == {"rank 7", "rank 33"}
-    assert (
-        "Ranks 7, 33 are late" in job.report
-        and "| rank 33 |" in job.report
-        and "| rank 39 |" not in job.report.split("| Of |")[0]
-    )
+    assert "Ranks 7, 33 are late" in job.report and "%  rank 33\n" in job.report and "%  rank 39\n" not in job.report
     assert len(job.report) < 20_000 and (job.out / "ranks.svg").read_text().count("▼") == 2
 
 
