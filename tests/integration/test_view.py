@@ -239,7 +239,7 @@ def drag(reader, box, since, until):
 def test_the_slowest_iteration_beside_the_typical_one(view, result):
     reader = view(result)
     reader.open_tab("Slowest and typical")
-    assert "Iteration 4 takes 14.0 ms, 10.0 ms more than the median one" in reader.text(".about")
+    assert "Iteration 4 takes 14.0 ms, 10.0 ms more than the median iteration" in reader.text(".about")
     assert len({tuple(own) for own in reader.ranges()}) == 1 and "#4" in reader.labels()
     reader.click("HtoD, pageable to device")
     assert (lengths(reader.marks(0)), lengths(reader.marks(1))) == ([11], [1])

@@ -105,7 +105,7 @@ def test_a_name_that_fits_several_scopes_says_so_and_n_stands_for_numbers(trace,
 
 def test_an_iteration_is_set_against_the_median_one(show, result):
     answer = show(result, "--iteration", 4)
-    assert "10.0 ms more than the median one" in answer["headline"]
+    assert "10.0 ms more than the median iteration" in answer["headline"]
     assert {(own["kind"], own["name"], own["change_ns"]) for own in answer["differences"]} == {
         ("call", "cudaMemcpyAsync", ms(10)),
         ("transfer", "HtoD, pageable to device", ms(10)),

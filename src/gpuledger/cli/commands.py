@@ -70,7 +70,14 @@ class _ManyValues(click.Command):
 @click.option(
     "--before", required=True, multiple=True, type=PATH, metavar="PATH...", help="analysis.json files or their folders."
 )
-@click.option("--after", required=True, multiple=True, type=PATH, metavar="PATH...", help="The same, after the change.")
+@click.option(
+    "--after",
+    required=True,
+    multiple=True,
+    type=PATH,
+    metavar="PATH...",
+    help="The runs after the change, given like --before.",
+)
 @click.option("--out", required=True, type=PATH, metavar="DIR", help="Where comparison.json and the reports go.")
 @FAIL_ON
 @click.option(
@@ -124,7 +131,7 @@ def _shown(result: Path, kernel: str | None = None) -> list[str]:
 
 @main.command()
 @click.argument("name")
-@click.option("--json", is_flag=True, expose_value=False, help="Always so.")
+@click.option("--json", is_flag=True, expose_value=False, help="Has no effect: a schema is always JSON.")
 def schema(name: str) -> None:
     """Print a JSON Schema.
 

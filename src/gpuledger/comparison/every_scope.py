@@ -35,16 +35,20 @@ def judge_every_scope(gate: Gate, of_loop: GateResult, comparison: Comparison, s
     result, looked_at = of_loop.copy(), counted(len(timed), "scope")
     about_loop = "" if of_loop["passed"] else f" {of_loop['reason']}"
     if proven:
-        reason = f"{_named(proven, over)} (slower), of {looked_at}.{about_loop}"
+        reason = f"Over the allowance: {_named(proven, over)} (slower), of {looked_at} checked.{about_loop}"
         return GateResult(rule=gate.rule, passed=False, reason=reason)
     if likely and (of_loop["passed"] or "undecided" in of_loop):
-        reason = f"Undecided: {_named(likely, over)}, of {looked_at}. That is over the allowance, and needs more runs."
+        reason = f"Undecided: {_named(likely, over)}, of {looked_at} checked. "
+        reason += "That is over the allowance, and needs more runs."
         return GateResult(rule=gate.rule, passed=False, reason=reason + about_loop, undecided=True)
     if over:
-        result["reason"] += f" Of {looked_at}, over the allowance but within the noise: {_named(over, over)}."
+        result["reason"] += f" No scope is proven to exceed the allowance ({len(timed):,} checked)."
+        result["reason"] += f" Within the noise between runs: {_named(over, over)}."
         result |= {"wants_runs": True} if of_loop["passed"] else {}
+    elif timed:
+        result["reason"] += f" Each scope is within the allowance ({len(timed):,} checked)."
     else:
-        result["reason"] += f" Of {looked_at}, none is over the allowance." if timed else " No scope is large enough."
+        result["reason"] += " No scope is large enough to be timed by itself."
     return result
 
 

@@ -67,7 +67,7 @@ def scopes_that_matter(sides: Sides) -> list[ScopePath]:
 
 def why_not_timed(path: ScopePath, sides: Sides) -> str | None:
     if sides.has_window and sides.basis(path) == "total":
-        return "the scope is outside the loop, and a run is a window in time"
+        return "the scope is outside the loop, and a run was captured for a fixed time"
     if sides.changes_over_time and sides.basis(path) == "per_iteration" and path:
         return "iterations change over a run. Give both sides the same length"
     return None

@@ -97,14 +97,14 @@ def _headline(result: Result, at: int, median: int | None) -> str:
     of_kind = " of its kind" * ("kind" in own)
     if median is None or median == at:
         return (
-            f"{opening}, and is the median one{of_kind}."
+            f"{opening}, and is the median iteration{of_kind}."
             if median == at
             else f"{opening}. No other{of_kind} is measured."
         )
     usual = iterations[median]
     excess = own["elapsed_ns"] - usual["elapsed_ns"]
     than = f"{duration(abs(excess))} {'more' if excess > 0 else 'less'} than" if excess else "as long as"
-    return f"{opening}, {than} the median one{of_kind}, number {usual['index']}."
+    return f"{opening}, {than} the median iteration{of_kind}, number {usual['index']}."
 
 
 def _in_nccl(iteration: Any) -> Record:

@@ -23,7 +23,7 @@ _TITLES = {
     "calls": "CUDA calls",
     "kernel calls": "Launched by",
     "account": "Where the whole run's time differs",
-    "slowest_iterations": "Slowest iterations (a call is the one that grew most against the median iteration)",
+    "slowest_iterations": "Slowest iterations, each with the CUDA call that grew most against the median iteration",
     "stacks": "Call stacks",
     "plan": "Plan: each gain comes after the fixes above it",
     "critical_path": "Critical path",
@@ -33,6 +33,10 @@ _HEADINGS |= {"call_change_ns": "Grew by", "call_max_ns": "Its longest", "max_ns
 _HEADINGS |= {"flops": "FLOPs", "model_flops": "Model FLOPs an iteration", "growth_bytes": "Growth an iteration"}
 _HEADINGS |= {"model_flop_utilization": "Model FLOP utilisation", "sm_active": "SMs active"}
 _HEADINGS |= {"dram_read": "DRAM read", "dram_write": "DRAM write"}
+_HEADINGS |= {"span_ns": "Whole run", "instances": "Count"}
+_HEADINGS |= {"warmup": "Warm-up", "warmup_iterations": "Warm-up iterations"}
+_HEADINGS |= {"mean_between_ns": "Mean host time between iterations", "not_launched_ns": "Nothing launched"}
+_HEADINGS |= {"after_sync_ns": "After a sync", "queued_ns": "Work queued", "unknown_ns": "Cause unknown"}
 _HEADINGS |= {"subject": "Fix", "static_shared_bytes": "Shared", "dynamic_shared_bytes": "Dynamic"}
 
 

@@ -45,7 +45,7 @@ def _sentences(prediction: Prediction, is_changed: bool) -> Iterator[str]:
     else:
         yield f"The steady state: {_becomes(prediction)}."
         if iteration := prediction["iteration"]:
-            yield f"An iteration: {_becomes(iteration)}."
+            yield f"The mean period, from the end of one iteration to the end of the next: {_becomes(iteration)}."
     yield what_bounds(prediction["critical_path"], "The run then waits for" if is_changed else "The run waits for")
 
 

@@ -61,5 +61,5 @@ class PredictedTimes(TypedDict):
 class Prediction(PredictedTimes):
     """Of the steady state. `critical_path` is that of the changed run."""
 
-    iteration: PredictedTimes | None  # the mean one, with the time before it
+    iteration: PredictedTimes | None  # the mean period
     critical_path: CriticalPath

@@ -60,7 +60,7 @@ def known(times: Iterable[int | None]) -> list[int]:
 
 
 def mean_turn(analysis: Analysis, processes: Iterable[list[Iteration]]) -> float:
-    """The slowest one's mean iteration with the time before it: waiting for data lowers throughput too."""
+    """The slowest process's mean period: waiting for data lowers throughput too."""
     settled = (measured[slow_openers(analysis, measured) :] for measured in processes)
     turns = (known(one["period_ns"] for one in own) or [one["elapsed_ns"] for one in own] for own in settled)
     return max(map(fmean, turns), default=0)

@@ -93,6 +93,6 @@ def _replace(file: Path, content: bytes, is_ignored: bool) -> None:
             rules.write_text(f"/.gitignore\n/{file.name}\n")
         if os.path.lexists(file) and not is_our_page(file):
             if not (file.is_file() or file.is_symlink()) or file.suffix not in (".html", ".htm"):
-                raise InputError(f"{file}: exists, and is no page. Give --out another name.")
+                raise InputError(f"{file}: exists, and is not a gpuledger page. Give --out another name.")
             move_aside(file)
         (scratch / "page").replace(file)

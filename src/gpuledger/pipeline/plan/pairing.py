@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpuledger.capture.git import resolve_revision
 from gpuledger.common.errors import InputError
+from gpuledger.config.analysis import Expectation
 from gpuledger.config.model import Comparison, Config, Workload
 from gpuledger.pipeline.plan.comparisons import ComparisonJob
 from gpuledger.pipeline.plan.targets import Target
@@ -46,8 +47,16 @@ def with_revisions(config: Config, against: str | None, chosen: Collection[str])
 
 
 def at_commit(target: Target, commit: str, repeats: int | None = None) -> Target:
-    """The same target at a commit. Its expectations describe the working tree, so they are left out."""
-    changes = {"expect": [], "metrics": [], "backtraces": target.borrows_code}
+    """The same target at a commit. Its expectations describe the working tree, so they are left out.
+
+    That it uses no GPU still holds: on a machine that has one, nothing else makes its status `cpu_only`.
+    """
+    uses_no_gpu = any(expected.status == "cpu_only" for expected in target.workload.expect)
+    changes = {
+        "expect": [Expectation(status="cpu_only")] * uses_no_gpu,
+        "metrics": [],
+        "backtraces": target.borrows_code,
+    }
     workload = target.workload.model_copy(update=changes | ({"repeats": repeats} if repeats else {}))
     return replace(target, workload=workload, commit=commit[:COMMIT_LENGTH])
 

@@ -64,7 +64,9 @@ def prepared(target: Target, log: Path, scheduled: bool) -> Iterator[Prepared]:
             to_build = to_run()
             environment = inherited | to_build.env if tree else inherited
             stack.enter_context(built(to_build, environment, tree.root if tree else build_root(workload), key, log))
-            _check_sources(target, "`build` wrote a file that `sources` names. Name only what people write there.")
+            _check_sources(
+                target, "`build` wrote a file that `sources` names. List only hand-written files under `sources`."
+            )
             watch.built_ns = time.time_ns()
         yield Prepared(to_run(), tree, watch)  # again, since a variable may name what has only now been built
 

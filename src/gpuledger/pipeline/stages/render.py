@@ -63,7 +63,7 @@ def _about_changed_sources(target: Target, run: Run) -> list[ResultWarning]:
             names |= {name for name, digest in digests.items() if first_seen.setdefault(name, digest) != digest}
     message = (
         f"{some_listed(sorted(names))} changed during the capture, so it is unknown which version ran. The next run "
-        "captures again. If the workload itself writes that, delete it once, and take it out of `sources`."
+        "captures again. If the workload itself writes that file, delete it once, and take it out of `sources`."
     )
     return [ResultWarning(code="sources_changed", message=message)] if names else []
 

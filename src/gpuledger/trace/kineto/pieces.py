@@ -89,7 +89,7 @@ def read_pieces(path: Path) -> Iterator[Piece]:
                     piece, text = _cut_at(text, cut)
                     yield from _parsed(piece, path)
                 elif len(text) > MOST_BYTES_AN_EVENT:
-                    raise InputError(f"{path}: has over 128 MB without a new event, so it is no PyTorch trace.")
+                    raise InputError(f"{path}: has over 128 MB without a new event, so it is not a PyTorch trace.")
             yield from _parsed(text, path)
     except EOFError:
         raise _cut_short(path) from None
