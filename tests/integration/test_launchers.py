@@ -118,7 +118,7 @@ def test_an_imported_job_through_snakemake(project):
     files[2].write_bytes(whole[:3000])
     project.configure("workloads: [{name: job, trace: job/, ranks: true, scopes: {iteration: step}}]")
     said = project.snakemake()
-    assert said.count("rule attribute_rank:") == 3
+    assert said.count("rule attribute_rank:") == said.count("rule analyse_ranks:") == 3
     result = project.analysis("job/imported")
     assert [own["file"] for own in result["job"]["damaged"]] == ["rank2.sqlite"]
     assert "Rank 0 is last" in project.text("job/imported/report.md") and "<svg" in project.text(

@@ -95,6 +95,10 @@ class Pipeline:
             if target.needs_export(part) and not target.tables(part).is_intact():
                 self.product(target, "export", target.export(part), run=part.label)
             self.product(target, "attribute", target.tables(part), run=part.label)
+        if target.has_ranks and not target.analysis(run).is_intact():
+            self.product(target, "survey", target.survey(run), run=run.label)
+            for share in target.shares(run):
+                self.product(target, "analyse_ranks", target.described(share), run=share.label)
         self.product(target, "analyse", target.analysis(run), run=run.label)
 
     def render(self, target):

@@ -68,6 +68,9 @@ def report_of_ranks(target):
         if target.needs_export(part):
             job(target, "export", part.label)
         job(target, "attribute", part.label)
+    job(target, "survey", "1")
+    for share in target.shares(target.run("1")):
+        job(target, "analyse_ranks", share.label)
     return _analyse_and_render(target)
 
 

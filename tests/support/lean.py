@@ -1,10 +1,17 @@
 """An analysis that stores nothing until it is asked to, for the many tests of rules and verdicts."""
 
+import pickle
 from unittest.mock import patch
 
 import gpuledger
 from gpuledger.commands import analyze as command
 from gpuledger.common.files import scratch_folder, write_json
+from gpuledger.diagnosis import describing
+
+
+def judge_from_a_file(reports, proposals, limits, judge=describing.judge):
+    """Any proposal may be a rank's, which reaches the job that merges the ranks as a pickle."""
+    return judge(reports, pickle.loads(pickle.dumps(proposals)), limits)
 
 
 class LeanAnalysis:
@@ -17,7 +24,7 @@ class LeanAnalysis:
         replaced = {"store_ledger": keep, "publish_analysis": move_files}
         if not reports:
             replaced["write_reports"] = lambda analysis, built, _: write_json(built / "analysis.json", analysis)
-        with patch.multiple(command, **replaced):
+        with patch.multiple(command, **replaced), patch.object(describing, "judge", judge_from_a_file):
             self.out, self.analysis = out, gpuledger.analyze(trace, out, **options)
 
     def store(self):

@@ -9,7 +9,7 @@ from gpuledger.pipeline.engine import resources as scheduler
 from gpuledger.pipeline.engine.goals import Goals
 from gpuledger.pipeline.engine.session import PLAN_VARIABLE, Session
 from gpuledger.pipeline.engine.snakemake_internals import untracked
-from gpuledger.pipeline.plan.paths import COMPARISONS, OPERATIONS, TOP, UNPROFILED, ResultFolder, Run
+from gpuledger.pipeline.plan.paths import COMPARISONS, DESCRIBED, OPERATIONS, SURVEY, TOP, UNPROFILED, ResultFolder, Run
 
 SESSION = Session(workflow, config)
 GOALS = Goals(SESSION)
@@ -124,6 +124,17 @@ def sqlite_for_csvs(wildcards):
 def tables_of_run(wildcards):
     target = GOALS.target(wildcards)
     return [target.tables(part).output for part in target.parts(GOALS.run(wildcards))]
+
+
+def survey_of_run(wildcards):
+    target = GOALS.target(wildcards)
+    return target.survey(target.run(GOALS.run(wildcards).repeat)).output
+
+
+def ranks_of_run(wildcards):
+    target, run = GOALS.target(wildcards), GOALS.run(wildcards)
+    shares = [target.survey(run), *map(target.described, target.shares(run))] if target.has_ranks else []
+    return [product.output for product in shares]
 
 
 def tables_and_analyses(target, runs):

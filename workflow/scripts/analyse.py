@@ -1,14 +1,13 @@
 from pathlib import Path
 
-from gpuledger.analyses.job.roster import Stored
-from gpuledger.common.files import read_json, write_json
-from gpuledger.formats.analysis import Analysis, TraceFile
+from gpuledger.common.files import link_or_copy, write_json
+from gpuledger.formats.analysis import Analysis
 from gpuledger.formats.filenames import ANALYSIS, TABLES
 from gpuledger.pipeline.engine.jobs import Job, run_script
-from gpuledger.pipeline.plan.paths import CONTENTS, Run
+from gpuledger.pipeline.plan.paths import CONTENTS, DESCRIBED, SURVEY, Run
 from gpuledger.pipeline.plan.targets import Target
-from gpuledger.pipeline.stages.analyse import analyse_ledger, analyse_ranks
-from gpuledger.pipeline.stages.damage import problem_in
+from gpuledger.pipeline.stages.analyse import analyse_ledger, merge_ranks
+from gpuledger.pipeline.stages.passing import passed
 from gpuledger.store.tables import read_tables
 
 
@@ -24,29 +23,11 @@ def analyse(job: Job) -> None:
 
 
 def _of_ranks(target: Target, run: Run, folder: Path) -> Analysis:
-    stored, traces = list[Stored](), list[TraceFile]()
-    for part in target.parts(run):
-        built, rank = target.tables(part).opened(), part.rank or 0
-        if target.is_captured:
-            stored.append(
-                Stored(
-                    f"rank{rank}.{'nsys-rep' if target.needs_export(part) else 'json'}",
-                    built / TABLES,
-                    problem_in(built),
-                )
-            )
-            traces += read_json(built / CONTENTS)["traces"] if (built / CONTENTS).is_file() else []
-        else:
-            name, digest = target.imported_names[rank], target.imported_files[rank].digest
-            stored.append(Stored(name, built / TABLES, problem_in(built), digest))
-            traces.append(TraceFile(name=name, sha256=digest))
-    if all(report.problem for report in stored):
-        # The fault may well be the machine's, such as an nsys that is too old. So the next run tries again.
-        for part in target.parts(run):
-            target.tables(part).receipt.unlink()
-            target.export(part).receipt.unlink(missing_ok=True)
-    write_json(folder / CONTENTS, {"traces": traces})
-    return analyse_ranks(stored, target.settings, folder, target.size if target.is_captured else None)
+    surveyed = target.survey(run).opened()
+    link_or_copy(surveyed / CONTENTS, folder / CONTENTS)
+    (survey,) = passed(surveyed / SURVEY)
+    described = (rank for share in target.shares(run) for rank in passed(target.described(share).opened() / DESCRIBED))
+    return merge_ranks(survey, described, target.settings, folder)
 
 
 if __name__ == "__main__":

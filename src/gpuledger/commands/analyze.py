@@ -17,9 +17,10 @@ from gpuledger.common.messages import say
 from gpuledger.common.privacy import public_command
 from gpuledger.common.threads import side_by_side
 from gpuledger.config.analysis import Settings
+from gpuledger.diagnosis.job.each_rank import describe_rank, survey_job
 from gpuledger.formats.analysis import Analysis, TraceFile
 from gpuledger.formats.filenames import COMPARISON, TABLES
-from gpuledger.pipeline.stages.analyse import analyse_ledger, analyse_ranks
+from gpuledger.pipeline.stages.analyse import analyse_ledger, merge_ranks
 from gpuledger.pipeline.stages.attribute import attribute_trace, store_ledger
 from gpuledger.pipeline.stages.damage import noting_damage, problem_in
 from gpuledger.report.files import write_reports
@@ -88,7 +89,9 @@ def _analyze_ranks(
                 traces.append(TraceFile(name=name, sha256=digest))
             stored.append(Stored(name, folder / TABLES, problem_in(folder), digest))
         announce("Adding up")
-        analysis = analyse_ranks(stored, settings, built)
+        survey = survey_job(stored)
+        described = (describe_rank(survey, position, settings) for position in range(len(survey.roster.entries)))
+        analysis = merge_ranks(survey, described, settings, built)
     analysis["provenance"]["traces"] = traces
     return analysis
 

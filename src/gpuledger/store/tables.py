@@ -164,25 +164,30 @@ def _stored_columns(parquet: pq.ParquetFile, kind: type[Table]) -> list[str]:
 
 
 def _whole(parquet: pq.ParquetFile, kind: type[AnyTable]) -> AnyTable:
-    return kind(**{name: _column(parquet, name) for name in _stored_columns(parquet, kind)})
+    names = _stored_columns(parquet, kind)
+    read = parquet.read(names, use_threads=False)
+    return kind(**{name: _checked(_values(read[name]), parquet, name) for name in names})
 
 
 def _column(parquet: pq.ParquetFile, name: str) -> Column:
     """A row group at a time, so that there is never a second copy of it."""
     column, used = np.zeros(0), 0
     for group in range(parquet.num_row_groups):
-        values = parquet.read_row_group(group, [name], use_threads=False)[name]
-        if values.type in (pa.binary(), pa.large_binary()):
-            break
-        part = np.asarray(values)
-        if parquet.num_row_groups > 1:
-            column = column if group else np.empty(parquet.metadata.num_rows, part.dtype)
-            column[used : used + len(part)] = part
-        else:
-            column = part
-        used += len(part)
-    # A page's checksum covers neither its header nor the file's footer.
-    if used != parquet.metadata.num_rows:
+        part = _values(parquet.read_row_group(group, [name], use_threads=False)[name])
+        column = column if group else np.empty(parquet.metadata.num_rows, part.dtype)
+        column[used : (used := used + len(part))] = part
+    return _checked(column[:used], parquet, name)
+
+
+def _values(read: pa.ChunkedArray) -> Column:
+    if read.type in (pa.binary(), pa.large_binary()):
+        raise ValueError("a column has lost its type")
+    return np.asarray(read)
+
+
+def _checked(column: Column, parquet: pq.ParquetFile, name: str) -> Column:
+    """A page's checksum covers neither its header nor the file's footer."""
+    if len(column) != parquet.metadata.num_rows:
         raise ValueError(f"its column {name} is not as it was written")
     return column
 

@@ -1,7 +1,7 @@
 """The few columns of every rank's operations that medians need. All else about a job is a sum over its ranks."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,27 @@ _OF_KERNELS = ("kind", "scope", "kernel", "duration", "timed")
 _OF_TRANSFERS = ("kind", "scope", "duration", "direction", "src_memory", "dst_memory", "count", "bytes", "has_size")
 
 
+class Sample(NamedTuple):
+    """Of one rank, with its own numbers for scopes and kernels."""
+
+    kernel_names: list[tuple[str, str]]
+    kernels: dict[str, Column]
+    transfers: dict[str, Column]
+    delays: dict[str, Column]
+
+
+def sample_of(ledger: Ledger) -> Sample:
+    own = ledger.operations
+    kernels, transfers = (
+        {name: getattr(own, name)[own.kind == kind] for name in names}
+        for kind, names in ((KERNEL, _OF_KERNELS), (TRANSFER, _OF_TRANSFERS))
+    )
+    is_launched = own.timed & (own.launch != NONE)
+    delay = np.maximum(own.start - of_launch(ledger.calls.end, own.launch, 0), 0)
+    delays = {"scope": own.scope[is_launched], "delay": delay[is_launched]}
+    return Sample(ledger.kernels.rows(), kernels, transfers, delays)
+
+
 @dataclass
 class Samples:
     kernel_ids: dict[tuple[str, str], int] = field(default_factory=dict)  # by name and short name
@@ -24,15 +45,12 @@ class Samples:
     transfers: list[dict[str, Column]] = field(default_factory=list)
     delays: list[dict[str, Column]] = field(default_factory=list)
 
-    def add(self, ledger: Ledger, scope_ids: Column) -> None:
-        ids = [self.kernel_ids.setdefault(names, len(self.kernel_ids)) for names in ledger.kernels.rows()]
-        own = ledger.operations
-        own = replace(own, scope=scope_ids[own.scope], kernel=np.array([*ids, NONE], np.int32)[own.kernel])
-        for parts, kind, names in ((self.kernels, KERNEL, _OF_KERNELS), (self.transfers, TRANSFER, _OF_TRANSFERS)):
-            parts.append({name: getattr(own, name)[own.kind == kind] for name in names})
-        is_launched = own.timed & (own.launch != NONE)
-        delay = np.maximum(own.start - of_launch(ledger.calls.end, own.launch, 0), 0)
-        self.delays.append({"scope": own.scope[is_launched], "delay": delay[is_launched]})
+    def add(self, sample: Sample, scope_ids: Column) -> None:
+        """`scope_ids` give the job's scope for each of the rank's."""
+        ids = [self.kernel_ids.setdefault(names, len(self.kernel_ids)) for names in sample.kernel_names]
+        kernels = sample.kernels | {"kernel": np.array(ids, np.int32)[sample.kernels["kernel"]]}
+        for parts, own in ((self.kernels, kernels), (self.transfers, sample.transfers), (self.delays, sample.delays)):
+            parts.append(own | {"scope": scope_ids[own["scope"]]})
 
     def fill_in(self, analysis: Analysis, tree: ScopeTree, position: Column, categories: dict[str, str]) -> None:
         """Gives the analysis and its scopes their kernels, transfers and medians. The samples are used up."""

@@ -47,6 +47,8 @@ def _manifests_to_make(target: Target, runs: list[Run]) -> list[Path]:
 def _products_of(target: Target, runs: list[Run]) -> Iterator[Product]:
     for run in runs:
         yield target.analysis(run)
+        if target.has_ranks and not target.analysis(run).is_intact():
+            yield from (target.survey(run), *map(target.described, target.shares(run)))
         for part in target.parts(run):
             # The export is large, and may have been deleted to save room. It is needed only to make the tables.
             yield from () if target.tables(part).is_intact() else (target.tables(part), target.export(part))

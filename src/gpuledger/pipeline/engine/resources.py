@@ -27,7 +27,7 @@ SPARE_MINUTES, EXPORT_MINUTES = 10, 60
 # A capture has no trace yet. These fit the smallest GPU nodes that clouds rent out.
 MB_A_GPU, CORES_A_GPU = 12_000, 4
 # A job's memory, for each byte that it reads. docs/cluster.md has the measurements behind these.
-BASE_MB, MEMORY_FOR_A_BYTE = 1_000, {"export": 12, "attribute": 8, "export_csv": 8}
+BASE_MB, MEMORY_FOR_A_BYTE = 1_000, {"export": 12, "attribute": 8, "analyse": 8, "export_csv": 8}
 ZIPPED = 2  # a PyTorch trace unzips to 15 times its size, and needs less than that in memory
 
 
@@ -118,7 +118,7 @@ def fit_for_trace(target: Target, run: Run, stage: str) -> Resources:
     elif target.is_captured:
         with suppress(InputError, LookupError):
             files = report_files(target.manifest(run), read_manifest(target.manifest(run)), run.rank)
-    cores = 2 if stage == "attribute" else 1  # nsys exports with one thread
+    cores = 2 if stage in ("attribute", "analyse") else 1  # nsys exports with one thread
     size = sum(file.stat().st_size * (ZIPPED if file.suffix == ".gz" else 1) for file in files if file.is_file())
     return {"mem_mb": BASE_MB + MEMORY_FOR_A_BYTE[stage] * size // 10**6, "cpus_per_task": cores}
 

@@ -12,6 +12,7 @@ KEY_LENGTH = 16
 _IMPORT = re.compile(r"from gpuledger([\w.]*) import (\([^)]*\)|.*)")
 # These decide where and when a stage runs, and not what it makes.
 _SCHEDULING = [PACKAGE / "pipeline" / name for name in ("plan", "cache", "publish", "engine")]
+_OTHER_SCRIPTS = {"analyse": ["survey", "analyse_ranks"]}  # beside the one with the stage's name
 
 
 class CodeDigests(NamedTuple):
@@ -30,13 +31,14 @@ def key_of(*parts: object) -> str:
 
 @cache
 def code_digests() -> CodeDigests:
-    starts = [PACKAGE / "synthetic" / "example.py", *(SCRIPTS / f"{stage}.py" for stage in CodeDigests._fields[1:])]
-    return CodeDigests(*(key_of(*sorted(map(file_digest, code_of(start)))) for start in starts))
+    scripts = [[stage, *_OTHER_SCRIPTS.get(stage, [])] for stage in CodeDigests._fields[1:]]
+    starts = [[PACKAGE / "synthetic" / "example.py"], *([SCRIPTS / f"{name}.py" for name in own] for own in scripts)]
+    return CodeDigests(*(key_of(*sorted(map(file_digest, code_of(*own)))) for own in starts))
 
 
-def code_of(start: Path) -> set[Path]:
-    """A script, the modules of ours that it imports, and their data. Snakemake sees none of these."""
-    found, waiting = set[Path](), [start]
+def code_of(*starts: Path) -> set[Path]:
+    """Scripts, the modules of ours that they import, and their data. Snakemake sees none of these."""
+    found, waiting = set[Path](), list(starts)
     while waiting:
         if (file := waiting.pop()) not in found:
             found.add(file)

@@ -3,7 +3,7 @@
 results/<workload>/<device>/          what is published
     raw/<repeat>/capture/             a run's report, its manifest, and the record of its inputs
     raw/<repeat>/<stage>-<key>/       what export, attribute and analyse made of it
-    raw/<repeat>.rank<N>/             with a report for each rank, what export and attribute made of one rank's
+    raw/<repeat>.rank<N>/             with a report for each rank, what was made of one rank's
     raw/render-<key>/                 the target's reports, as built
     history/                          the records of commits, and what `history` and `bisect` make of them
     variants/<variant>/               the same again, for each variant of a sweep
@@ -23,6 +23,7 @@ from gpuledger.formats.filenames import SQLITE, TABLES
 RECEIPT = "receipt.json"
 CONTENTS = "contents.json"  # names the trace that an export or its tables came from
 OPERATIONS = f"{TABLES}/operations.parquet"  # the chief table: each kernel and transfer, with its scope
+SURVEY, DESCRIBED = "survey.pickle", "ranks.pickle"  # what the jobs that analyse a run's ranks hand on
 PROBLEM = "problem.json"  # in place of a product, where a rank's report is damaged
 UNPROFILED, UNPROFILED_VERSION = "unprofiled.json", 1  # the time of a run without the profiler
 STACKS = "stacks"  # in place of a repeat's number, for the run that records call stacks

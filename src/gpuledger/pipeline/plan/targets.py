@@ -19,13 +19,23 @@ from gpuledger.config.load import settings_for
 from gpuledger.config.model import IMPORTED, SYNTHETIC, Config, Device, Workload
 from gpuledger.formats.filenames import ANALYSIS, REPORT, SQLITE
 from gpuledger.pipeline.plan.keys import key_of
-from gpuledger.pipeline.plan.paths import OPERATIONS, STACKS, UNPROFILED, ResultFolder, Run, result_name
+from gpuledger.pipeline.plan.paths import (
+    DESCRIBED,
+    OPERATIONS,
+    STACKS,
+    SURVEY,
+    UNPROFILED,
+    ResultFolder,
+    Run,
+    result_name,
+)
 from gpuledger.pipeline.plan.products import Product
 from gpuledger.pipeline.plan.project import Project
 from gpuledger.pipeline.plan.variants import Variant
 from gpuledger.trace.inputs import TraceKind, identify
 from gpuledger.trace.rank_files import distinct_names
 
+MOST_SHARES = 32
 _CAPTURE_KEYS = {
     *("command", "builtin", "env", "workdir", "capture_range", "graphs", "nsys_flags", "gpus", "unprofiled"),
     *("delay", "duration", "forks", "linger", "exit_codes", "ready", "warmup", "load", "gpu_metrics", "build"),
@@ -145,6 +155,13 @@ class Target:
             return [run]
         count = self.size if self.is_captured else len(self.imported_files)
         return [replace(run, rank=rank) for rank in sorted(set(self.workload.trace_ranks)) or range(count)]
+
+    def shares(self, run: Run) -> list[Run]:
+        """The ranks are analysed in shares, since a job for each small one would cost more than its work.
+
+        A share goes by the label of one rank, whichever ranks it holds.
+        """
+        return self.parts(run)[:MOST_SHARES]
 
     # What it reads.
 
@@ -288,6 +305,12 @@ class Target:
 
     def tables(self, run: Run) -> Product:
         return self._product(run, "attribute", OPERATIONS, self.keys.attribute)
+
+    def survey(self, run: Run) -> Product:
+        return self._product(run, "survey", SURVEY, self.keys.analyse)
+
+    def described(self, share: Run) -> Product:
+        return self._product(share, "ranks", DESCRIBED, self.keys.analyse)
 
     def analysis(self, run: Run) -> Product:
         return self._product(run, "analyse", ANALYSIS, self.keys.analyse)

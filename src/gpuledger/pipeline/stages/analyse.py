@@ -1,14 +1,14 @@
 """The analyse stage: a run's figures, critical path and findings, from its ledger."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
-from gpuledger.analyses.job.roster import Stored
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.common.files import files_under, link_or_copy
 from gpuledger.config.analysis import Settings
 from gpuledger.diagnosis.describing import describe
-from gpuledger.diagnosis.job import describe_job
+from gpuledger.diagnosis.job.each_rank import Described, Survey
+from gpuledger.diagnosis.job.merging import describe_job
 from gpuledger.formats.analysis import Analysis
 from gpuledger.formats.filenames import LEDGER, PERFETTO, TABLES
 from gpuledger.report.pictures.perfetto import write_perfetto
@@ -24,9 +24,9 @@ def analyse_ledger(ledger: Ledger, settings: Settings, folder: Path) -> Analysis
     return analysis
 
 
-def analyse_ranks(stored: Sequence[Stored], settings: Settings, folder: Path, size: int | None = None) -> Analysis:
+def merge_ranks(survey: Survey, described: Iterable[Described], settings: Settings, folder: Path) -> Analysis:
     """Leaves the job's ledger.parquet in `folder`, and each rank's tables in tables/rank0/ and so on."""
-    analysis, placed = describe_job(stored, settings, size)
+    analysis, placed = describe_job(survey, described, settings)
     write_job_ledger_file(folder / LEDGER, placed, analysis["provenance"]["synthetic"])
     for rank in placed:
         of_rank = folder / TABLES / f"rank{rank.report}"

@@ -1,46 +1,41 @@
-"""Describes each rank by itself, and joins what comes of that. Only one rank's tables are in memory at a time.
+"""Joins what was said of each rank, and replays the whole job. Only one rank's tables are in memory at a time.
 
 All ranks' tables together would not fit. Only the few columns that medians need are joined (analyses/job/samples.py).
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from gpuledger.analyses.code.memory import highest
 from gpuledger.analyses.code.merging import mean_roofline
-from gpuledger.analyses.communication.meeting_kernels import find_meeting_kernels
-from gpuledger.analyses.communication.members import Communicating, listed_processes
+from gpuledger.analyses.communication.members import Communicating
 from gpuledger.analyses.communication.waiting import Waiting
-from gpuledger.analyses.describe import conclude, draft, find_span
-from gpuledger.analyses.groundwork import lay_groundwork
-from gpuledger.analyses.host.startup import Periods, steady_periods
+from gpuledger.analyses.describe import conclude
+from gpuledger.analyses.host.startup import steady_periods
 from gpuledger.analyses.iterations.pace import Contender, measured_by_process, pacing
 from gpuledger.analyses.iterations.summaries import summarize_iterations, summarize_kinds
 from gpuledger.analyses.job import notices
 from gpuledger.analyses.job.clocks import Alignment, align_clocks, on_one_clock
 from gpuledger.analyses.job.identity import check_together, longest_gap
-from gpuledger.analyses.job.roster import Entry, Stored, take_roster
 from gpuledger.analyses.job.samples import Samples
 from gpuledger.analyses.job.sums import Sums
-from gpuledger.analyses.quality.agreement import nsys_checks
 from gpuledger.analyses.quality.checks import balance_checks
 from gpuledger.analyses.timeline import example_to_draw, show_first_finding
-from gpuledger.attribution.ledger import Ledger
 from gpuledger.columns.table import Column
 from gpuledger.common.formatting import code, numbers_in_words, sentence
 from gpuledger.config.analysis import Settings
-from gpuledger.diagnosis.describing import add_communication, add_judgement, examine, judge
+from gpuledger.diagnosis.describing import add_communication, add_judgement, judge
 from gpuledger.diagnosis.examples import move_example
+from gpuledger.diagnosis.job.each_rank import Described, Rank, Survey
 from gpuledger.diagnosis.proposals import Proposal, grouped, strongest
 from gpuledger.diagnosis.reports import Reports
 from gpuledger.formats.analysis import Analysis, Elapsed, Phase, ResultWarning, figure
 from gpuledger.formats.communication import Clock, RankReport, has_absent_ranks
 from gpuledger.store.ledger_file import Placed
-from gpuledger.store.tables import open_tables, read_tables
 from gpuledger.trace.model import NONE
 
 _STATUSES = ("gpu", "gpu_activity_missing", "gpu_not_traced", "cpu_only")  # a job has the first that any rank has
@@ -51,41 +46,25 @@ class JobAnalysis(NamedTuple):
     placed: list[Placed]
 
 
-@dataclass
-class _Report:
-    entry: Entry
-    analysis: Analysis  # without its scopes
-    communicating: Communicating | None
-    span: tuple[int, int]
-    periods: Periods
-    proposals: list[Proposal]
-    scope_ids: Column
-    process_ranks: Column  # by the ledger's process
-
-    @property
-    def ranks(self) -> list[int]:
-        return sorted(set(self.process_ranks.tolist()) - {NONE}) or [self.entry.rank]
-
-
-def describe_job(stored: Sequence[Stored], settings: Settings, size: int | None = None) -> JobAnalysis:
-    """`size` is the number of ranks of a job that we captured ourselves."""
-    roster, sums, samples = take_roster(stored, size), Sums(), Samples()
-    of_nccl = Counter(rank for entry in roster.entries for rank in entry.nccl_ranks)
-    meeting = find_meeting_kernels(open_tables(entry.tables) for entry in roster.entries)
-
-    def ledger_of(index: int) -> Ledger:
-        return read_tables(roster.entries[index].tables).with_meeting_kernels(meeting)
-
-    reports, trusts_nccl = [], max(of_nccl.values(), default=0) == 1
-    for index, entry in enumerate(roster.entries):
-        reports.append(_describe_report(entry, ledger_of(index), settings, sums, samples, trusts_nccl))
+def describe_job(survey: Survey, described: Iterable[Described], settings: Settings) -> JobAnalysis:
+    """`described` are the survey's ranks, in its order."""
+    roster, meeting, ledger_of = survey.roster, survey.meeting_kernels, survey.ledger_of
+    sums, samples, reports, scope_ids = Sums(), Samples(), list[Rank](), list[Column]()
+    for report, sample in described:
+        scope_ids.append(sums.add(report.analysis))
+        samples.add(sample, scope_ids[-1])
+        report.analysis.update(
+            {"scopes": [], "kernels": [], "calls": [], "operators": [], "modules": [], "sources": []}
+        )
+        reports.append(report)
     found = [report.communicating for report in reports]
     clocks = align_clocks([report.entry.origin for report in reports], [own and own.collectives for own in found])
-    warnings = [*roster.warnings, *_about_overlap(reports, clocks, size is None)]
+    warnings = [*roster.warnings, *_about_overlap(reports, clocks, survey.is_imported)]
     for report, clock in zip(reports, clocks, strict=True):
         for example in filter(None, (proposal.example for proposal in report.proposals)):
             move_example(example, clock.offset, report.entry.rank)
     tree, position = sums.tree()
+    scopes = [position[own] for own in scope_ids]  # for each rank's scopes, the job's
     analysis = cast(
         Analysis, {**_of_the_pacing_rank(reports, clocks), **sums.figures(tree), **_listed(reports, clocks)}
     )
@@ -98,7 +77,7 @@ def describe_job(stored: Sequence[Stored], settings: Settings, size: int | None 
     analysis["warnings"] += _about_clocks(reports, clocks)
     analysis["warnings"] += [*notices.about_dates(job), *notices.about_loops(of_ranks)]
     analysis["warnings"] += notices.merged_warnings(of_ranks)
-    waiting = Waiting(*on_one_clock(_in_the_jobs_rows(reports, position), clocks)) if any(found) else None
+    waiting = Waiting(*on_one_clock(_in_the_jobs_rows(reports, scopes), clocks)) if any(found) else None
     periods = steady_periods([report.periods for report in reports], [clock.offset for clock in clocks])
     replayed = Reports(ledger_of, clocks, periods, waiting)
     proposals = [
@@ -113,42 +92,13 @@ def describe_job(stored: Sequence[Stored], settings: Settings, size: int | None 
         show_first_finding(analysis, ledger_of(shown), clocks[shown].offset)
     analysis["checks"] = [*balance_checks(analysis), *notices.merged_checks(of_ranks)]
     placed = [
-        Placed(report.entry.tables, report.entry.rank, report.process_ranks, clock.offset, position[report.scope_ids])
-        for report, clock in zip(reports, clocks, strict=True)
+        Placed(report.entry.tables, report.entry.rank, report.process_ranks, clock.offset, own)
+        for report, clock, own in zip(reports, clocks, scopes, strict=True)
     ]
     return JobAnalysis(analysis, placed)
 
 
-def _describe_report(
-    entry: Entry, ledger: Ledger, settings: Settings, sums: Sums, samples: Samples, trusts_nccl: bool
-) -> _Report:
-    users = np.flatnonzero(np.bincount(ledger.operations.process))
-    users = users if users.size else listed_processes(ledger)
-    ranks = np.full(len(ledger.processes), NONE, np.int32)
-    if len(users) == 1:
-        ranks[users] = entry.rank
-    elif trusts_nccl and entry.nccl_ranks:  # a report for each node
-        ranks = ledger.processes.rank
-    ledger = ledger.with_ranks(ranks)
-    groundwork = lay_groundwork(ledger, settings)
-    analysis, proposals = draft(groundwork, report=entry.rank), examine(groundwork, None)[1]
-    analysis["checks"] = nsys_checks(ledger)
-    scope_ids = sums.add(analysis)
-    samples.add(ledger, scope_ids)
-    analysis.update({"scopes": [], "kernels": [], "calls": [], "operators": [], "modules": [], "sources": []})
-    return _Report(
-        entry,
-        analysis,
-        groundwork.communicating,
-        find_span(ledger),
-        groundwork.steady.periods,
-        proposals,
-        scope_ids,
-        ranks,
-    )
-
-
-def _merged_proposals(reports: list[_Report]) -> Iterator[Proposal]:
+def _merged_proposals(reports: list[Rank]) -> Iterator[Proposal]:
     """Each once, in the words of the rank with the strongest evidence. Its change is made on all ranks."""
     ranks = {id(proposal): report.ranks for report in reports for proposal in report.proposals}
     working = {rank for report in reports if report.analysis["window"] for rank in report.ranks}
@@ -166,7 +116,7 @@ def _merged_proposals(reports: list[_Report]) -> Iterator[Proposal]:
         )
 
 
-def _spans(reports: list[_Report], clocks: list[Alignment]) -> dict[int, tuple[int, int]]:
+def _spans(reports: list[Rank], clocks: list[Alignment]) -> dict[int, tuple[int, int]]:
     """On the job's clock, by position, of those that recorded anything."""
     return {
         index: (report.span[0] + clock.offset, report.span[1] + clock.offset)
@@ -175,7 +125,7 @@ def _spans(reports: list[_Report], clocks: list[Alignment]) -> dict[int, tuple[i
     }
 
 
-def _about_overlap(reports: list[_Report], clocks: list[Alignment], is_imported: bool) -> Iterator[ResultWarning]:
+def _about_overlap(reports: list[Rank], clocks: list[Alignment], is_imported: bool) -> Iterator[ResultWarning]:
     spans = {index: span for index, span in _spans(reports, clocks).items() if clocks[index].basis != "none"}
     gap = longest_gap([code(reports[index].entry.name) for index in spans], list(spans.values()))
     if is_imported:
@@ -191,7 +141,7 @@ def _about_overlap(reports: list[_Report], clocks: list[Alignment], is_imported:
         yield ResultWarning(code="ranks_apart", message=f"{gap[1]}. {doubt}")
 
 
-def _about_clocks(reports: list[_Report], clocks: list[Alignment]) -> Iterator[ResultWarning]:
+def _about_clocks(reports: list[Rank], clocks: list[Alignment]) -> Iterator[ResultWarning]:
     if ranks := [
         rank for report, own in zip(reports, clocks, strict=True) if own.is_ambiguous for rank in report.ranks
     ]:
@@ -202,7 +152,7 @@ def _about_clocks(reports: list[_Report], clocks: list[Alignment]) -> Iterator[R
         yield ResultWarning(code="clock_ambiguous", message=message)
 
 
-def _about_shared_gpus(reports: list[_Report]) -> Iterator[ResultWarning]:
+def _about_shared_gpus(reports: list[Rank]) -> Iterator[ResultWarning]:
     users = Counter(gpu for report in reports for gpu in report.entry.origin.gpus)
     if sharing := [
         rank for report in reports if any(users[gpu] > 1 for gpu in report.entry.origin.gpus) for rank in report.ranks
@@ -214,7 +164,7 @@ def _about_shared_gpus(reports: list[_Report]) -> Iterator[ResultWarning]:
         yield ResultWarning(code="ranks_share_gpu", message=message)
 
 
-def _of_the_pacing_rank(reports: list[_Report], clocks: list[Alignment]) -> dict[str, Any]:
+def _of_the_pacing_rank(reports: list[Rank], clocks: list[Alignment]) -> dict[str, Any]:
     """The analysis of the rank that sets the pace. The figures that follow one thread through the run come from it."""
     spans = _spans(reports, clocks)
 
@@ -235,7 +185,7 @@ def _of_the_pacing_rank(reports: list[_Report], clocks: list[Alignment]) -> dict
     return {**slowest.analysis, "span_ns": end - start or None, "elapsed": rows}
 
 
-def _listed(reports: list[_Report], clocks: list[Alignment]) -> dict[str, Any]:
+def _listed(reports: list[Rank], clocks: list[Alignment]) -> dict[str, Any]:
     """The keys of the analysis that list the ranks' own rows, or follow from those."""
     analyses: list[Any] = [report.analysis for report in reports]
     iterations = [
@@ -269,7 +219,7 @@ def _listed(reports: list[_Report], clocks: list[Alignment]) -> dict[str, Any]:
     }
 
 
-def _rank_reports(reports: list[_Report], clocks: list[Alignment]) -> Iterator[RankReport]:
+def _rank_reports(reports: list[Rank], clocks: list[Alignment]) -> Iterator[RankReport]:
     hosts: dict[str, int] = {}
     for (name, _, origin, rank, rank_from, _), own in zip((report.entry for report in reports), clocks, strict=True):
         clock = Clock(
@@ -283,18 +233,16 @@ def _rank_reports(reports: list[_Report], clocks: list[Alignment]) -> Iterator[R
         yield RankReport(rank=rank, rank_from=rank_from, file=name, host=host, clock=clock)
 
 
-def _in_the_jobs_rows(reports: list[_Report], position: Column) -> Iterator[Communicating | None]:
+def _in_the_jobs_rows(reports: list[Rank], scopes: list[Column]) -> Iterator[Communicating | None]:
     """Each report's collectives, with its processes, scopes and iterations numbered as the job's analysis has them."""
     processes = iterations = 0
-    for report in reports:
+    for report, scope in zip(reports, scopes, strict=True):
         if found := report.communicating:
             members, collectives = found.members, found.collectives
             iteration = np.where(collectives.iteration == NONE, NONE, collectives.iteration + iterations)
             found = found._replace(
                 members=replace(members, process_row=members.process_row + processes),
-                collectives=replace(
-                    collectives, scope=position[report.scope_ids][collectives.scope], iteration=iteration
-                ),
+                collectives=replace(collectives, scope=scope[collectives.scope], iteration=iteration),
             )
         yield found
         processes += len(report.analysis["processes"])
