@@ -134,3 +134,15 @@ def test_an_imported_job_through_snakemake(project):
     )
     said = project.snakemake("--dry-run")
     assert "rule analyse:" in said and "attribute_rank" not in said
+
+
+def test_ranks_analysed_in_shares_give_what_one_process_does(project, monkeypatch):
+    monkeypatch.setattr("gpuledger.pipeline.plan.targets.MOST_SHARES", 2)
+    split(data_parallel(5, 4, late=3), project.folder / "job")
+    project.configure("workloads: [{name: job, trace: job/, ranks: true, scopes: {iteration: step}}]")
+    project.build()
+    assert len(list(project.folder.glob("results/job/imported/raw/*/ranks-*"))) == 2
+    shared = project.analysis("job/imported")
+    alone = gpuledger.analyze(project.folder / "job", project.folder / "alone", ranks=True, iteration="step")
+    assert shared["findings"][0]["code"] == "straggler"
+    assert [key for key in alone if alone[key] != shared[key]] == ["provenance", "runs", "row_counts"]

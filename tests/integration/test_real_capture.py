@@ -72,7 +72,7 @@ def test_a_capture_range_that_repeats_is_analysed_whole(real):
 @pytest.mark.parametrize(
     ("code", "reason"),
     [
-        ("sys.exit(3)", "exited with status 3.\nIf that is no failure, add it to `exit_codes`"),
+        ("sys.exit(3)", "exited with status 3.\nIf that status means success, add it to `exit_codes`"),
         ("sys.exit(3) # duration: 60", "exited with status 3"),
         ("time.sleep(600) # timeout: 5", "timed out"),
         ("pass # capture_range: never", "never entered its `capture_range`"),

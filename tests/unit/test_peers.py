@@ -11,7 +11,7 @@ from gpuledger.config.model import Workload
 from gpuledger.report.headline import headline
 from gpuledger.synthetic.timeline import PUSH_POP, ms, us
 
-from support import codes, executable, finding, first_finding
+from support import codes, executable, finding, first_finding, message
 from support.ranks import Job, data_parallel, split
 
 
@@ -269,3 +269,10 @@ def test_a_clock_that_may_be_whole_steps_off_is_not_confirmed(tmp_path, jitter, 
     result = gpuledger.analyze(files, tmp_path / "out", ranks=True)
     assert result["job"]["ranks"][1]["clock"]["basis"] == basis
     assert ("clock_ambiguous" in codes(result["warnings"])) == (basis != "confirmed")
+
+
+def test_an_mpi_call_that_ends_before_it_starts_is_left_out_with_a_warning(trace, analyze):
+    trace.kernel("k")
+    trace.mpi("MPI_Allreduce", ms(1))
+    trace.mpi("MPI_Allreduce", ms(1))["end"] = 5
+    assert "1 MPI call left out" in message(analyze(trace), "damaged_mpi_calls")

@@ -14,6 +14,7 @@ from gpuledger.trace.reading import read_windows
 
 from support import codes, message, paths, scope
 from support.csv_reports import write_csv_reports
+from support.story import commit
 
 KERNELS, COPIES, CALLS = (f"CUPTI_ACTIVITY_KIND_{kind}" for kind in ("KERNEL", "MEMCPY", "RUNTIME"))
 BOOTED = ms(1_644_000)  # the machine's clock when the capture started
@@ -333,3 +334,12 @@ def test_the_reports_of_a_repeating_range_are_joined_without_the_time_between(tm
     assert (kernels, scope(result, "step")["total"]["cumulative_kernel_ns"]) == ([("k", 2, 1), ("a", 1, 9)], ms(19))
     assert [iteration["between_ns"] for iteration in result["iterations"]] == [None, 1, None]
     assert ms(23) < result["span_ns"] < ms(23.1) and codes(result["warnings"]) == ["reports_joined"]
+
+
+def test_a_revision_keeps_the_declaration_that_it_uses_no_gpu(project):
+    project.variables["STAND_IN_DEFAULT_TRACE"] = str(said(host_only(), SILENCE).save(project.tools / "s.sqlite"))
+    project.configure("workloads: [{name: w, command: sh work.sh, repeats: 1, expect: [{status: cpu_only}]}]")
+    project.git("init", "-qb", "main")
+    commit(project)
+    project.build("--against", "main")
+    assert "undecidable" not in project.text("comparisons/w-vs-main/local/comparison.json")

@@ -153,7 +153,7 @@ def moved_waits(sides: Sides, changes: list[ScopeChange]) -> list[MovedWait]:
         return (blocked["after"] or 0) - (blocked["before"] or 0)
 
     floor = max(NOTICEABLE_SHARE * (changes[0]["figures"]["blocked_ns"]["before"] or 0), NOTICEABLE_NS)
-    grown = {tuple(change["path"]): growth(change) for change in changes}
+    grown = {tuple(change["path"]): own for change in changes if abs(own := growth(change)) >= floor}
     fell = sorted((path for path, own in grown.items() if own <= -floor), key=grown.__getitem__)
     rose = sorted((path for path, own in grown.items() if own >= floor), key=grown.__getitem__, reverse=True)
     moves = []

@@ -3,24 +3,42 @@
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
-from typing import Any, TypedDict, cast
+from typing import Any, NamedTuple, TypedDict, cast
 
 import msgspec
 
 from gpuledger.common.errors import InputError
-from gpuledger.common.files import head_of, read_json, read_text
+from gpuledger.common.files import head_of, read_json
 from gpuledger.formats.analysis import SCHEMA_VERSION, Analysis
 from gpuledger.formats.completeness import incomplete_in_analysis, incomplete_in_comparison
 from gpuledger.formats.filenames import ANALYSIS, COMPARISON
 from gpuledger.formats.migration import migrate_analysis
 from gpuledger.formats.recorded import has_digest, recorded_digests
 
-# All that a comparison or a history reads of a scope.
-COMPARED = (
-    *("path", "instances", "host_ns", "gpu_projection", "total", "host"),
-    *("per_iteration", "settled", "in_iterations", "transfers", "communication"),
+
+class Needs(NamedTuple):
+    """What a reader of a large result can do without. A file that was edited is read whole all the same."""
+
+    of_scopes: Any = Any  # the shape to cut each scope to
+    skipped: Collection[str] = ()  # keys at the top
+
+
+def _only(*keys: str, **shapes: Any) -> Any:
+    return TypedDict("Only", dict.fromkeys(keys, Any) | shapes, total=False)  # type: ignore[operator]
+
+
+EVERYTHING = Needs()
+TO_COMPARE = Needs(
+    _only(
+        *("path", "instances", "host_ns", "gpu_projection", "total", "per_iteration", "settled", "in_iterations"),
+        *("transfers", "communication"),
+        host=_only("sync_ns", "blocking_copy_ns"),
+    ),
+    ("critical_path",),
 )
+NO_ROWS = Needs(None, ("critical_path", "elapsed", "iterations", "kernels"))
 
 
 @cache
@@ -34,16 +52,16 @@ def analysis_path(path: Path) -> Path:
     return path / ANALYSIS if path.is_dir() else path
 
 
-def load_analysis(path: Path, scope_keys: Collection[str] | None = None) -> Analysis:
-    """`path` is an analysis.json or its folder. With `scope_keys`, its scopes may lack all other keys."""
+def load_analysis(path: Path, needs: Needs = EVERYTHING) -> Analysis:
+    """`path` is an analysis.json or its folder."""
     file = analysis_path(path)
-    data, is_whole = read_result(file, scope_keys)
+    data, is_whole = read_result(file, needs)
     if not is_whole or file.name != ANALYSIS:
         check_result(file, data, Analysis)
     return cast(Analysis, data)
 
 
-def read_result(file: Path, scope_keys: Collection[str] | None = None) -> tuple[Any, bool]:
+def read_result(file: Path, needs: Needs = EVERYTHING) -> tuple[Any, bool]:
     """An analysis.json or a comparison.json, with only its version checked; and whether it is as it was written.
 
     Validating a large file takes longer than answering from it, and one that is as it was written needs none.
@@ -53,7 +71,7 @@ def read_result(file: Path, scope_keys: Collection[str] | None = None) -> tuple[
             f"{file}: is a trace. Run `gpuledger analyze` on it first, and pass the folder that it writes."
         )
     is_whole = file.name in (ANALYSIS, COMPARISON) and is_as_written(file)
-    data = read_own_result(file, scope_keys) if is_whole else read_json(file)
+    data = read_own_result(file, needs) if is_whole else read_json(file)
     version = data.get("schema_version") if isinstance(data, dict) else None
     if isinstance(version, int) and version > SCHEMA_VERSION:
         raise InputError(
@@ -62,25 +80,18 @@ def read_result(file: Path, scope_keys: Collection[str] | None = None) -> tuple[
     return data, is_whole
 
 
-def read_own_result(file: Path, scope_keys: Collection[str] | None = None) -> Any:
-    """For a file that nobody has edited. Most of a large one is its scopes, so their other keys are skipped."""
-    if scope_keys is None:
-        return msgspec.json.decode(file.read_bytes())
-    shapes = {"scopes": list[_only(scope_keys)]}  # type: ignore[misc]
-    parts = msgspec.json.decode(file.read_bytes(), type=dict[str, msgspec.Raw])
-    return {key: msgspec.json.decode(part, type=shapes.get(key, Any)) for key, part in parts.items()}
-
-
-def read_keys(file: Path, keys: Collection[str]) -> Any:
-    """Those of a result's keys that it has."""
-    try:
-        return msgspec.json.decode(read_text(file), type=_only(keys))
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise InputError(f"{file}: is not a result ({error}). Generate the file again.") from None
-
-
-def _only(keys: Collection[str]) -> Any:
-    return TypedDict("Only", dict.fromkeys(keys, Any), total=False)  # type: ignore[operator]
+def read_own_result(file: Path, needs: Needs = EVERYTHING) -> Any:
+    """For a file as `write_json` left it. Most of a large one is its scopes, so those are read a line at a time."""
+    decode = msgspec.json.Decoder(needs.of_scopes or msgspec.Raw).decode
+    with file.open("rb") as lines:
+        text = b"".join(takewhile(b'  "scopes": [\n'.__ne__, lines))
+        rows = takewhile(b"  ],\n".__ne__, lines)
+        scopes = [decode(row.rstrip(b",\n")) for row in rows if needs.of_scopes]
+        if rest := lines.read():
+            text = b'%b"scopes": [],%b' % (text, rest)
+    parts = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+    result = {key: msgspec.json.decode(part) for key, part in parts.items() if key not in needs.skipped}
+    return result | {"scopes": scopes} if scopes else result
 
 
 def check_result(file: Path, data: Any, shape: type) -> None:
@@ -119,11 +130,11 @@ def blaming_edits(files: Iterable[Path]) -> Iterator[None]:
 
 
 def load_runs(path: Path) -> list[Analysis]:
-    """The analysis at `path`, and its repeats if the pipeline captured any. Their scopes may be cut to COMPARED."""
+    """The analysis at `path`, and its repeats if the pipeline captured any. They may be cut as TO_COMPARE says."""
     file = analysis_path(path)
-    first = load_analysis(file, COMPARED)
+    first = load_analysis(file, TO_COMPARE)
     others = [file.parent / run["analysis"] for run in first["runs"][1:]]
     for other in others:
         if not other.is_file():
             raise InputError(f"{file}: lists the repeat {other}, which is missing. Copy the target's whole folder.")
-    return list(map(migrate_analysis, (first, *(load_analysis(other, COMPARED) for other in others))))
+    return list(map(migrate_analysis, (first, *(load_analysis(other, TO_COMPARE) for other in others))))

@@ -47,7 +47,7 @@ def _about_ranges(ledger: Ledger) -> Iterator[ResultWarning]:
         yield ResultWarning(code="ranges_never_popped", message=message)
     if counts.interleaved:
         message = (
-            f"{counted(counts.interleaved, 'start/end range')} began while another of the same kind was open on the "
+            f"{counted(counts.interleaved, 'range')} began while another of the same kind was open on the "
             "thread, as with coroutines. The booking is ambiguous: a launch goes to the one that began last."
         )
         yield ResultWarning(code="interleaved_ranges", message=message)

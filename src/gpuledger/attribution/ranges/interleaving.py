@@ -25,13 +25,14 @@ class Families(NamedTuple):
 
 
 def find_families(
-    start: Column, end: Column, name: Column, is_start_end: Column, is_iteration: Column, naming: Naming
+    nesting: Nesting, name: Column, may_cross: Column, is_start_end: Column, is_iteration: Column, naming: Naming
 ) -> Families:
-    """Times are on the ledger's axis, in `sort_order`. Ranges are of one kind if they are iterations, or their names
-    differ at most in numbers. They are siblings only if two of the kind cross: otherwise they may really be nested.
-    Iterations with like names need not cross, since a loop does not lie inside its own turn.
+    """Ranges are of one kind if they are iterations, or their names differ at most in numbers.
+
+    They are siblings only if two of the kind cross: otherwise they may really be nested.
+    Start/end iterations with like names need not cross, since a loop does not lie inside its own turn.
     """
-    rows = np.flatnonzero(is_start_end)
+    rows, start, end = np.flatnonzero(may_cross), nesting.start, nesting.end
     if not rows.size:
         return Families(np.broadcast_to(np.int32(NONE), len(start)), rows, 0)
     names = naming.names
@@ -47,7 +48,7 @@ def find_families(
     first = np.arange(len(rows))
     bounds = np.column_stack([first, np.maximum(np.searchsorted(start, end), first + 1)]).ravel()
     is_crossed = np.maximum.reduceat(np.append(end, 0), bounds)[::2] > end
-    interleaves = np.isin(kind, kind[is_crossed]) | ((kind == 0) & naming.are_iterations_alike)
+    interleaves = np.isin(kind, kind[is_crossed]) | ((kind == 0) & is_start_end[rows] & naming.are_iterations_alike)
     family = np.full(len(is_start_end), NONE, np.int32)
     family[rows[interleaves]] = kind[interleaves]
     overlap = np.append(-1, np.maximum.accumulate(end)[:-1] - start[1:])

@@ -57,11 +57,13 @@ def nest_ranges(trace: Trace, plain: DistinctNames, axis: Axis, settings: Scopes
     start, end = behind_root(EARLIEST, recorded.start), behind_root(LATEST, end)
     thread, matches = behind_root(NONE, recorded.thread), behind_root(False, naming.is_iteration)
     name, is_cut = behind_root(0, naming.name), behind_root(False, recorded.is_cut)
-    can_interleave = behind_root(False, (recorded.style != PUSH_POP) & (not settings.books_as_nsys_does))
+    # PyTorch's annotations look pushed and popped, but those of coroutines cross as start/end ranges do.
+    is_start_end = behind_root(False, (recorded.style != PUSH_POP) & (not settings.books_as_nsys_does))
+    may_cross = behind_root(False, np.ones(len(recorded), bool)) if trace.source.profiler == "torch" else is_start_end
     on_axis = axis.along(thread, start, end)
     on_axis[0][ROOT], on_axis[1][ROOT] = EARLIEST, LATEST
     open_before, nesting = side_by_side(lambda: count_open(*on_axis), lambda: nest(*on_axis))
-    family, meeting, interleaved = find_families(nesting.start, nesting.end, name, can_interleave, matches, naming)
+    family, meeting, interleaved = find_families(nesting, name, may_cross, is_start_end, matches, naming)
     is_tangled = tangled_intervals(nesting, open_before)
     if meeting.size:
         is_tangled |= nearest_marked(nesting.parent, np.bincount(meeting, minlength=len(start)) > 0) != ROOT

@@ -39,19 +39,25 @@ def write_page(path: Path, out: Path | None) -> Written:
     data: dict[str, Any]
     with opened(path) as result:
         if isinstance(result, Compared):
-            sides = {name: side_of(result, name) for name in ("before", "after")}
+            # One side at a time, since either can be large.
+            sides = {name: _side_data(result, name) for name in ("before", "after")}
             absent = " and ".join(name for name, side in sides.items() if not side)
             missing = (
                 absent and f"The analysis {absent} has moved or changed since the comparison, so the page has none."
             )
             data = {"comparison": comparison_data(result, missing)}
-            data["analyses"] = {name: analysis_data(side) for name, side in sides.items() if side}
+            data["analyses"] = {name: side for name, side in sides.items() if side}
         else:
             data = {"comparison": None, "analyses": {"result": analysis_data(result)}}
     file = out or result.folder / PAGE
     shown: list[Any] = [*filter(None, [data["comparison"]]), *data["analyses"].values()]
     put_page(file, data, shown[0]["title"], is_ignored=out is None)
     return Written(file, list(dict.fromkeys(own["missing"] for own in shown if own["missing"])))
+
+
+def _side_data(compared: Compared, name: str) -> dict[str, Any] | None:
+    side = side_of(compared, name)
+    return analysis_data(side) if side else None
 
 
 def put_page(file: Path, data: dict[str, Any], title: str, is_ignored: bool) -> None:

@@ -3,16 +3,18 @@
 from typing import Any
 
 from gpuledger.common.errors import InputError
-from gpuledger.common.files import read_json
 from gpuledger.formats.analysis import failed_checks
+from gpuledger.formats.reading import NO_ROWS, read_own_result
 from gpuledger.pipeline.plan.comparisons import Result
 from gpuledger.pipeline.plan.targets import Target
 
 
 def check(result: Result) -> None:
-    if found := problems(result, read_json(result.reports.opened() / result.json_name)):
+    if found := problems(result, read_own_result(result.reports.opened() / result.json_name, NO_ROWS)):
         heading = "CHECKS" if isinstance(result, Target) else "GATES"
-        raise InputError("\n  ".join([f"{heading} FAILED; see {result.result.path / result.report_name}", *found]))
+        raise InputError(
+            "\n  ".join([f"{heading} FAILED; see {(result.result.path / result.report_name).absolute()}", *found])
+        )
 
 
 def problems(result: Result, content: Any) -> list[str]:

@@ -11,8 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuledger.common.errors import InputError
-from gpuledger.common.files import locked, read_json, write_atomically
+from gpuledger.common.files import locked, write_atomically
 from gpuledger.formats.filenames import ANALYSIS
+from gpuledger.formats.reading import NO_ROWS, read_result
 from gpuledger.pipeline.cache.used_code import OTHER_CODE, other_code_digest
 from gpuledger.pipeline.plan.comparisons import Result
 from gpuledger.pipeline.plan.paths import PUBLISHING_LOCK, TOP
@@ -118,7 +119,7 @@ def _why_out_of_date(result: Result, record: Record) -> str | None:
 def _used_what_has_changed(target: Target) -> bool:
     """Whether code that the published result used has changed. In a clone, only its analysis.json lists that code."""
     with suppress(InputError, LookupError, TypeError, AttributeError):
-        provenance = read_json(target.result.path / ANALYSIS)["provenance"]
+        provenance = read_result(target.result.path / ANALYSIS, NO_ROWS)[0]["provenance"]
         used = {name: digest for name, digest in (provenance["source_digests"] or {}).items() if name[0] not in "/~"}
         is_edited = any(target.digests.of(Path(name)) not in (digest, None) for name, digest in used.items())
         if OTHER_CODE in used and not is_edited:

@@ -12,7 +12,7 @@ from gpuledger.common.errors import InputError
 from gpuledger.common.privacy import public_text
 from gpuledger.formats.analysis import Analysis, trace_digest
 from gpuledger.formats.comparison import Comparison, Side
-from gpuledger.formats.reading import analysis_path, read_keys
+from gpuledger.formats.reading import NO_ROWS, analysis_path, read_result
 
 # The rest of an analysis follows from these, and can take seconds to read.
 _IDENTIFYING = ("provenance", "settings", "runs", "totals", "span_ns")
@@ -49,10 +49,10 @@ def replaced_sides(comparison: Comparison, folder: Path) -> list[str]:
 
 def _is_replaced(side: Side, folder: Path) -> bool:
     for way, digest in side.get("analysis_digests", {}).items():
-        with suppress(InputError):
-            if _digest(read_keys(folder / way, _IDENTIFYING)) != digest:
+        with suppress(InputError, AttributeError):
+            if _digest(read_result(folder / way, NO_ROWS)[0]) != digest:
                 return True
     if "analysis_digests" not in side and "analysis" in side:  # from the pipeline, or an earlier release
         with suppress(InputError, LookupError, TypeError):
-            return trace_digest(read_keys(folder / side["analysis"], ["provenance"])) != side["trace_digests"][0]
+            return trace_digest(read_result(folder / side["analysis"], NO_ROWS)[0]) != side["trace_digests"][0]
     return False

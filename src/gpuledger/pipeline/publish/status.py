@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from gpuledger.common.files import read_json
 from gpuledger.common.locations import RESULTS
 from gpuledger.formats.filenames import ANALYSIS, COMPARISON
+from gpuledger.formats.reading import read_own_result
 from gpuledger.pipeline.cache.outdated import why_not_run
 from gpuledger.pipeline.plan.comparisons import Result
 from gpuledger.pipeline.plan.paths import COMPARISONS, ResultFolder, result_name
@@ -34,7 +34,7 @@ class Status:
 def status_of(plan: Plan, result: Result) -> Status:
     is_target, is_usable = isinstance(result, Target), not result.problem
     if is_usable and result.reports.is_intact():
-        content = read_json(result.reports.folder / result.json_name)
+        content = read_own_result(result.reports.folder / result.json_name)
         passed = all(check["passed"] for check in content["checks" if is_target else "gates"])
         return Status(result, "done" if passed else "checks failed", content)
     failure, not_run = (failure_of(result), why_not_run(plan, result)) if is_usable else (None, LACKS_A_FILE)

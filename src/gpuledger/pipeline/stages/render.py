@@ -23,7 +23,7 @@ def render_target(target: Target) -> None:
         first, *others = analyses = [_with_provenance(target, run) for run in target.repeats]
         folders = [Path(), *(Path(RUNS, run.repeat) for run in target.repeats[1:])]
         if target.workload.backtraces and not target.borrows_code:
-            _add_stacks(first, read_json(target.analysis(target.run(STACKS)).opened() / ANALYSIS))
+            _add_stacks(first, read_own_result(target.analysis(target.run(STACKS)).opened() / ANALYSIS))
         _add_metrics(first, target)
         first["runs"] = [_run_summary(analysis, folder) for analysis, folder in zip(analyses, folders, strict=True)]
         others = [run_checks(analysis, _without_stack_expectations(target.settings)) for analysis in others]

@@ -9,6 +9,8 @@ import numpy as np
 from gpuledger.columns.grouping import factorize, group_rows
 from gpuledger.columns.lookup import Lookup
 from gpuledger.columns.table import Column, stacked
+from gpuledger.common.formatting import counted
+from gpuledger.formats.analysis import ResultWarning
 from gpuledger.trace.building import ProcessKey
 from gpuledger.trace.model import NO_MESSAGE, NONE, RECEIVES, SENDS, HostEvents
 from gpuledger.trace.mpi import peer_events, with_send_halves
@@ -33,6 +35,7 @@ class RecordedMpi(NamedTuple):
     events: HostEvents  # `thread` indexes `threads`
     threads: Column
     ranks: dict[ProcessKey, int]
+    warnings: list[ResultWarning]
 
 
 class _Communicator(NamedTuple):
@@ -50,9 +53,10 @@ def read_mpi(database: Database, strings: Strings) -> RecordedMpi:
     key = "commUid" if database.has("MPI_COMMUNICATORS", "commUid") else "commHandle"
     parts = [database.columns(table, _FIELDS | {"communicator": Field(key)})[0] for table in _TABLES]
     rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    is_valid = (rows["thread"] > 0) & (rows["end"] >= rows["start"]) & (rows["peer"] != NO_PEER)
+    is_sound = (rows["thread"] > 0) & (rows["end"] >= rows["start"])
+    is_valid, warnings = is_sound & (rows["peer"] != NO_PEER), _about_damage(int((~is_sound).sum()))
     if not is_valid.any():
-        return RecordedMpi(HostEvents.from_rows(), rows["thread"][:0], ranks)
+        return RecordedMpi(HostEvents.from_rows(), rows["thread"][:0], ranks, warnings)
     rows = {name: values[is_valid] for name, values in rows.items()}
     (name, ids), (thread, threads) = factorize(rows["name"]), factorize(rows["thread"])
     names = np.array(strings.look_up(ids).to_pylist(), object)
@@ -68,7 +72,15 @@ def read_mpi(database: Database, strings: Strings) -> RecordedMpi:
     group, is_alone = _groups(events, rows, ranks, _communicators(database, key))
     events, is_wait = replace(events, group=group), named("MPI_Wait")
     waits = _as_what_they_complete(events, is_wait, rows)
-    return RecordedMpi(stacked([events.take(is_kept & ~is_wait & ~is_alone), waits]), threads, ranks)
+    return RecordedMpi(stacked([events.take(is_kept & ~is_wait & ~is_alone), waits]), threads, ranks, warnings)
+
+
+def _about_damage(count: int) -> list[ResultWarning]:
+    message = (
+        f"{counted(count, 'MPI call')} left out for having no thread, or for ending before starting. "
+        "Time spent waiting in MPI may be too low. Export the report again, or capture again."
+    )
+    return [ResultWarning(code="damaged_mpi_calls", message=message)] if count else []
 
 
 def _communicators(database: Database, key: str) -> dict[tuple[int, int], _Communicator]:

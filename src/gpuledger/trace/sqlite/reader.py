@@ -99,7 +99,9 @@ def _read(database: Database) -> Trace:
     if origin.rank is None and len(mpi.ranks) == 1:
         origin = replace(origin, rank=min(mpi.ranks.values()))
     return Trace(
-        source=details.read_source(database, about_damage + diagnosis.warnings, diagnosis.cut_off_events, origin),
+        source=details.read_source(
+            database, about_damage + mpi.warnings + diagnosis.warnings, diagnosis.cut_off_events, origin
+        ),
         processes=replace(
             numbering.processes(), rank=np.array([mpi.ranks.get(key, NONE) for key in numbering.process])
         ),
