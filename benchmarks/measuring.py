@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import gpuledger
+from gpuledger.common.errors import FAILED
 
 
 class Cost(NamedTuple):
@@ -34,7 +35,7 @@ def measure(command: list[str], folder: Path) -> Cost:
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors, cwd=folder)
         _, status, usage = os.wait4(process.pid, 0)
         seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
-        if process.returncode:
+        if process.returncode and not (process.returncode == FAILED and "doctor" in command):  # it finds no GPU
             errors.seek(0)
             sys.exit(f"{' '.join(command)} failed:\n{errors.read()}")
     return Cost(seconds, usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime)

@@ -49,7 +49,6 @@ def lay_groundwork(ledger: Ledger, settings: Settings) -> Groundwork:
     warmups = {process: find_warmup(own, ratio) for process, own in by_process(ledger, iterations).items()}
     steady = find_steady_state(ledger, idle, warmups, blocked)
     found = find_members(ledger, steady.is_steady, steady.window_ns, steady_periods([steady.periods], [0]))
-    ledger.release()
     return Groundwork(
         ledger, settings, sums, blocked, categories, labels, iterations, warmups, stages, idle, steady, found
     )

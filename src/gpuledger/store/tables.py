@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -18,6 +19,7 @@ from gpuledger.columns.lazy import LazyTable, lazy_table
 from gpuledger.columns.table import AnyTable, Column, Table, column_types, optional_columns
 from gpuledger.common.errors import InputError
 from gpuledger.common.files import read_json, write_json
+from gpuledger.common.threads import side_by_side
 from gpuledger.trace.calls import cuda_call_names
 from gpuledger.trace.model import Capabilities, Origin, ReferenceTotal, Source, Summary
 
@@ -131,21 +133,39 @@ class _StoredLedger(Ledger):
 
 
 def _open_table(folder: Path, name: str, kind: type[Table]) -> Table:
-    with _reading(folder), (folder / f"{name}.parquet").open("rb") as file:
-        parquet = pq.ParquetFile(file, page_checksum_verification=True)
+    with _opened(folder, name) as parquet:
         if (length := parquet.metadata.num_rows) <= MOST_READ_AT_ONCE:
             return _whole(parquet, kind)
         return lazy_table(kind, length, _stored_columns(parquet, kind), partial(read_column, folder, name))
 
 
-def read_column(folder: Path, table: str, column: str) -> Column:
-    with _reading(folder), (folder / f"{table}.parquet").open("rb") as file:
-        return _column(pq.ParquetFile(file, page_checksum_verification=True), column)
+def read_column(folder: Path, table: str, name: str) -> Column:
+    """A row group at a time, so that there is never a second copy of it."""
+
+    def fill(groups: range) -> None:
+        with _opened(folder, table) as parquet:
+            for group in groups:
+                part = _values(parquet.read_row_group(group, [name], use_threads=False)[name])
+                column[firsts[group] : firsts[group + 1]] = _checked(part, firsts[group + 1] - firsts[group], name)
+
+    with _opened(folder, table) as parquet:
+        count, kind = parquet.num_row_groups, parquet.schema_arrow.field(name).type
+        firsts = [0, *accumulate(parquet.metadata.row_group(group).num_rows for group in range(count))]
+        column = np.empty(firsts[-1], _values(pa.chunked_array([], kind)).dtype)
+        _checked(column, parquet.metadata.num_rows, name)
+    side_by_side(lambda: fill(range(0, count, 2)), lambda: fill(range(1, count, 2)), in_turn=count < 4)
+    return column
 
 
 def read_table(folder: Path, name: str, kind: type[AnyTable]) -> AnyTable:
-    with _reading(folder), (folder / f"{name}.parquet").open("rb") as file:
-        return _whole(pq.ParquetFile(file, page_checksum_verification=True), kind)
+    with _opened(folder, name) as parquet:
+        return _whole(parquet, kind)
+
+
+@contextmanager
+def _opened(folder: Path, table: str) -> Iterator[pq.ParquetFile]:
+    with _reading(folder), (folder / f"{table}.parquet").open("rb") as file:
+        yield pq.ParquetFile(file, page_checksum_verification=True)
 
 
 @contextmanager
@@ -166,17 +186,7 @@ def _stored_columns(parquet: pq.ParquetFile, kind: type[Table]) -> list[str]:
 def _whole(parquet: pq.ParquetFile, kind: type[AnyTable]) -> AnyTable:
     names = _stored_columns(parquet, kind)
     read = parquet.read(names, use_threads=False)
-    return kind(**{name: _checked(_values(read[name]), parquet, name) for name in names})
-
-
-def _column(parquet: pq.ParquetFile, name: str) -> Column:
-    """A row group at a time, so that there is never a second copy of it."""
-    column, used = np.zeros(0), 0
-    for group in range(parquet.num_row_groups):
-        part = _values(parquet.read_row_group(group, [name], use_threads=False)[name])
-        column = column if group else np.empty(parquet.metadata.num_rows, part.dtype)
-        column[used : (used := used + len(part))] = part
-    return _checked(column[:used], parquet, name)
+    return kind(**{name: _checked(_values(read[name]), parquet.metadata.num_rows, name) for name in names})
 
 
 def _values(read: pa.ChunkedArray) -> Column:
@@ -185,9 +195,9 @@ def _values(read: pa.ChunkedArray) -> Column:
     return np.asarray(read)
 
 
-def _checked(column: Column, parquet: pq.ParquetFile, name: str) -> Column:
+def _checked(column: Column, length: int, name: str) -> Column:
     """A page's checksum covers neither its header nor the file's footer."""
-    if len(column) != parquet.metadata.num_rows:
+    if len(column) != length:
         raise ValueError(f"its column {name} is not as it was written")
     return column
 
