@@ -141,7 +141,7 @@ def test_the_examples_on_one_trace(inside, cli, capsys):
     for _, text in blocks("docs/python.md", "python"):
         exec(text, {})
     assert "2400" in capsys.readouterr().out
-    gpuledger.analyze("run.sqlite", "own", template=inside.write("t.j2", blocks("docs/pipeline.md", "jinja")[0][1]))
+    gpuledger.analyze("run.sqlite", "own", template=inside.write("t.j2", blocks("docs/results.md", "jinja")[0][1]))
     assert "- `iteration.preprocessing` took" in Path("own/report.md").read_text()
 
     if HAS_CUDA_TOOLS:

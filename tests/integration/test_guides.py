@@ -98,6 +98,7 @@ def test_many_gpus(reader, monkeypatch):
     put_first_on_path(monkeypatch, Path(mpi.MPIRUN).parent)
     reader.follow(guide("many-gpus"), times_vary=True)
 
+    assert re.search(r"Processes\n.*In collectives +Wait", reader.output["show"])
     for folder in ("results/solver/local", "job"):
         analysis = gpuledger.read_analysis(folder)
         first = analysis["findings"][0]
