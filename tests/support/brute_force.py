@@ -1,4 +1,4 @@
-"""The definitions in docs/figures.md, applied one launch and one nanosecond at a time."""
+"""The definitions in docs/concepts.md, applied one launch and one nanosecond at a time."""
 
 from typing import NamedTuple
 
