@@ -27,8 +27,7 @@ CAPTURES = sorted((ROOT / "tests/captures").glob("*.sqlite"))
 @pytest.mark.parametrize("capture", CAPTURES, ids=lambda path: path.stem)
 def test_a_column_at_a_time_gives_the_same_analysis(capture, tmp_path, monkeypatch):
     in_memory = gpuledger.analyze(capture, tmp_path / "a", find_iterations=True)
-    for module in ("attribution.attribute", "attribution.ledger"):
-        monkeypatch.setattr(f"gpuledger.{module}.MANY_EVENTS", 0)
+    monkeypatch.setattr("gpuledger.attribution.ledger.MANY_EVENTS", 0)
     monkeypatch.setattr("gpuledger.store.tables.MOST_READ_AT_ONCE", 0)
     monkeypatch.setattr("gpuledger.store.tables.ROWS_A_GROUP", 100)
     assert gpuledger.analyze(capture, tmp_path / "b", find_iterations=True) == in_memory

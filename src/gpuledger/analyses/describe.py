@@ -90,7 +90,6 @@ def draft(groundwork: Groundwork, report: int | None = None) -> Analysis:
     operations, blocked, warmups = ledger.operations, groundwork.blocked, groundwork.warmups
     everything, in_loop = np.zeros(len(operations), np.int8), per_iteration(ledger, warmups)
     root, *scopes = records(_scope_columns(ledger, sums, categories, blocked, in_loop) | _idle_columns(ledger, idle))
-    ledger.release()
     kernels, about_stacks = _kernels(ledger, categories, groundwork.labels, in_loop)
     span, processes, devices = find_span(ledger), _processes(ledger, sums, iterations), _devices(ledger, sums, idle)
     window, sampled = whole_window(list(idle.windows.values())), gpu_metrics.whole_capture(ledger)

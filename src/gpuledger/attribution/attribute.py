@@ -41,7 +41,7 @@ from gpuledger.columns.table import Column
 from gpuledger.columns.trees import ROOT, depths, levels, nearest_marked
 from gpuledger.common.threads import side_by_side
 from gpuledger.config.analysis import Scopes
-from gpuledger.trace.model import MANY_EVENTS, NONE, PEER_CALL, HostEvents, Operations, Ranges, Trace
+from gpuledger.trace.model import NONE, PEER_CALL, HostEvents, Operations, Ranges, Trace
 from gpuledger.trace.mpi import with_mpi_ranges
 
 
@@ -59,12 +59,11 @@ def attribute(trace: Trace, settings: Scopes) -> Ledger:
     if trace.source.steps and not settings.iteration:
         settings = settings.model_copy(update={"iteration": trace.source.steps})
     book = _with_found_loop if settings.find_iterations and not settings.iteration else _book
-    is_large = len(trace.ranges) + len(trace.calls) + len(trace.operations) > MANY_EVENTS
     for_code = [_Named(trace, distinct_names(trace.range_names, trace.ranges.name, drop_counters=True))]
     for_scopes = for_code.copy()
     del trace
     booked, ledger = side_by_side(
-        lambda: _book_code(*for_code.pop(), settings), lambda: book(for_scopes.pop(), settings), in_turn=is_large
+        lambda: _book_code(*for_code.pop(), settings), lambda: book(for_scopes.pop(), settings)
     )
     code, of_calls, of_allocations = booked
     of_operations = {name: of_launch(values, ledger.operations.launch, ROOT) for name, values in of_calls.items()}

@@ -15,7 +15,6 @@ from gpuledger.columns.table import Bool, Column, Int8, Int32, Int64, Table, Tex
 from gpuledger.columns.trees import ROOT
 from gpuledger.trace.code import Functions, HostSpans, Operators
 from gpuledger.trace.model import (
-    MANY_EVENTS,
     NONE,
     CallNames,
     Calls,
@@ -32,6 +31,9 @@ from gpuledger.trace.model import (
     Streams,
     Threads,
 )
+
+# With more ranges, calls and operations than this, an analysis saves memory where it would otherwise save time.
+MANY_EVENTS = 4_000_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

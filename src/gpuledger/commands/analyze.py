@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gpuledger.analyses.job.roster import Stored
@@ -15,7 +15,6 @@ from gpuledger.common.errors import MachineError
 from gpuledger.common.files import scratch_folder
 from gpuledger.common.messages import say
 from gpuledger.common.privacy import public_command
-from gpuledger.common.threads import side_by_side
 from gpuledger.config.analysis import Settings
 from gpuledger.diagnosis.job.each_rank import describe_rank, survey_job
 from gpuledger.formats.analysis import Analysis, TraceFile
@@ -25,7 +24,7 @@ from gpuledger.pipeline.stages.attribute import attribute_trace, store_ledger
 from gpuledger.pipeline.stages.damage import noting_damage, problem_in
 from gpuledger.report.files import write_reports
 from gpuledger.report.progress import Announce, silent
-from gpuledger.store.tables import read_tables
+from gpuledger.store.tables import releasable
 from gpuledger.trace.inputs import identify, trace_files
 from gpuledger.trace.rank_files import distinct_names, rank_files
 
@@ -60,17 +59,16 @@ def _analyze_report(
     ledger = _ledger_of(files, settings, nsys, built, announce)
     announce("Adding up")
 
-    def store(ledger: Ledger) -> list[TraceFile]:
-        store_ledger(ledger, built, is_one_rank=False)
-        return trace_files(files)
-
-    if ledger.is_large:  # once it is stored, each step holds only the columns that it uses
-        store_ledger(ledger, built, is_one_rank=False)
-        ledger, beside = read_tables(built / TABLES), partial(trace_files, files)
-    else:  # the analysis need not wait for the tables: it is given the very Ledger that they hold
-        beside = partial(store, ledger)
-    analysis, traces = side_by_side(lambda: analyse_ledger(ledger, settings, built), beside)
-    analysis["provenance"]["traces"] = traces
+    # The analysis need not wait for the tables: it is given the very columns that they hold.
+    with ThreadPoolExecutor(1) as beside:
+        stored, traces = (
+            beside.submit(store_ledger, ledger, built, is_one_rank=False),
+            beside.submit(trace_files, files),
+        )
+        ledger = releasable(ledger, built / TABLES, stored.result)
+        analysis = analyse_ledger(ledger, settings, built)
+        stored.result()
+    analysis["provenance"]["traces"] = traces.result()
     return analysis
 
 

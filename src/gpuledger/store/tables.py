@@ -1,6 +1,6 @@
 """tables/: a whole Ledger, as one Parquet file for each of its tables. Every later stage reads this, not the trace."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
@@ -96,6 +96,23 @@ def open_tables(folder: Path) -> Ledger:
     """Reads each table when it is first used, and a long one a column at a time. Most steps need only a few."""
     with _reading(folder):
         return _StoredLedger(folder)
+
+
+def releasable(ledger: Ledger, folder: Path, until_written: Callable[[], object]) -> Ledger:
+    """The same ledger, while it is being written to `folder`. What it releases is read again from there."""
+
+    def fetch(table: str, name: str) -> Column:
+        until_written()
+        return read_column(folder, table, name)
+
+    stored = object.__new__(_StoredLedger)
+    vars(stored).update(vars(ledger))
+    for name, kind in TABLE_TYPES.items():
+        if len(table := getattr(ledger, name)) > MOST_READ_AT_ONCE:
+            columns = table.given_columns()
+            vars(stored)[name] = lazy = lazy_table(kind, len(table), list(columns), partial(fetch, name))
+            vars(lazy).update(columns)
+    return stored
 
 
 class _StoredLedger(Ledger):

@@ -36,8 +36,6 @@ NO_MESSAGE, SENDS, RECEIVES = range(3)
 # The legacy default stream takes turns with the blocking ones.
 BLOCKING_STREAM, DEFAULT_STREAM = range(2)
 MOST_ROWS = 200_000_000
-# With more ranges, calls and operations than this, a step saves memory where it would otherwise save time.
-MANY_EVENTS = 4_000_000
 
 
 class CallKind(IntFlag):

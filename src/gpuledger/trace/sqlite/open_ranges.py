@@ -33,6 +33,8 @@ def mark_open_ranges(events: Events, length: int | None, started: int) -> Events
     is_shifted = is_pushed & (end == pushed_end[thread]) & (end > length) & (end <= length + started)
     is_shifted &= (start >= started) & (start <= end)
 
+    if not (is_shifted | at_the_stop).any():
+        return events
     starts, is_cut = ranges.start.copy(), ranges.is_cut.copy()
     starts[rows[is_shifted]] -= started
     is_cut[rows[is_shifted | at_the_stop]] = True
