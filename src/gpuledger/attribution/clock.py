@@ -6,7 +6,7 @@ from gpuledger.attribution.code.tables import NestedCalls
 from gpuledger.attribution.ledger import Ledger
 from gpuledger.attribution.nesting import Nesting
 from gpuledger.columns.grouping import LATEST, blocks, search_sorted
-from gpuledger.columns.spans import Spans, union
+from gpuledger.columns.spans import Spans, counting_from, union
 from gpuledger.columns.table import Column
 
 
@@ -38,11 +38,20 @@ class HostClock:
 
     def split(self, thread: Column, start: Column, end: Column) -> tuple[Column, Column, Column, Column]:
         """These intervals, cut wherever the scope changes: each part's row, scope, start and end."""
-        offset, until = self.axis.offset(thread), np.append(self.times[1:], LATEST)
-        steps = np.flatnonzero(until > self.times)
-        rows, start, end = Spans(self.times[steps], until[steps]).cut(start + offset, end + offset)
-        start, end = start - offset[rows], end - offset[rows]
-        return rows, self.at(thread[rows], start), start, end
+        nothing = np.zeros(0, np.int64)
+        parts = [(nothing, self.scope[:0], nothing, nothing)]
+        for block in blocks(len(thread)):
+            offset = self.axis.offset(thread[block])
+            since, until = start[block] + offset, end[block] + offset
+            first = search_sorted(self.times, since, "right") - 1
+            met = (search_sorted(self.times, until) - first) * (until > since)
+            rows, step = np.repeat(np.arange(len(met)), met), counting_from(first, met)
+            step_end = np.where(step + 1 < len(self.times), self.times.take(step + 1, mode="clip"), LATEST)
+            since, until = np.maximum(since[rows], self.times[step]), np.minimum(until[rows], step_end)
+            rows, step, since, until = (own[until > since] for own in (rows, step, since, until))
+            parts.append((block.start + rows, self.scope[step], since - offset[rows], until - offset[rows]))
+        rows, scope, start, end = map(np.concatenate, zip(*parts, strict=True))
+        return rows, scope, start, end
 
     def time_by_scope(self, thread: Column, start: Column, end: Column) -> Column:
         """How much of these intervals the threads spent in each scope itself."""

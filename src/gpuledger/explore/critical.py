@@ -16,4 +16,5 @@ def critical_pieces(result: Result) -> Iterator[tuple[Part, Pieces]]:
     reports = stored_reports(result.analysis, lambda report: result.part(report).ledger)
     with reports.replay([]) as replay:
         for own in reports.recorded_path(replay):
+            own.recording.ledger.release()
             yield result.part(result.reports[own.recording.position]), own.pieces()

@@ -169,5 +169,8 @@ class OwnPath:
                         np.full(len(rows), kind), start, end, end - start, scope, np.full(len(rows), NONE), thread[rows]
                     )
                 )
-        whole = stacked(parts)
-        return whole.take(np.argsort(whole.start, kind="stable"))
+        # A column at a time, since there can be several pieces for each range of the trace.
+        columns = [part.columns() for part in parts]
+        parts.clear()
+        order = np.argsort(np.concatenate([own["start"] for own in columns]), kind="stable")
+        return Pieces(**{name: np.concatenate([own.pop(name) for own in columns])[order] for name in list(columns[0])})

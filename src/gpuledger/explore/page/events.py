@@ -13,7 +13,7 @@ import numpy as np
 
 from gpuledger.attribution.launches import of_launch
 from gpuledger.columns.grouping import group_rows, rows_by_group, run_starts, sum_by
-from gpuledger.columns.table import Column, Int64, Table, stacked
+from gpuledger.columns.table import Column, Int32, Int64, Table, optional, stacked
 from gpuledger.common.formatting import printable
 from gpuledger.explore.calls import place_calls
 from gpuledger.explore.critical import critical_pieces
@@ -34,10 +34,10 @@ class Events(Table):
 
     start: Int64
     length: Int64
-    name: Int64  # a position in the timeline's `names`
-    scope: Int64  # one more than a position in the page's scopes; 0 for none
-    count: Int64  # more than 1 where events were joined
-    gaps: Int64  # the time between those
+    name: Int32  # a position in the timeline's `names`
+    scope: Int32  # one more than a position in the page's scopes; 0 for none
+    count: Int64 = optional(1)  # more than 1 where events were joined
+    gaps: Int64 = optional(0)  # the time between those
 
 
 class _Names:
@@ -48,7 +48,7 @@ class _Names:
 
     def of(self, codes: Column, described: Any) -> Column:
         """`described` makes a name of a code."""
-        used, inverse = np.flatnonzero(np.bincount(codes)), np.zeros(codes.max(initial=0) + 1, np.int64)
+        used, inverse = np.flatnonzero(np.bincount(codes)), np.zeros(codes.max(initial=0) + 1, np.int32)
         inverse[used] = [self.positions.setdefault(described(own), len(self.positions)) for own in used.tolist()]
         return inverse[codes]
 
@@ -58,18 +58,18 @@ def timeline_data(result: Result, scope_position: dict[int, int], kernel_positio
     lanes, everything, omitted, resolution = list[Record](), list[Events](), 0, 0
     critical = {part.report: pieces for part, pieces in critical_pieces(result) if part.report in reports}
     for part in map(result.part, reports):
-        scopes = np.array([scope_position.get(index, NONE) + 1 for index in part.scope_index.tolist()])
+        scopes = np.array([scope_position.get(index, NONE) + 1 for index in part.scope_index.tolist()], np.int32)
+        part.ledger.release()
         own = [*_host_lanes(result, part, names, scopes), *_gpu_lanes(result, part, names, scopes, kernel_position)]
         omitted += _event_count(part) - sum(len(events) for _, events in own)
-        joined, finest = _within_budget([events for _, events in own], MOST_EVENTS // len(reports))
+        part.ledger.release()
+        own, finest = _within_budget(own, MOST_EVENTS // len(reports))
         if part.report in critical:
-            path = list(_critical_lanes(result, part, critical[part.report], names, scopes, kernel_position))
-            own[:0], joined[:0] = path, _within_budget([events for _, events in path], MOST_PIECES // len(reports))[0]
+            path = list(_critical_lanes(result, part, critical.pop(part.report), names, scopes, kernel_position))
+            own[:0] = _within_budget(path, MOST_PIECES // len(reports))[0]
         resolution = max(resolution, finest)
-        lanes += [
-            lane | {"report": part.report, "size": len(events)} for (lane, _), events in zip(own, joined, strict=True)
-        ]
-        everything += joined
+        lanes += [lane | {"report": part.report, "size": len(events)} for lane, events in own]
+        everything += [events for _, events in own]
     events = stacked(everything) if everything else Events.from_rows()
     origin = int(events.start.min()) if len(events) else 0
     # Differences are small numbers, which pack well. Each lane's first is from the origin.
@@ -105,7 +105,7 @@ def _event_count(part: Part) -> int:
 
 
 def _events(part: Part, start: Column, end: Column, name: Column, scope: Column) -> Events:
-    return Events(start + part.offset_ns, end - start, name, scope, np.ones_like(start), np.zeros_like(start))
+    return Events(start + part.offset_ns, end - start, name, scope)
 
 
 def _owner(part: Part, process: int) -> Record:
@@ -207,13 +207,13 @@ def _gpu_lanes(
         yield lane, events.take(rows[np.argsort(own.start[rows], kind="stable")])
 
 
-def _within_budget(lanes: list[Events], budget: int) -> tuple[list[Events], int]:
+def _within_budget(lanes: list[tuple[Record, Events]], budget: int) -> tuple[list[tuple[Record, Events]], int]:
     """And the length below which events were joined, or 0."""
-    finest, count = 0, sum(map(len, lanes))
+    finest, count = 0, sum(len(events) for _, events in lanes)
     while count > budget:
         finest = 2 * finest or FINEST_NS
-        count = sum(len(_groups(events, finest)) for events in lanes)
-    return [_joined(events, finest) for events in lanes] if finest else lanes, finest
+        count = sum(len(_groups(events, finest)) for _, events in lanes)
+    return [(lane, _joined(events, finest)) for lane, events in lanes] if finest else lanes, finest
 
 
 def _groups(events: Events, finest: int) -> Column:
@@ -224,12 +224,13 @@ def _groups(events: Events, finest: int) -> Column:
 def _joined(events: Events, finest: int) -> Events:
     """A group has the name and scope of its longest event."""
     first = _groups(events, finest)
-    count, group = np.diff(first, append=len(events)), np.searchsorted(first, np.arange(len(events)), "right") - 1
+    count = np.diff(first, append=len(events))
+    group = np.repeat(np.arange(len(first)), count)
     is_longest = np.flatnonzero(events.length == np.maximum.reduceat(events.length, first)[group])
     longest = is_longest[run_starts(group[is_longest])]
     length = np.maximum.reduceat(events.start + events.length, first) - events.start[first]
     gaps = np.maximum(length - np.add.reduceat(events.length, first), 0)
-    return Events(events.start[first], length, events.name[longest], events.scope[longest], count, gaps)
+    return Events(events.start[first], length, events.name[longest], events.scope[longest], count=count, gaps=gaps)
 
 
 def _packed(values: Column) -> str:
