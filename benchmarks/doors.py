@@ -69,7 +69,9 @@ def of_other_tools(trace: Input, folder: Path, hta_python: str | None) -> Doors:
     if trace.path.suffix == ".sqlite":
         copy = shutil.copyfile(trace.path, folder / "copy.sqlite")  # nsys opens its input for writing
         yield "nsys", [require_tool("nsys"), "stats", "-r", "nvtx_gpu_proj_sum", "--format", "csv", str(copy)]
-    elif hta_python:
+        return
+    yield "json.load", [sys.executable, "-c", "import json, sys; json.load(open(sys.argv[1]))", str(trace.path)]
+    if hta_python:
         (folder / "hta").mkdir()
         (folder / "hta" / trace.path.name).symlink_to(trace.path)
         yield "HTA", [hta_python, "-c", HTA]

@@ -1,6 +1,6 @@
 """Times every command and Python function on real and on awkward traces, prints one table, and checks the targets.
 
-    python benchmarks/speed.py --nsight 1.sqlite 45.sqlite 450.sqlite --pytorch 1.json 4.json 40.json
+    python benchmarks/speed.py --nsight 1.sqlite 45.sqlite 450.sqlite --pytorch 1.json 40.json 400.json
 
 Exits with 1 if a target is missed. docs/performance.md says how the real inputs are made.
 """
@@ -8,11 +8,14 @@ Exits with 1 if a target is missed. docs/performance.md says how the real inputs
 import argparse
 import multiprocessing
 import re
+import shutil
+import sqlite3
 import statistics
 import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -25,12 +28,23 @@ from targets import Costs, check
 
 SIZES = {"usual": 1, "tenfold": 10}
 RANKS = {"usual": 102, "tenfold": 1_024}
+LARGE_RANKS = 16
 
 
 def real_inputs(options: argparse.Namespace) -> Iterator[Input]:
     for kind, paths, iteration in (("Nsight", options.nsight, options.iteration), ("PyTorch", options.pytorch, None)):
         for size, path in zip(("small", *SIZES), paths, strict=False):
             yield Input(f"{kind}, {size}", path.resolve(), iteration)
+
+
+def large_ranks(options: argparse.Namespace, folder: Path) -> Iterator[Input]:
+    """Copies of the usual Nsight trace. They have no collectives, so nothing is matched."""
+    if options.nsight and re.search(options.inputs, "large ranks"):
+        (job := folder / "large-ranks").mkdir(exist_ok=True)
+        for rank in range(LARGE_RANKS):
+            with closing(sqlite3.connect(shutil.copyfile(options.nsight[1], job / f"rank{rank}.sqlite"))) as database:
+                database.execute(f"PRAGMA user_version = {rank}")  # so that it is no mere copy
+        yield Input("large ranks", job, options.iteration)
 
 
 def synthetic_inputs(folder: Path, wanted: str) -> Iterator[Input]:
@@ -90,7 +104,9 @@ def main() -> bool:
     options, costs = parser.parse_args(), Costs()
     with tempfile.TemporaryDirectory() as scratch:
         (folder := Path(options.keep or scratch).resolve()).mkdir(exist_ok=True)
-        for trace in chain(real_inputs(options), synthetic_inputs(folder, options.inputs)):
+        for trace in chain(
+            real_inputs(options), large_ranks(options, folder), synthetic_inputs(folder, options.inputs)
+        ):
             if re.search(options.inputs, trace.name):
                 costs[trace.name] = time_doors(trace.name, partial(doors_of, trace, options), options)
     if re.search(options.inputs, "no trace"):

@@ -7,12 +7,13 @@ from measuring import Cost, verdict
 Costs = dict[str, dict[str, Cost]]  # by input, and by door
 Cell = tuple[str, str]
 MOST_FOR_TENFOLD = 11
-USUAL, SCOPES, RANKS = "Nsight, usual", "scopes, tenfold", "ranks, tenfold"
+USUAL, PYTORCH, SCOPES, RANKS = "Nsight, usual", "PyTorch, usual", "scopes, tenfold", "ranks, tenfold"
 # The first cell's figure, over the second's.
 AT_LEAST: list[tuple[Cell, Cell, str, float]] = [
     ((USUAL, "nsys"), (USUAL, "analyze"), "seconds", 12),
     ((USUAL, "nsys"), (USUAL, "run"), "seconds", 6),
-    (("PyTorch, usual", "HTA"), ("PyTorch, usual", "analyze"), "seconds", 4),
+    ((PYTORCH, "json.load"), (PYTORCH, "analyze"), "seconds", 1),
+    ((PYTORCH, "HTA"), (PYTORCH, "analyze"), "seconds", 4),
 ]
 AT_MOST: list[tuple[Cell, Cell, str, float]] = [
     *(
@@ -20,8 +21,9 @@ AT_MOST: list[tuple[Cell, Cell, str, float]] = [
         for door in ("compare", "show", "show --scope", "show COMPARISON")
         for unit in ("seconds", "megabytes")
     ),
-    # All ranks are of one size, so ten times as many should take hardly more memory.
+    # A job should take hardly more memory than its largest rank.
     ((RANKS, "analyze"), ("ranks, usual", "analyze"), "megabytes", 1.5),
+    (("large ranks", "analyze"), (USUAL, "analyze"), "megabytes", 1.5),
 ]
 MOST_MEGABYTES = {"Nsight, tenfold": 1_200, "open_ranges, tenfold": 250}
 
