@@ -363,3 +363,19 @@ def test_ranks_at_different_paces_and_numbers_that_are_no_ranks(job, folder):
     result = job([first.rename(folder / "gpu07.sqlite"), second.rename(folder / "gpu12.sqlite")], iteration="step")
     assert "takes 60.0 ms on rank 12, and 30.0 ms on rank 7" in message(result, "loops_differ")
     assert result["job"]["missing"] == []
+
+
+@pytest.mark.parametrize("other_scope", [None, "decode"])
+def test_a_finding_is_said_to_be_on_one_rank_only_if_no_other_has_it_anywhere(tmp_path, other_scope):
+    for rank, slow in enumerate(("load", other_scope)):
+        trace = Timeline()
+        for _ in range(12):
+            with trace.range("step"):
+                with trace.range(slow or "load"):
+                    trace.work(ms((20 - 5 * rank) * bool(slow)))
+                trace.kernel("gemm", ms(2))
+                trace.sync()
+        trace.save(tmp_path / f"rank{rank}.sqlite")
+    result = gpuledger.analyze(tmp_path, tmp_path / "out", ranks=True, iteration="step")
+    first = next(finding for finding in result["findings"] if finding["path"] == ["step", "load"])
+    assert first["ranks"] == [0] and ("only on rank 0" in first.get("cause", "")) == (not other_scope)

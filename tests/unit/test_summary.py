@@ -237,3 +237,13 @@ def test_inferred_iterations_are_counted_and_say_what_they_leave_out(trace, anal
     trace.kernel("afterwards", ms(20))
     warning = message(analyze(trace, find_iterations=True), "iterations_inferred")
     assert warning.startswith("10 iterations are inferred") and "hold 80.0% of the GPU time" in warning
+
+
+@pytest.mark.parametrize("options", [{}, {"find_iterations": True}])
+def test_a_summary_says_when_a_loop_was_left_undefined(trace, analyze, options):
+    for _ in range(12):
+        with trace.range("step"):
+            trace.kernel("k", ms(1))
+            trace.sync()
+    analyze(trace, **options)
+    assert ("**No iterations are defined**" in (analyze.folder / "summary.md").read_text()) == (not options)

@@ -161,14 +161,14 @@ def _count(gate: Gate, path: ScopePath, sides: Sides) -> tuple[bool, str]:
         ]
     elif not (judged and sides.cuts_iterations):
         judged["in total"] = totals
-    reasons, passed = [], True
+    reasons, passed, unit = [], True, " B" * gate.metric.endswith("bytes")
     for basis_name, (old, new) in judged.items():
-        reasons.append(f"{number(median_low(old))} became {number(median_low(new))} {basis_name}")
+        reasons.append(f"{number(median_low(old))}{unit} became {number(median_low(new))}{unit} {basis_name}")
         if _grows(gate, median_low(old), median_low(new)):
             passed = False
         elif _grows(gate, max(old), max(new)):
             passed = False
-            reasons[-1] += f", but {number(max(old))} became {number(max(new))} in the highest run"
+            reasons[-1] += f", but {number(max(old))}{unit} became {number(max(new))}{unit} in the highest run"
     return passed, "; ".join(reasons) + "."
 
 

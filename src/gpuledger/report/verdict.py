@@ -42,7 +42,7 @@ def timing_titles(comparison: Comparison, quote: Callable[[str], str] = code) ->
     unit, mean = unit_of(comparison["timing"]), subject_of("mean", comparison["timing"])
     titles = _TITLES | {
         "mean": f"{sentence(mean.removeprefix('the '))}, without any slow start",
-        "tail": f"Tail of the {unit}s (p95)",
+        "tail": f"Tail of the {unit}s, without the two slowest",
     }
     return {
         name: (titles.get(name) or f"Median {unit} of the kind {quote(name.removeprefix(KIND))}")

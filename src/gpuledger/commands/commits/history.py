@@ -100,7 +100,7 @@ def _capture(bench: Bench, missing: list[Job], machine: str) -> dict[Job, tuple[
     # In the order of their hashes, which is random: a drift of the machine then shows as noise, and as no step.
     commits, unusable = iter(sorted({commit for _, commit in missing})), dict[Job, tuple[str, bool]]()
     if missing:
-        say(f"Capturing {counted(len({commit for _, commit in missing}), 'commit')}.")
+        say(f"Recording {counted(len({commit for _, commit in missing}), 'commit')}; cached captures are used again.")
     while batch := list(islice(commits, BATCH)):
         wanted = {(t, c): t.workload.repeats for t, c in sorted(missing, key=lambda job: job[1]) if c in batch}
         captured = bench.capture(wanted, anew=bench.forceall)

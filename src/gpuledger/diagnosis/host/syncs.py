@@ -103,7 +103,7 @@ def _proposal(evidence: Evidence, place: Place, stalls: Stalls, is_after_each: b
     name, kind = code(names.name[commonest]), Wait(waits.kind[call_name == commonest][0])
     observation = (
         f"{counted(len(waits), 'wait')} for the GPU, mostly in {name}, drained the queue, "
-        f"and the run then waited for the host for {evidence.share(place.time_ns)}."
+        f"and the host then set the pace for {evidence.share(place.time_ns)}."
     )
     culprit = blame.of_waits(evidence.ledger, waits.call)
     how, purpose = (

@@ -3,7 +3,7 @@
 All ranks' tables together would not fit. Only the few columns that medians need are joined (analyses/job/samples.py).
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
@@ -102,16 +102,22 @@ def _merged_proposals(reports: list[Rank]) -> Iterator[Proposal]:
     """Each once, in the words of the rank with the strongest evidence. Its change is made on all ranks."""
     ranks = {id(proposal): report.ranks for report in reports for proposal in report.proposals}
     working = {rank for report in reports if report.analysis["window"] for rank in report.ranks}
+    having_any = defaultdict[tuple[str, str, bool], set[int]](set)
+    for report in reports:
+        for proposal in report.proposals:
+            having_any[proposal.code, proposal.variant, proposal.is_latent].update(report.ranks)
     for alike in grouped(proposal for report in reports for proposal in report.proposals):
         first = strongest(alike)
         having = sorted({rank for one in alike if one.is_latent == first.is_latent for rank in ranks[id(one)]})
         most, all_of_them = numbers_in_words("rank", ranks[id(first)]), numbers_in_words("rank", having)
         opening = f"Found on {most}" if having == ranks[id(first)] else f"Found on {all_of_them}, and worst on {most}"
-        only = f" Only {all_of_them} {'are' if len(having) > 1 else 'is'} affected." * bool(working - set(having))
+        # On the other ranks, the same fault may have been found in another scope.
+        is_alone = working - set(having) and having_any[first.code, first.variant, first.is_latent] == set(having)
+        only = f" It passes the threshold only on {all_of_them}." * bool(is_alone)
         yield replace(
             first,
             ranks=having,
-            observation=f"{opening}, whose figures follow. {first.observation}",
+            observation=f"{opening}, whose figures follow; the gain is the whole job's. {first.observation}",
             cause=f"{first.cause}{only}".lstrip(),
         )
 
