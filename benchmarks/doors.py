@@ -78,7 +78,7 @@ def of_other_tools(trace: Input, folder: Path, hta_python: str | None) -> Doors:
 
 
 def without_a_trace(folder: Path) -> Doors:
-    """Those that capture do so with the real nsys, on a program that does nothing."""
+    """Those that capture do so with the real nsys, on a program that only sleeps for 0.1 s."""
     yield "--help", [*GPULEDGER, "--help"]
     yield "schema", [*GPULEDGER, "schema", "analysis"]
     for command in ("snakefile", "device-marks", "init", "doctor"):
@@ -86,7 +86,7 @@ def without_a_trace(folder: Path) -> Doors:
     git = ["git", "-C", str(folder), "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
     subprocess.run([*git, "init", "--quiet"], check=True)
     for version in range(4):
-        (folder / "work.py").write_text(f"version = {version}")
+        (folder / "work.py").write_text(f"import nvtx, time\nwith nvtx.annotate('work'): time.sleep(0.1)  # {version}")
         subprocess.run([*git, "add", "work.py"], check=True)
         subprocess.run([*git, "commit", "--quiet", "--message", str(version)], check=True)
     program = ["--", sys.executable, "work.py"]

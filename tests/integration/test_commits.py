@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from gpuledger.synthetic.timeline import Timeline
+
 from support import executable
 from support.answers import checked_answer
 from support.commits import staged
@@ -110,3 +112,13 @@ def test_a_crash_exits_with_3_and_its_traceback_is_printed_once(repo):
     answer = checked_answer("profile", done.stdout)
     assert done.returncode == answer["exit_status"] == 3 and "exited with status 1" in answer["error"]
     assert done.stderr.count("Traceback") == 1 and len(repo.new_captures()) == 2
+
+
+def test_a_commit_with_nothing_to_time_leaves_the_history_readable(repo, cli, in_process):
+    line = make_commits(repo, [10], repeats=1)
+    empty = Timeline().save(repo.tools / "empty.sqlite")
+    repo.write("make.sh", f"echo 'cp {empty} \"$STAND_IN_TRACE\"' > app")
+    commit(repo)
+    for _ in range(2):
+        done = cli("history", f"{line[0]}..HEAD", "--workload", "w", "--json")
+        assert "was edited" not in done.output and "nothing to time" in done.output

@@ -47,7 +47,7 @@ def test_a_comparisons_summary_has_the_verdict_the_failed_gate_and_the_account(a
             side.append(analyze.out)
     comparison = compare(*sides, fail_on=["whole_time+5%"])
     summary = summary_in(tmp_path / "comparison")
-    assert f"**{comparison['headline']}**" in summary and "Gate `whole_time+5%` **failed**" in summary
+    assert f"**1 gate failed. {comparison['headline']}**" in summary and "Gate `whole_time+5%` **failed**" in summary
     assert "320 ms | 640 ms | +320 ms | load, in the loop" in rows_of(summary)
 
 

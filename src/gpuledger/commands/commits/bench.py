@@ -95,6 +95,8 @@ def _captured(outcome: Outcome) -> Captured:
         return Captured(reason=outcome["reason"], has_crashed=outcome.get("workload_failed", False))
     runs = list(map(AnalysedRun, load_runs(Path(outcome["folder"]))))
     reason = next(iter(outcome["failed_checks"]), None) or why_undecidable(Sides(runs, runs))
+    if not (reason or all(run.analysis["span_ns"] for run in runs)):
+        reason = "a run has no NVTX range and no GPU work, so there is nothing to time"
     return Captured(Path(outcome["folder"]), [] if reason else runs, reason)
 
 
