@@ -114,18 +114,22 @@ class Result:
 
     def _check_digests(self, folder: Path) -> None:
         """Parquet's own checksums leave out footers, the headers of pages, and about.json."""
-        for file in [file for file in self._unchecked if file.parent == folder]:
-            if not has_digest(file, self._unchecked[file]):
+        for file, digest in self._unchecked.get(folder, ()):
+            if not has_digest(file, digest):
                 raise NoTablesError(
                     f"are damaged, or of another capture: the digest of {file} is not the one in {RECORD}. "
                     f"{self._remedy()}"
                 )
-            del self._unchecked[file]
+        self._unchecked.pop(folder, None)
 
     @cached_property
-    def _unchecked(self) -> dict[Path, str]:
-        recorded = recorded_digests(self.folder)
-        return {file: digest for file, digest in recorded.items() if file.suffix == ".parquet" or file.name == ABOUT}
+    def _unchecked(self) -> dict[Path, list[tuple[Path, str]]]:
+        """The tables' files and digests, by their folder."""
+        by_folder: dict[Path, list[tuple[Path, str]]] = {}
+        for file, digest in recorded_digests(self.folder).items():
+            if file.suffix == ".parquet" or file.name == ABOUT:
+                by_folder.setdefault(file.parent, []).append((file, digest))
+        return by_folder
 
     def _remedy(self) -> str:
         if self.analysis["provenance"]["workload"]:
