@@ -153,27 +153,27 @@ def kernel_lines(analysis: Analysis, pattern: str) -> Iterator[str]:
         )
     if analysis["provenance"]["synthetic"]:
         yield "This trace is synthetic: no figure here was measured on a GPU."
+    in_scopes: dict[str, list[tuple[Kernel, list[str]]]] = {kernel["name"]: [] for kernel in kernels}
+    for scope in analysis["scopes"]:
+        for own in scope["kernels"]:
+            in_scopes.get(own["name"], []).append((own, scope["path"]))
     for kernel in kernels:
-        yield from _one_kernel(analysis, kernel)
+        yield from _one_kernel(kernel, in_scopes[kernel["name"]])
     if analysis["provenance"].get("profiler") == "torch":
         yield "For their operators, modules and sources, use `gpuledger show --kernel`."
     else:
         yield "nsys does not record kernel arguments."
 
 
-def _one_kernel(analysis: Analysis, kernel: Kernel) -> Iterator[str]:
+def _one_kernel(kernel: Kernel, rows: list[tuple[Kernel, list[str]]]) -> Iterator[str]:
+    """`rows` are its figures in each scope that launched it, with that scope's path."""
+
     def line(count: int, time: int, text: str) -> str:
         return f"    {count:>8,} {duration(time):>10}  {text}"
 
     yield kernel["name"]
     yield f"  {counted(kernel['count'], 'launch', 'launches')}, {duration(kernel['cumulative_ns'])} cumulative"
     yield "  Scopes:"
-    rows = [
-        (own, scope["path"])
-        for scope in analysis["scopes"]
-        for own in scope["kernels"]
-        if own["name"] == kernel["name"]
-    ]
     for own, path in sorted(rows, key=lambda row: -row[0]["cumulative_ns"]):
         yield line(own["count"], own["cumulative_ns"], dotted(path))
     if rest := kernel["count"] - sum(own["count"] for own, _ in rows):

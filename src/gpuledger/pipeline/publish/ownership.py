@@ -62,8 +62,8 @@ class OwnedFolder:
         file = self.path / name
         if digest is None or file.is_symlink() or not file.is_file():
             return False
-        if self.digests.of(file) == digest:
-            return True
+        if (present := self.digests.of(file)) in (digest, self.record.files.get(name)):
+            return present == digest
         with suppress(OSError):  # git may have given it Windows line ends
             is_text = file.suffix in _TEXT_SUFFIXES
             return is_text and hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest() == digest
