@@ -87,7 +87,9 @@ def _count_statements(figures: dict[str, Pair]) -> Iterator[str]:
 
 def _host_memory(run: AnalysedRun) -> dict[ScopePath, dict[str, set[str]]]:
     """For each scope's own transfers, the kinds of host memory used in each direction."""
-    rows: dict[ScopePath, list[Transfer]] = {path: scope.get("transfers", []) for path, scope in run.scopes.items()}
+    rows: dict[ScopePath, list[Transfer]] = {
+        path: own for path, scope in run.scopes.items() if (own := scope.get("transfers"))
+    }
     rows[()] = run.analysis["transfers"]
     kinds: dict[ScopePath, dict[str, set[str]]] = {}
     for path, transfers in rows.items():

@@ -66,8 +66,8 @@ class AnalysedRun:
         if self.analysis["status"] == "gpu_not_traced":
             stats |= dict.fromkeys(_OF_THE_GPU)
         own, children = stats["blocked_ns"] or 0, self.children.get(path, ())
-        for child in children if own else ():
-            own -= self._with_descendants(child, basis)["blocked_ns"] or 0
+        if own:
+            own -= sum(self._with_descendants(child, basis)["blocked_ns"] or 0 for child in children)
         stats["self_blocked_ns"] = own if own > len(children) else 0  # each mean was rounded to a nanosecond
         return stats
 

@@ -24,6 +24,8 @@ def longer_time(stats: Mapping[str, float | None]) -> float:
 
 def waiting(run: AnalysedRun, path: ScopePath, basis: Basis, stats: ScopeStats) -> float:
     """The scope's waits for other ranks, and for the GPU beyond the work that it launched itself."""
+    if not (stats["blocked_ns"] or "communication" in run.analysis):
+        return 0
     for_peers = figure(run.scopes.get(path, {}).get("communication"), "wait_ns")
     iterations = len(run.analysis["iterations"]) if basis == "per_iteration" else 1
     return max((stats["blocked_ns"] or 0) - (stats["projected_ns"] or 0), 0) + for_peers / iterations
