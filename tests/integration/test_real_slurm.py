@@ -189,4 +189,4 @@ def test_ranks_under_the_real_nsys(slurm, project):
     assert [(own["rank"], own["rank_from"]) for own in across["job"]["ranks"]] == [(0, "trace"), (3, "trace")]
     assert {own["path"][0] for own in across["scopes"]} == {"first", "second"}
     jobs = subprocess.check_output(["squeue", "-h", "--states=all", "-o", "%k"], env=os.environ | slurm, text=True)
-    assert jobs.count("rule_attribute_rank") == 4
+    assert jobs.count("rule_attribute_rank") == jobs.count("rule_analyse_ranks") == 4
