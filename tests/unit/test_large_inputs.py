@@ -117,3 +117,14 @@ def test_an_edited_result_compares_as_the_written_one_does(analyze, tmp_path):
     for file in (before / "analysis.json", analyze.out / "analysis.json"):
         file.write_text(json.dumps(json.loads(file.read_text())))
     assert gpuledger.compare(before, analyze.out, tmp_path / "c") == in_part
+
+
+def test_editing_a_comparison_does_not_change_the_next(analyze, tmp_path):
+    """Scopes with equal figures share them, but only within one comparison."""
+    analyze(small_trace(), iteration="iteration")
+    before = analyze.out
+    analyze(ROOT / "tests/captures/many_copies.sqlite", iteration="iteration")
+    first = gpuledger.compare(before, analyze.out, tmp_path / "c")
+    as_made = json.loads(json.dumps(first["scopes"]))
+    first["scopes"][0]["figures"]["kernel_count"]["before"] = -1
+    assert gpuledger.compare(before, analyze.out, tmp_path / "d")["scopes"] == as_made

@@ -1,11 +1,12 @@
 """What changed between two sides, scope by scope: counts, bytes, memory kinds, times and waits."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from operator import itemgetter
 from typing import Literal
 
 from gpuledger.common.formatting import counted, number, size
-from gpuledger.comparison.scope_stats import EXACT, AnalysedRun, Sides, differs, pairs
+from gpuledger.comparison.scope_stats import EXACT, AnalysedRun, Sides, differs, pairs, plain_pair
 from gpuledger.comparison.scope_times import ScopeSamples, scopes_that_matter, why_not_timed, without_outer
 from gpuledger.comparison.timing import difference_ns
 from gpuledger.formats.analysis import Iteration, ScopePath, Transfer
@@ -30,10 +31,12 @@ def scope_changes(sides: Sides, margin: float, risk: float) -> list[ScopeChange]
     known = [dict.fromkeys(path for run in side for path in run.scopes) for side in sides]
     memory = [_host_memory(side[0]) for side in sides]
     changes, mattering = [], set(scopes_that_matter(sides))
+    # Most figures of most scopes are the same few counts, and a dict for each would be most of the memory.
+    shared_pair = lru_cache(1 << 10, typed=True)(plain_pair)
     for path in known[0] | known[1]:
         samples = ScopeSamples(path, sides)
         basis, stats = samples.basis, samples.stats
-        figures = pairs(stats[0], stats[1], stats[0][0])
+        figures = pairs(stats[0], stats[1], stats[0][0], shared_pair)
         presence: Literal["both", "new", "vanished"] = (
             "new" if path not in known[0] else "both" if path in known[1] else "vanished"
         )

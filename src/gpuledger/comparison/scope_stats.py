@@ -1,9 +1,9 @@
 """The runs of a comparison, and each scope's figures in them on a basis that both sides share."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from operator import itemgetter
 from statistics import median, median_high, median_low
 from typing import Any
@@ -194,19 +194,19 @@ def pair(before: Sequence[float | None], after: Sequence[float | None]) -> Pair:
     return Pair(before=_middle(before), after=_middle(after))
 
 
+def plain_pair(before: float | None, after: float | None) -> Pair:
+    return Pair(before=before, after=after)
+
+
 def _middle(values: Sequence[Any]) -> float | None:
     return None if None in values else median_low(values)
 
 
-def pairs(before: Sequence[Any], after: Sequence[Any], names: Collection[str]) -> dict[str, Pair]:
+def pairs(
+    before: Sequence[Any], after: Sequence[Any], names: Collection[str], make: Callable[[Any, Any], Pair] = plain_pair
+) -> dict[str, Pair]:
     old, new = _middle_row(before, names), _middle_row(after, names)
-    return {name: _shared_pair(old[name], new[name]) for name in names}
-
-
-@lru_cache(1 << 10, typed=True)
-def _shared_pair(before: float | None, after: float | None) -> Pair:
-    """Most figures of most scopes are the same few counts, and a dict for each would be most of the memory."""
-    return Pair(before=before, after=after)
+    return {name: make(old[name], new[name]) for name in names}
 
 
 def _middle_row(rows: Sequence[Any], names: Collection[str]) -> Any:
