@@ -3,12 +3,11 @@
 python benchmarks/floor.py LARGE.sqlite
 """
 
-import statistics
 import sys
 import tempfile
 from pathlib import Path
 
-from measuring import measure
+from measuring import measure, median_cost
 
 READING = """
 import sys
@@ -27,8 +26,5 @@ if __name__ == "__main__":
             "imports and reading": ["-c", READING, str(Path(sys.argv[1]).resolve())],
         }
         for name, arguments in commands.items():
-            seconds, megabytes, _ = map(
-                statistics.median,
-                zip(*(measure([sys.executable, *arguments], Path(folder)) for _ in range(3)), strict=True),
-            )
+            seconds, megabytes, _ = median_cost(measure([sys.executable, *arguments], Path(folder)) for _ in range(3))
             print(f"{name}: {seconds:.2f} s, {megabytes:,.0f} MB")

@@ -3,10 +3,12 @@
 import compileall
 import math
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +21,10 @@ class Cost(NamedTuple):
     seconds: float
     megabytes: float  # of the largest process, if it starts others
     cpu_seconds: float
+
+
+def median_cost(costs: Iterable[Cost]) -> Cost:
+    return Cost(*map(statistics.median, zip(*costs, strict=True)))
 
 
 @cache

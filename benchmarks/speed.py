@@ -10,7 +10,6 @@ import multiprocessing
 import re
 import shutil
 import sqlite3
-import statistics
 import sys
 import tempfile
 from collections import defaultdict
@@ -23,7 +22,7 @@ from pathlib import Path
 import doors
 import shapes
 from doors import Doors, Input
-from measuring import Cost, measure
+from measuring import Cost, measure, median_cost
 from targets import Costs, check
 
 SIZES = {"usual": 1, "tenfold": 10}
@@ -81,7 +80,7 @@ def time_doors(name: str, doors_in: Callable[[Path], Doors], options: argparse.N
                 if door == "analyze" or re.search(options.doors, door):  # the others read what it writes
                     costs[door].append(cost := measure(command, Path(folder)))
                     print(f"{name}: {door}: {cost.seconds:.2f} s, {cost.megabytes:,.0f} MB", file=sys.stderr)
-    return {door: Cost(*map(statistics.median, zip(*own, strict=True))) for door, own in costs.items()}
+    return {door: median_cost(own) for door, own in costs.items()}
 
 
 def print_table(costs: Costs) -> None:

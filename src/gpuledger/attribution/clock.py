@@ -38,6 +38,7 @@ class HostClock:
 
     def split(self, thread: Column, start: Column, end: Column) -> tuple[Column, Column, Column, Column]:
         """These intervals, cut wherever the scope changes: each part's row, scope, start and end."""
+        # `Spans.overlaps` would need a column of the steps' ends, and the replay calls this when memory is fullest.
         nothing = np.zeros(0, np.int64)
         parts = [(nothing, self.scope[:0], nothing, nothing)]
         for block in blocks(len(thread)):

@@ -47,6 +47,12 @@ class Axis:
         offset = self.offset(lane)
         return start + offset, np.add(end, offset, out=offset)
 
+    def along_with_root(self, lane: Column, start: Column, end: Column) -> tuple[Column, Column]:
+        """The same, where row 0 is a root: it is in no lane, and contains them all."""
+        moved_start, moved_end = self.along(lane, start, end)
+        moved_start[0], moved_end[0] = start[0], end[0]
+        return moved_start, moved_end
+
     def spans(self, in_lanes: Intervals) -> Spans:
         """Their union, on this line."""
         return union(*self.along(*in_lanes))

@@ -12,7 +12,7 @@ def collect_rarely() -> None:
 
 
 def do_without_pandas() -> None:
-    """Arrow imports pandas at its first array, if it can. That is a third of a small run, and only `read_*` need it."""
+    """Arrow imports pandas at its first array, if it can. That slows a small run, and only `read_*` need pandas."""
     if "pandas" not in sys.modules:
         sys.meta_path.insert(0, _WithoutPandas())
 

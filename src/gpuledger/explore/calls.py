@@ -38,10 +38,9 @@ def place_calls(result: Result, part: Part, rows: Column | None = None) -> Place
 
 
 def _scope_at(ledger: Ledger, thread: Column, start: Column, end: Column) -> Column:
-    ranges, offset = ledger.ranges, ledger.axis.offset(ledger.ranges.thread)
-    offset[ROOT] = 0
-    nesting, own = Nesting(ranges.start + offset, ranges.end + offset, ranges.parent), ledger.axis.offset(thread)
-    scope: Column = ranges.scope[nesting.innermost(start + own, end + own)]
+    ranges, axis = ledger.ranges, ledger.axis
+    nesting = Nesting(*axis.along_with_root(ranges.thread, ranges.start, ranges.end), ranges.parent)
+    scope: Column = ranges.scope[nesting.innermost(*axis.along(thread, start, end))]
     return scope
 
 

@@ -76,9 +76,8 @@ def _nested(spans: HostSpans, axis: Axis) -> tuple[NestedCalls, Column]:
     order = sort_order(*axis.along(spans.thread, spans.start, spans.end))
     roots = {"start": EARLIEST, "end": LATEST, "thread": NONE, "label": ROOT}
     columns = {name: taken_behind(root, getattr(spans, name), order) for name, root in roots.items()}
-    calls = NestedCalls(**columns, parent=np.zeros(len(order) + 1, np.int32))
-    on_axis = calls.nesting(axis)
-    return replace(calls, parent=nest(on_axis.start, on_axis.end).parent), order
+    nesting = nest(*axis.along_with_root(columns["thread"], columns["start"], columns["end"]))
+    return NestedCalls(**columns, parent=nesting.parent), order
 
 
 def _operator_calls(

@@ -23,9 +23,7 @@ class NestedCalls(HostSpans):
     is_recomputed: Bool = optional(False)  # a forward call that is made again in the backward pass
 
     def nesting(self, axis: Axis) -> Nesting:
-        offset = axis.offset(self.thread)
-        offset[ROOT] = 0
-        return Nesting(self.start + offset, np.add(self.end, offset, out=offset), self.parent)
+        return Nesting(*axis.along_with_root(self.thread, self.start, self.end), self.parent)
 
     def around(self, axis: Axis, thread: Column, start: Column, end: Column) -> Column:
         """For each interval, the innermost call around it; or ROOT."""

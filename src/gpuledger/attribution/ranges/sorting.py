@@ -27,7 +27,7 @@ class NestedRanges:
     name: Column  # a position in `names`
     iteration: Column  # the row in `iterations` of a range that is one; else NONE
     is_tangled: Column  # whether its ancestors are not its chain: they include siblings, or another range is open
-    family: Column  # shared by start/end ranges that are siblings though they overlap; else NONE
+    family: Column  # shared by ranges that are siblings though they overlap; else NONE
     payload: Column | None
     nesting: Nesting
     iterations: Iterations
@@ -60,8 +60,7 @@ def nest_ranges(trace: Trace, plain: DistinctNames, axis: Axis, settings: Scopes
     # PyTorch's annotations look pushed and popped, but those of coroutines cross as start/end ranges do.
     is_start_end = behind_root(False, (recorded.style != PUSH_POP) & (not settings.books_as_nsys_does))
     may_cross = behind_root(False, np.ones(len(recorded), bool)) if trace.source.profiler == "torch" else is_start_end
-    on_axis = axis.along(thread, start, end)
-    on_axis[0][ROOT], on_axis[1][ROOT] = EARLIEST, LATEST
+    on_axis = axis.along_with_root(thread, start, end)
     open_before, nesting = side_by_side(lambda: count_open(*on_axis), lambda: nest(*on_axis))
     family, meeting, interleaved = find_families(nesting, name, may_cross, is_start_end, matches, naming)
     is_tangled = tangled_intervals(nesting, open_before)

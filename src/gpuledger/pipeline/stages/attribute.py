@@ -45,8 +45,7 @@ def attribute_trace(
 
 def store_ledger(ledger: Ledger, folder: Path, is_one_rank: bool) -> None:
     """A rank gets no ledger.parquet: the analyse stage writes one for all ranks."""
-    side_by_side(
-        lambda: write_tables(folder / TABLES, ledger),
-        lambda: None if is_one_rank else write_ledger_file(folder / LEDGER, ledger),
-        in_turn=is_one_rank,
-    )
+    if is_one_rank:
+        write_tables(folder / TABLES, ledger)
+    else:
+        side_by_side(lambda: write_tables(folder / TABLES, ledger), lambda: write_ledger_file(folder / LEDGER, ledger))

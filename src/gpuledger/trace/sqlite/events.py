@@ -217,6 +217,7 @@ def read_ranges(database: Database, strings: Strings) -> RecordedRanges:
     name, names = _with_domains(events, name, names)
 
     marks, kind = _child_marks(events, name, names), events["type"]
+    # `np.isin` builds a table for integers, which takes many times as long as these comparisons.
     is_start_end = (kind == START_END_TYPES[0]) | (kind == START_END_TYPES[1])
     is_range = is_start_end | (kind == PUSH_POP_TYPES[0]) | (kind == PUSH_POP_TYPES[1])
     style = np.where(is_start_end, np.int8(model.START_END), np.int8(model.PUSH_POP))
